@@ -1,0 +1,228 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.21.0
+  name: configurations.akri.sh
+spec:
+  group: akri.sh
+  names:
+    categories:
+    - all
+    kind: Configuration
+    listKind: ConfigurationList
+    plural: configurations
+    shortNames:
+    - akric
+    singular: configuration
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.capacity
+      name: Capacity
+      type: string
+    - jsonPath: .status.resourceName
+      name: Resource
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v0
+    schema:
+      openAPIV3Schema:
+        description: Configuration says which devices to find and how to offer them
+          to pods.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: ConfigurationSpec is what the user asks for.
+            properties:
+              brokerPodSpec:
+                description: LegacyBrokerPodSpec is refused. It is in the schema so
+                  that it is not dropped in silence.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              brokerProperties:
+                additionalProperties:
+                  type: string
+                description: BrokerProperties are added to each device's properties,
+                  and override the handler's.
+                nullable: true
+                type: object
+              brokerSpec:
+                description: BrokerSpec is the workload to run for each device.
+                nullable: true
+                properties:
+                  brokerJobSpec:
+                    nullable: true
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  brokerPodSpec:
+                    nullable: true
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+              capacity:
+                default: 1
+                description: Capacity is how many containers may hold each device
+                  at once.
+                maximum: 10000
+                minimum: 0
+                type: integer
+              configurationServiceSpec:
+                description: ConfigurationServiceSpec is the ServiceSpec of the Service
+                  over all of the brokers.
+                nullable: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              containerPath:
+                description: ContainerPath is where the device's main node appears
+                  in the container, such as /dev/zigbee.
+                maxLength: 1024
+                type: string
+              discoveryHandler:
+                description: DiscoveryHandler selects the handler that finds the devices.
+                properties:
+                  discoveryDetails:
+                    description: DiscoveryDetails are the handler's own settings.
+                      Built-in handlers read them as YAML.
+                    type: string
+                  discoveryProperties:
+                    description: DiscoveryProperties are further values for the handler,
+                      such as credentials.
+                    items:
+                      description: DiscoveryProperty is one named value, given in
+                        place or by reference.
+                      properties:
+                        name:
+                          pattern: ^[_A-Za-z][_A-Za-z0-9]*$
+                          type: string
+                        value:
+                          nullable: true
+                          type: string
+                        valueFrom:
+                          description: PropertySource points at a key of a Secret
+                            or of a ConfigMap.
+                          properties:
+                            configMapKeyRef:
+                              description: KeyRef names one key of an object.
+                              properties:
+                                key:
+                                  type: string
+                                name:
+                                  type: string
+                                namespace:
+                                  type: string
+                                optional:
+                                  description: Optional leaves the property out when
+                                    the object or the key is missing.
+                                  type: boolean
+                              required:
+                              - name
+                              type: object
+                            secretKeyRef:
+                              description: KeyRef names one key of an object.
+                              properties:
+                                key:
+                                  type: string
+                                name:
+                                  type: string
+                                namespace:
+                                  type: string
+                                optional:
+                                  description: Optional leaves the property out when
+                                    the object or the key is missing.
+                                  type: boolean
+                              required:
+                              - name
+                              type: object
+                          type: object
+                          x-kubernetes-validations:
+                          - message: needs exactly one of secretKeyRef and configMapKeyRef
+                            rule: has(self.secretKeyRef) != has(self.configMapKeyRef)
+                      required:
+                      - name
+                      type: object
+                    nullable: true
+                    type: array
+                  name:
+                    description: Name is case-sensitive, such as udev or debugEcho.
+                    minLength: 1
+                    type: string
+                required:
+                - name
+                type: object
+              instanceServiceSpec:
+                description: InstanceServiceSpec is the ServiceSpec of each device's
+                  Service.
+                nullable: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              nodeSelector:
+                additionalProperties:
+                  type: string
+                description: NodeSelector limits discovery to nodes that have all
+                  of these labels.
+                type: object
+              perDeviceResources:
+                description: PerDeviceResources, true by default, gives each device
+                  a resource of its own beside the pooled one.
+                type: boolean
+              protocol:
+                description: LegacyProtocol is refused. It is in the schema so that
+                  it is not dropped in silence.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              resourceName:
+                description: |-
+                  ResourceName replaces akri.sh/<name> as the resource that pods request. Its domain must be
+                  one that the agent allows. It cannot change.
+                maxLength: 308
+                type: string
+            type: object
+            x-kubernetes-validations:
+            - message: 'spec.protocol is from an old Akri release: put the protocol''s
+                name in spec.discoveryHandler.name, and its settings, as a string,
+                in spec.discoveryHandler.discoveryDetails'
+              rule: '!has(self.protocol)'
+            - message: 'spec.brokerPodSpec is from an old Akri release: move it to
+                spec.brokerSpec.brokerPodSpec'
+              rule: '!has(self.brokerPodSpec)'
+            - message: spec.discoveryHandler is required
+              rule: has(self.discoveryHandler) || has(self.protocol)
+            - message: 'spec.resourceName cannot change: delete the Configuration
+                and create it again'
+              rule: has(self.resourceName) == has(oldSelf.resourceName) && (!has(self.resourceName)
+                || self.resourceName == oldSelf.resourceName)
+          status:
+            description: ConfigurationStatus is what Petiole made of a Configuration.
+            properties:
+              resourceName:
+                description: ResourceName is the pooled resource that pods request.
+                maxLength: 308
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

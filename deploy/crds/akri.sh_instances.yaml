@@ -1,0 +1,161 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.21.0
+  name: instances.akri.sh
+spec:
+  group: akri.sh
+  names:
+    categories:
+    - all
+    kind: Instance
+    listKind: InstanceList
+    plural: instances
+    shortNames:
+    - akrii
+    singular: instance
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.configurationName
+      name: Config
+      type: string
+    - jsonPath: .spec.shared
+      name: Shared
+      type: boolean
+    - jsonPath: .spec.nodes
+      name: Nodes
+      type: string
+    - jsonPath: .status.presence
+      name: Presence
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v0
+    schema:
+      openAPIV3Schema:
+        description: |-
+          Instance is one device that a Configuration found. Its status is no subresource, so that a claim
+          and its holder go in one write.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: InstanceSpec has the fields of Akri's Instance.
+            properties:
+              brokerProperties:
+                additionalProperties:
+                  type: string
+                default: {}
+                description: BrokerProperties are the handler's properties, overridden
+                  by the Configuration's.
+                type: object
+              capacity:
+                minimum: 0
+                type: integer
+              cdiName:
+                description: CDIName is akri.sh/<configuration>=<digest>. No CDI file
+                  is written.
+                type: string
+              configurationName:
+                type: string
+              deviceUsage:
+                additionalProperties:
+                  type: string
+                default: {}
+                description: |-
+                  DeviceUsage maps each taken slot to "<node>" (through the device's own resource) or to
+                  "C:<id>:<node>" (through the pooled one).
+                type: object
+                x-kubernetes-map-type: granular
+              nodes:
+                default: []
+                description: Nodes are the nodes that see the device.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: set
+              shared:
+                default: false
+                description: Shared is true for a device that several nodes can see.
+                type: boolean
+            required:
+            - capacity
+            - cdiName
+            - configurationName
+            type: object
+          status:
+            description: InstanceStatus adds to Akri's fields what a user, or an agent
+              that lost its state file, needs to know.
+            properties:
+              holders:
+                description: Holders has one entry for each taken slot.
+                items:
+                  description: Holder says who has a slot.
+                  properties:
+                    id:
+                      type: string
+                    node:
+                      type: string
+                    pod:
+                      description: Pod is <namespace>/<name>, once the kubelet has
+                        told. It never tells for an init container.
+                      type: string
+                    resource:
+                      description: Resource and ID are what the kubelet allocated.
+                      type: string
+                    slot:
+                      description: Slot is the key in deviceUsage.
+                      type: string
+                  required:
+                  - id
+                  - node
+                  - resource
+                  - slot
+                  type: object
+                type: array
+              identity:
+                description: Identity recognises a device when it comes back under
+                  another number or address.
+                properties:
+                  port:
+                    description: Port is where the unit is attached. It decides when
+                      Serial is empty or has been seen twice.
+                    type: string
+                  serial:
+                    description: Serial follows the unit wherever it is plugged in.
+                      It may be empty.
+                    type: string
+                type: object
+              presence:
+                description: Presence says whether a device is plugged in.
+                type: string
+              resourceName:
+                description: ResourceName is the device's own resource, if it has
+                  one.
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources: {}

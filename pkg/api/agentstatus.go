@@ -1,0 +1,100 @@
+package api
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// AgentStatus is one agent's report. It is named after its node, and written only on change.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:scope=Cluster,path=agentstatuses,shortName=akria
+// +kubebuilder:printcolumn:name=Version,type=string,JSONPath=`.status.version`
+// +kubebuilder:printcolumn:name=Kubelet,type=string,JSONPath=`.status.conditions[?(@.type=="KubeletConnected")].status`
+// +kubebuilder:printcolumn:name=Served,type=string,JSONPath=`.status.conditions[?(@.type=="ConfigurationsServed")].status`
+// +kubebuilder:printcolumn:name=Last outage,type=date,JSONPath=`.status.lastOutage.start`
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
+type AgentStatus struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// +optional
+	Status AgentReport `json:"status,omitzero"`
+}
+
+// The types of an agent's conditions. True is the good state of each.
+const (
+	ConditionAPIAvailable         = "APIAvailable"
+	ConditionAPISynced            = "APISynced"
+	ConditionKubeletConnected     = "KubeletConnected"
+	ConditionStateSaved           = "StateSaved"
+	ConditionConfigurationsServed = "ConfigurationsServed"
+)
+
+// AgentReport is the content of an AgentStatus.
+type AgentReport struct {
+	// +optional
+	Version string `json:"version,omitempty"`
+
+	// +listType=map
+	// +listMapKey=type
+	// +optional
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+
+	// LastOutage is the latest time that the agent could not use the API server.
+	// +optional
+	LastOutage *Outage `json:"lastOutage,omitempty"`
+
+	// Configurations has an entry for each Configuration that selects this node.
+	// +optional
+	Configurations []ConfigurationReport `json:"configurations,omitempty"`
+}
+
+// Outage is a span of time without the API server.
+type Outage struct {
+	Start metav1.Time `json:"start"`
+	// Duration is missing while the outage lasts.
+	// +optional
+	Duration metav1.Duration `json:"duration,omitzero"`
+	// Cause is the first failure's message.
+	Cause string `json:"cause"`
+}
+
+// Reason says in one word how a Configuration fares on a node. Events use the same words.
+type Reason string
+
+// The states of a Configuration on a node.
+const (
+	ReasonDiscovering     Reason = "Discovering"
+	ReasonDevicesFound    Reason = "DevicesFound"
+	ReasonNothingMatched  Reason = "NothingMatched"
+	ReasonInvalid         Reason = "InvalidConfiguration"
+	ReasonNoHandler       Reason = "NoHandler"
+	ReasonDiscoveryFailed Reason = "DiscoveryFailed"
+	ReasonNameTaken       Reason = "ResourceNameTaken"
+	ReasonLimitExceeded   Reason = "LimitExceeded"
+)
+
+// Failed tells a fault from a Configuration that works, with or without devices.
+func (r Reason) Failed() bool {
+	return r != ReasonDiscovering && r != ReasonDevicesFound && r != ReasonNothingMatched
+}
+
+// ConfigurationReport is how one Configuration fares on one node.
+type ConfigurationReport struct {
+	Namespace string    `json:"namespace"`
+	Name      string    `json:"name"`
+	UID       types.UID `json:"uid"`
+	// ObservedGeneration is the latest generation seen, valid or not.
+	ObservedGeneration int64 `json:"observedGeneration"`
+	// +optional
+	ResourceName string `json:"resourceName,omitempty"`
+	// Devices counts those that are present.
+	Devices int    `json:"devices"`
+	Reason  Reason `json:"reason"`
+	// Message is the error, or the nearest miss when nothing matched.
+	// +optional
+	Message string `json:"message,omitempty"`
+	// +optional
+	Warnings []string `json:"warnings,omitempty"`
+}

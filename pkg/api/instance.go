@@ -1,0 +1,109 @@
+package api
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// Instance is one device that a Configuration found. Its status is no subresource, so that a claim
+// and its holder go in one write.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:shortName=akrii,categories=all
+// +kubebuilder:printcolumn:name=Config,type=string,JSONPath=`.spec.configurationName`
+// +kubebuilder:printcolumn:name=Shared,type=boolean,JSONPath=`.spec.shared`
+// +kubebuilder:printcolumn:name=Nodes,type=string,JSONPath=`.spec.nodes`
+// +kubebuilder:printcolumn:name=Presence,type=string,JSONPath=`.status.presence`
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
+type Instance struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	Spec InstanceSpec `json:"spec"`
+	// +optional
+	Status InstanceStatus `json:"status,omitzero"`
+}
+
+// Key returns the Instance's namespace and name.
+func (i *Instance) Key() Key { return Key{Namespace: i.Namespace, Name: i.Name} }
+
+// InstanceSpec has the fields of Akri's Instance.
+type InstanceSpec struct {
+	ConfigurationName string `json:"configurationName"`
+
+	// CDIName is akri.sh/<configuration>=<digest>. No CDI file is written.
+	CDIName string `json:"cdiName"`
+
+	// +kubebuilder:validation:Minimum=0
+	Capacity int `json:"capacity"`
+
+	// Shared is true for a device that several nodes can see.
+	// +kubebuilder:default=false
+	// +optional
+	Shared bool `json:"shared"`
+
+	// Nodes are the nodes that see the device.
+	// +kubebuilder:default={}
+	// +listType=set
+	// +optional
+	Nodes []string `json:"nodes,omitempty"`
+
+	// DeviceUsage maps each taken slot to "<node>" (through the device's own resource) or to
+	// "C:<id>:<node>" (through the pooled one).
+	// +kubebuilder:default={}
+	// +mapType=granular
+	// +optional
+	DeviceUsage map[string]string `json:"deviceUsage,omitempty"`
+
+	// BrokerProperties are the handler's properties, overridden by the Configuration's.
+	// +kubebuilder:default={}
+	// +optional
+	BrokerProperties map[string]string `json:"brokerProperties,omitempty"`
+}
+
+// Presence says whether a device is plugged in.
+type Presence string
+
+const (
+	// Present devices can be granted.
+	Present Presence = "Present"
+	// Absent devices are away, but a pod still holds them.
+	Absent Presence = "Absent"
+)
+
+// InstanceStatus adds to Akri's fields what a user, or an agent that lost its state file, needs to know.
+type InstanceStatus struct {
+	// +optional
+	Presence Presence `json:"presence,omitempty"`
+
+	// ResourceName is the device's own resource, if it has one.
+	// +optional
+	ResourceName string `json:"resourceName,omitempty"`
+
+	// +optional
+	Identity Identity `json:"identity,omitzero"`
+
+	// Holders has one entry for each taken slot.
+	// +optional
+	Holders []Holder `json:"holders,omitempty"`
+}
+
+// Identity recognises a device when it comes back under another number or address.
+type Identity struct {
+	// Serial follows the unit wherever it is plugged in. It may be empty.
+	// +optional
+	Serial string `json:"serial,omitempty"`
+	// Port is where the unit is attached. It decides when Serial is empty or has been seen twice.
+	// +optional
+	Port string `json:"port,omitempty"`
+}
+
+// Holder says who has a slot.
+type Holder struct {
+	// Slot is the key in deviceUsage.
+	Slot string `json:"slot"`
+	Node string `json:"node"`
+	// Resource and ID are what the kubelet allocated.
+	Resource string `json:"resource"`
+	ID       string `json:"id"`
+	// Pod is <namespace>/<name>, once the kubelet has told. It never tells for an init container.
+	// +optional
+	Pod string `json:"pod,omitempty"`
+}

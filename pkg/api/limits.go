@@ -1,0 +1,19 @@
+package api
+
+const (
+	// MaxCapacity is the largest spec.capacity.
+	MaxCapacity = 10_000
+	// MaxDevices is how many devices one Configuration may have on one node.
+	MaxDevices = 2_000
+	// MaxSlots bounds devices times capacity on one node. With the IDs that are on their way out,
+	// it keeps a resource's list under the kubelet's limit of 4 MiB.
+	MaxSlots = 20_000
+	// MaxDetailsBytes is the longest discoveryDetails.
+	MaxDetailsBytes = 256 << 10
+	// MaxProperties bounds brokerProperties, discoveryProperties and a device's properties, each.
+	MaxProperties = 1_000
+	// MaxPropertyBytes bounds the names and values of brokerProperties, and those of a device.
+	MaxPropertyBytes = 64 << 10
+	// MaxMessageBytes is Kubernetes' limit on a condition's message.
+	MaxMessageBytes = 32_768
+)

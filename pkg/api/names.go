@@ -1,0 +1,85 @@
+package api
+
+import (
+	"encoding/hex"
+	"strconv"
+	"strings"
+
+	"golang.org/x/crypto/blake2b"
+)
+
+const (
+	// DigestBytes is the size of Akri's digest, and of ours unless two collide.
+	DigestBytes = 3
+
+	maxNameLength = 63
+	// maxInstanceLength leaves room for a slot number within a device ID's 63 characters, and
+	// changes no name that Akri could serve.
+	maxInstanceLength = 59
+	shortenHashBytes  = 4
+)
+
+// Digest is Akri's name for a device: BLAKE2b, with an output of size bytes (1 to 64), over the
+// device's ID and the node's name. A shared device has an empty node.
+func Digest(deviceID, node string, size int) string {
+	hash, _ := blake2b.New(min(max(size, 1), blake2b.Size), nil) // Fails only on a size out of range.
+	hash.Write([]byte(deviceID + node))
+	return hex.EncodeToString(hash.Sum(nil))
+}
+
+// shorten fits name into limit characters. A cut name ends in a hash of the whole, so that names
+// stay distinct.
+func shorten(name string, limit int) string {
+	if len(name) <= limit {
+		return name
+	}
+	suffix := "-" + Digest(name, "", shortenHashBytes)
+	return strings.TrimRight(name[:limit-len(suffix)], "-._") + suffix
+}
+
+// InstanceName is <configuration>-<digest>.
+func InstanceName(configuration, digest string) string {
+	return shorten(configuration, maxInstanceLength-1-len(digest)) + "-" + digest
+}
+
+// CDIName is an Instance's spec.cdiName.
+func CDIName(configuration, digest string) string {
+	return Group + "/" + configuration + "=" + digest
+}
+
+// SlotID is <instance>-<index>: a kubelet device ID, and a key of deviceUsage.
+func SlotID(instance string, index int) string { return instance + "-" + strconv.Itoa(index) }
+
+// PooledResource is the resource that the first Configuration of a name gets.
+func PooledResource(configuration string) string {
+	return Group + "/" + shorten(configuration, maxNameLength)
+}
+
+// NamespacedResource is the resource of a Configuration whose name another namespace had first.
+func NamespacedResource(key Key) string {
+	domain := key.Namespace
+	if domain == "requests" { // Quotas reserve the prefix "requests.".
+		domain = "ns." + domain
+	}
+	return domain + "." + PooledResource(key.Name)
+}
+
+// DeviceResource is one device's own resource, beside the given pooled one.
+func DeviceResource(pooled, digest string) string {
+	domain, name, _ := strings.Cut(pooled, "/")
+	return domain + "/" + InstanceName(name, digest)
+}
+
+// SeenByLabel is the label that Instances carry for each node that sees them or holds a slot.
+func SeenByLabel(node string) string {
+	return "seen-by." + Group + "/" + shorten(node, maxNameLength)
+}
+
+// Usage is the deviceUsage value of a slot that node holds. pooledID is the kubelet's device ID
+// when the slot was taken through the pooled resource, and empty otherwise.
+func Usage(node, pooledID string) string {
+	if pooledID == "" {
+		return node
+	}
+	return "C:" + pooledID + ":" + node
+}

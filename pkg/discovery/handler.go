@@ -1,0 +1,75 @@
+// Package discovery defines how devices are found, and supervises the handlers that find them.
+package discovery
+
+import (
+	"context"
+
+	"github.com/petiole/petiole/pkg/api"
+)
+
+// Handler finds one kind of device. One value serves all Configurations, at the same time.
+type Handler interface {
+	// Validate judges discoveryDetails without I/O. Warnings do not stop discovery.
+	Validate(details string) (warnings []string, err error)
+
+	// Discover calls report with the whole list: once as soon as it is known, even if it is empty,
+	// and again when it may have changed. It returns when ctx ends, or with an error, after which it
+	// is called again. It never calls report from two goroutines at once, nor after it has returned.
+	Discover(ctx context.Context, request Request, report func(Result)) error
+}
+
+// Request is what a Configuration asks of its handler.
+type Request struct {
+	Details string
+	// Properties are the resolved discoveryProperties. They may be secret.
+	Properties map[string][]byte
+}
+
+// Result is the outcome of one scan. Its receiver may keep it, so the handler must not change it later.
+type Result struct {
+	Devices []Device
+	// Err marks a failed scan. Devices is then ignored: not knowing is not "none".
+	Err error
+	// Misses explain an empty list, one line each, nearest first.
+	Misses []string
+	// Warnings are about this host, and do not stop discovery.
+	Warnings []string
+}
+
+// Device is one unit that pods can be given.
+type Device struct {
+	// ID is Akri's device ID. It names the device at first sight, and is unique within a Result.
+	ID string `json:"id"`
+	// Identity recognises the device later. An empty Port stands for ID.
+	Identity api.Identity `json:"identity,omitzero"`
+	// Shared devices can be seen from several nodes.
+	Shared     bool              `json:"shared,omitempty"`
+	Properties map[string]string `json:"properties,omitempty"`
+	// Nodes has the main node first: the one that spec.containerPath renames.
+	Nodes  []Node  `json:"nodes,omitempty"`
+	Mounts []Mount `json:"mounts,omitempty"`
+}
+
+// Node is a device file. All of its paths are as the host sees them, without the host root.
+type Node struct {
+	// Role tells the device's nodes apart, and stays the same when the kernel renumbers them.
+	Role string `json:"role,omitempty"`
+	// Path is the node's present name, such as /dev/ttyUSB0.
+	Path string `json:"path"`
+	// StablePath is a link that can lead to no other device, such as a unique one in /dev/serial/by-id.
+	StablePath string `json:"stablePath,omitempty"`
+	// ContainerPath is Path if empty.
+	ContainerPath string `json:"containerPath,omitempty"`
+	// Permissions is a choice of the letters in "rwm".
+	Permissions string `json:"permissions"`
+	// Common marks what is not this device's alone, such as /dev/vfio/vfio or a USB bus folder.
+	// It reaches the runtime by its own path, not through a link.
+	Common bool `json:"common,omitempty"`
+}
+
+// Mount is a file or folder of the host that comes with a device.
+type Mount struct {
+	HostPath      string `json:"hostPath"`
+	ContainerPath string `json:"containerPath"`
+	ReadOnly      bool   `json:"readOnly,omitempty"`
+}
