@@ -1,0 +1,132 @@
+package deviceplugin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	podresources "k8s.io/kubelet/pkg/apis/podresources/v1"
+
+	"github.com/petiole/petiole/pkg/api"
+)
+
+const listTimeout = 10 * time.Second
+
+// Holding says that a pod has a device ID.
+type Holding struct {
+	Pod          api.Key
+	Resource, ID string
+}
+
+// Listing is what the kubelet knows now. It is empty for a while after the kubelet restarts,
+// and never shows what only an init container holds.
+type Listing struct {
+	// Pods includes those without devices.
+	Pods []api.Key
+	// Holdings has no duplicates, and includes other plugins' resources.
+	Holdings []Holding
+}
+
+// PodResources is a client of the kubelet's pod resources API. It is safe for concurrent use.
+type PodResources struct {
+	dir string
+
+	mu     sync.Mutex
+	conn   *grpc.ClientConn
+	closed bool
+}
+
+// NewPodResources returns a client for the socket in dir, which need not exist yet.
+func NewPodResources(dir string) (*PodResources, error) {
+	dir, err := socketDir("pod resources", dir, len(kubeletSocket))
+	if err != nil {
+		return nil, err
+	}
+	return &PodResources{dir: dir}, nil
+}
+
+// List asks the kubelet, for at most 10 s. An error never means that nothing is held.
+func (p *PodResources) List(ctx context.Context) (Listing, error) {
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+	defer cancel()
+	reply, err := p.ask(ctx)
+	if status.Code(err) == codes.Unavailable {
+		// The connection may have been to the kubelet before this one.
+		reply, err = p.ask(ctx)
+	}
+	if err != nil {
+		return Listing{}, fmt.Errorf("cannot list the kubelet's pod resources in %s: %w", p.dir, err)
+	}
+	return listingOf(reply), nil
+}
+
+// Close ends the connection, and any List in flight.
+func (p *PodResources) Close() {
+	p.mu.Lock()
+	conn := p.conn
+	p.conn, p.closed = nil, true
+	p.mu.Unlock()
+	if conn != nil {
+		_ = conn.Close()
+	}
+}
+
+func (p *PodResources) ask(ctx context.Context) (*podresources.ListPodResourcesResponse, error) {
+	conn, err := p.connect()
+	if err != nil {
+		return nil, err
+	}
+	reply, err := podresources.NewPodResourcesListerClient(conn).List(ctx, &podresources.ListPodResourcesRequest{})
+	if status.Code(err) == codes.Unavailable {
+		p.discard(conn)
+	}
+	return reply, err
+}
+
+func (p *PodResources) connect() (conn *grpc.ClientConn, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed {
+		return nil, errors.New("the client is closed")
+	}
+	if p.conn == nil {
+		p.conn, err = newKubeletClient(p.dir)
+	}
+	return p.conn, err
+}
+
+func (p *PodResources) discard(conn *grpc.ClientConn) {
+	p.mu.Lock()
+	if p.conn == conn {
+		p.conn = nil
+	}
+	p.mu.Unlock()
+	_ = conn.Close()
+}
+
+func listingOf(reply *podresources.ListPodResourcesResponse) Listing {
+	var listing Listing
+	// An ID repeats for each NUMA node, and for each container that shares it.
+	seen := map[Holding]bool{}
+	for _, pod := range reply.GetPodResources() {
+		key := api.Key{Namespace: pod.GetNamespace(), Name: pod.GetName()}
+		listing.Pods = append(listing.Pods, key)
+		for _, container := range pod.GetContainers() {
+			for _, devices := range container.GetDevices() {
+				for _, id := range devices.GetDeviceIds() {
+					holding := Holding{Pod: key, Resource: devices.GetResourceName(), ID: id}
+					if !seen[holding] {
+						seen[holding] = true
+						listing.Holdings = append(listing.Holdings, holding)
+					}
+				}
+			}
+		}
+	}
+	return listing
+}
