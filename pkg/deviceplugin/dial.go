@@ -18,6 +18,7 @@ const (
 	maxSocketPath = 107
 	// maxReplyBytes is far above gRPC's default, since pod resources has an entry for each ID on the node.
 	maxReplyBytes = 64 << 20
+	bufferBytes   = 4 << 10
 )
 
 // socketDir makes dir absolute, and checks that it has room for a socket's name of the given length.
@@ -40,14 +41,26 @@ func dialKubelet(ctx context.Context, dir string) (net.Conn, error) {
 	return new(net.Dialer).DialContext(ctx, "unix", filepath.Join(dir, kubeletSocket))
 }
 
-// newKubeletClient connects at its first call. After a failure gRPC waits a second or more before it
-// connects again, so callers make a new client instead.
-func newKubeletClient(dir string) (*grpc.ClientConn, error) {
+// newKubeletClient calls dial at its first request. After a failure gRPC waits a second or more before it
+// dials again, so callers make a new client instead.
+func newKubeletClient(dial func(context.Context) (net.Conn, error)) (*grpc.ClientConn, error) {
 	// The path stays out of the target, where it would be read as a URL.
 	return grpc.NewClient("passthrough:///localhost",
-		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return dialKubelet(ctx, dir) }),
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return dial(ctx) }),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithReadBufferSize(4<<10),
-		grpc.WithWriteBufferSize(4<<10),
+		grpc.WithIdleTimeout(0),
+		grpc.WithReadBufferSize(bufferBytes),
+		grpc.WithWriteBufferSize(bufferBytes),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxReplyBytes)))
+}
+
+// watchedConn tells when gRPC closes it, which gRPC does as soon as the peer has hung up.
+type watchedConn struct {
+	net.Conn
+	onClose func()
+}
+
+func (c *watchedConn) Close() error {
+	defer c.onClose()
+	return c.Conn.Close()
 }

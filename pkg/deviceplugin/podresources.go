@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"sync"
 	"time"
 
@@ -95,7 +96,7 @@ func (p *PodResources) connect() (conn *grpc.ClientConn, err error) {
 		return nil, errors.New("the client is closed")
 	}
 	if p.conn == nil {
-		p.conn, err = newKubeletClient(p.dir)
+		p.conn, err = newKubeletClient(func(ctx context.Context) (net.Conn, error) { return dialKubelet(ctx, p.dir) })
 	}
 	return p.conn, err
 }

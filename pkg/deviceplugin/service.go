@@ -1,0 +1,143 @@
+package deviceplugin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	plugin "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+)
+
+const (
+	// maxListBytes is the most that the kubelet receives. Refusing more here gives the failure a cause.
+	maxListBytes = 4 << 20
+	// readBufferBytes is kept by each connection, and holds a usual request. Write buffers are shared.
+	readBufferBytes = 256
+)
+
+var errRemoved = errors.New("the resource was removed")
+
+// service answers the kubelet's calls, on all sockets.
+type service struct {
+	plugin.UnimplementedDevicePluginServer
+	server *Server
+}
+
+func newGRPCServer(s *Server) *grpc.Server {
+	server := grpc.NewServer(
+		grpc.ReadBufferSize(readBufferBytes),
+		grpc.WriteBufferSize(bufferBytes),
+		grpc.MaxSendMsgSize(maxListBytes),
+		grpc.WaitForHandlers(true),
+		grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (reply any, err error) {
+			err = s.protect(resourceOf(ctx), func() (err error) { reply, err = handle(ctx, request); return err })
+			return reply, err
+		}),
+		grpc.StreamInterceptor(func(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+			return s.protect(resourceOf(stream.Context()), func() error { return handle(service, stream) })
+		}))
+	plugin.RegisterDevicePluginServer(server, service{server: s})
+	return server
+}
+
+func resourceOf(ctx context.Context) string { return connOf(ctx).session.resource.name }
+
+func pluginOptions() *plugin.DevicePluginOptions {
+	return &plugin.DevicePluginOptions{GetPreferredAllocationAvailable: true}
+}
+
+func (service) GetDevicePluginOptions(context.Context, *plugin.Empty) (*plugin.DevicePluginOptions, error) {
+	return pluginOptions(), nil
+}
+
+func (service) PreStartContainer(context.Context, *plugin.PreStartContainerRequest) (*plugin.PreStartContainerResponse, error) {
+	return &plugin.PreStartContainerResponse{}, nil
+}
+
+func (v service) ListAndWatch(_ *plugin.Empty, stream plugin.DevicePlugin_ListAndWatchServer) error {
+	s, conn := v.server, connOf(stream.Context())
+	session := conn.session
+	if !s.noteOpen(conn) {
+		return status.Error(codes.FailedPrecondition, "this socket serves one stream, and has had it")
+	}
+	defer session.end(nil)
+
+	var sent []Device
+	for first := true; ; first = false {
+		devices, wanted := s.listFor(session)
+		if session.ctx.Err() != nil {
+			return nil
+		}
+		if !s.isStopping() && (first || !slices.Equal(devices, sent)) {
+			if err := stream.Send(listOf(devices)); err != nil {
+				// Other failures mean that the kubelet has gone.
+				if code := status.Code(err); code == codes.ResourceExhausted || code == codes.Internal {
+					session.end(fmt.Errorf("cannot send its %d devices: %s", len(devices), status.Convert(err).Message()))
+				}
+				return err
+			}
+			s.noteSent(session)
+		}
+		sent = devices
+		if !wanted && !s.isStopping() {
+			session.end(errRemoved)
+			return nil
+		}
+		select {
+		case <-session.changed:
+		case <-session.ctx.Done():
+		case <-stream.Context().Done():
+			return nil
+		}
+	}
+}
+
+// noteOpen reports whether this is the session's first stream.
+func (s *Server) noteOpen(conn *pluginConn) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	session := conn.session
+	if session.hungUp != nil {
+		return false
+	}
+	session.hungUp, session.opened = conn.closed, time.Now()
+	if session.deadline != nil {
+		session.deadline.Stop()
+		session.deadline = nil
+	}
+	return true
+}
+
+func (s *Server) listFor(session *session) (devices []Device, wanted bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return session.resource.devices, session.resource.wanted
+}
+
+func (s *Server) noteSent(session *session) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if r := session.resource; r.session == session && session.ctx.Err() == nil {
+		delete(s.failures, r.name)
+		s.mark(r, r.wanted, true)
+	}
+}
+
+func listOf(devices []Device) *plugin.ListAndWatchResponse {
+	entries := make([]plugin.Device, len(devices))
+	list := &plugin.ListAndWatchResponse{Devices: make([]*plugin.Device, len(devices))}
+	for i, device := range devices {
+		entry := &entries[i]
+		entry.ID, entry.Health = device.ID, plugin.Unhealthy
+		if device.Healthy {
+			entry.Health = plugin.Healthy
+		}
+		list.Devices[i] = entry
+	}
+	return list
+}
