@@ -1,0 +1,64 @@
+MODULE := github.com/petiole/petiole
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+IMAGE ?= petiole.local/petiole:dev
+ARCH ?= $(shell go env GOARCH 2>/dev/null)
+CONTROLLER_GEN ?= go run sigs.k8s.io/controller-tools/cmd/controller-gen@v0.21.0
+GOLANGCI_LINT ?= golangci-lint
+
+GO_BUILD = CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags '-s -w -X $(MODULE)/internal/version.version=$(VERSION)'
+IMAGE_PROGRAMS = $(filter-out kubectl-%,$(notdir $(wildcard cmd/*)))
+# The packages share one lab, so they take turns. Tests inside one mostly wait, so many run at once.
+E2E = go test -tags e2e -count=1 -p 1 -parallel 32 -v $(if $(RUN),-run '$(RUN)')
+
+.DEFAULT_GOAL := help
+.PHONY: help build image generate check-generated test lint e2e e2e-full demo clean need-go need-lab
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+build: need-go ## Build a static program in bin/ for each folder of cmd/
+	$(GO_BUILD) -o bin/ ./cmd/...
+
+image: need-go ## Build dist/image.tar, without Docker (IMAGE, ARCH)
+	GOOS=linux GOARCH=$(ARCH) $(GO_BUILD) -o dist/$(ARCH)/ $(addprefix ./cmd/,$(IMAGE_PROGRAMS))
+	go run ./hack/image -name $(IMAGE) -arch $(ARCH) -o dist/image.tar $(addprefix dist/$(ARCH)/,$(IMAGE_PROGRAMS))
+
+generate: need-go ## Write deploy/crds from the types in pkg/api
+	$(CONTROLLER_GEN) crd paths=./pkg/api output:crd:dir=deploy/crds
+
+check-generated: need-go ## Fail if deploy/crds is out of date
+	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && \
+	$(CONTROLLER_GEN) crd paths=./pkg/api output:crd:dir="$$fresh" && \
+	{ diff -ru deploy/crds "$$fresh" || { echo "deploy/crds is out of date: run 'make generate'" >&2; exit 1; }; }
+
+test: need-go ## Run the tests that need only Go
+	@if [ "$$(go env CGO_ENABLED)" = 1 ] && command -v $$(go env CC | cut -d' ' -f1) >/dev/null; then \
+		echo go test -race ./...; go test -race ./...; \
+	else \
+		echo "*** NO RACE DETECTOR: it needs cgo and a C compiler, such as gcc. ***" >&2; \
+		[ "$$CI" != true ] && echo go test ./... && CGO_ENABLED=0 go test ./...; \
+	fi
+
+lint: need-go ## Run go vet and golangci-lint
+	go vet ./...
+	go vet -tags e2e ./...
+	@command -v $(GOLANGCI_LINT) >/dev/null || { echo "golangci-lint 2 is missing: install it from conda-forge or with your package manager" >&2; exit 1; }
+	$(GOLANGCI_LINT) run ./...
+
+e2e: need-lab image ## Run each scenario once on the lab, as root (RUN=regexp, LAB_KEEP=1)
+	$(E2E) -timeout 25m ./test/...
+
+e2e-full: need-lab image ## Run the scenarios with their full counts
+	LAB_FULL=1 $(E2E) -timeout 3h ./test/...
+
+demo: ## Start the lab and give a pod a real device, as root
+	@hack/demo
+
+clean: ## Remove what was built
+	rm -rf bin dist
+
+need-go:
+	@command -v go >/dev/null || { echo "Go is missing: install version $$(sed -n 's/^go //p' go.mod) or later. Under sudo, keep your path: sudo env PATH=\"\$$PATH\" make ..." >&2; exit 1; }
+
+need-lab:
+	@hack/lab check

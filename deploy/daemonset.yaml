@@ -1,0 +1,109 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: petiole-agent
+  namespace: petiole-system
+  labels:
+    app.kubernetes.io/name: petiole-agent
+    app.kubernetes.io/part-of: petiole
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: petiole-agent
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      # When two plugins register one resource, the kubelet drops the new one as the old one leaves.
+      maxSurge: 0
+      maxUnavailable: 1
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: petiole-agent
+        app.kubernetes.io/part-of: petiole
+    spec:
+      serviceAccountName: petiole-agent
+      priorityClassName: system-node-critical
+      # For multicast discovery and udevd's events.
+      hostNetwork: true
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      # Pods that hold a device need the agent for as long as they stay, whatever taints their node.
+      tolerations:
+        - operator: Exists
+      terminationGracePeriodSeconds: 15
+      securityContext:
+        # Root owns the kubelet's folders, so the agent needs no capability to use them.
+        runAsUser: 0
+        runAsGroup: 0
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: agent
+          image: petiole.local/petiole:dev
+          imagePullPolicy: IfNotPresent
+          args:
+            - --host-root=/host
+            - --listen=:9743
+            # admission-policy.yaml has the same list.
+            - --allowed-domains=squat.ai,devic.es
+          env:
+            - name: AGENT_NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+          ports:
+            - name: metrics
+              containerPort: 9743
+          # /healthz never depends on the API server, so an outage restarts nothing.
+          livenessProbe:
+            httpGet: {host: 127.0.0.1, port: metrics, path: /healthz}
+            periodSeconds: 20
+            timeoutSeconds: 10
+            failureThreshold: 4
+          readinessProbe:
+            httpGet: {host: 127.0.0.1, port: metrics, path: /readyz}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          # No limits: throttling delays pod admission, and an OOM kill takes every device away.
+          resources:
+            requests:
+              cpu: 10m
+              memory: 32Mi
+          securityContext:
+            privileged: false
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
+            - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            - {name: state, mountPath: /var/lib/petiole}
+            # The runtime resolves these links on the host, so the path is the same on both sides.
+            - {name: links, mountPath: /run/petiole}
+            - {name: sys, mountPath: /host/sys, readOnly: true}
+            - {name: dev, mountPath: /host/dev, readOnly: true}
+            - {name: udev, mountPath: /host/run/udev, readOnly: true}
+            # For debugEcho's availability file.
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - name: device-plugins
+          hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}
+        - name: pod-resources
+          hostPath: {path: /var/lib/kubelet/pod-resources, type: Directory}
+        - name: state
+          hostPath: {path: /var/lib/petiole, type: DirectoryOrCreate}
+        - name: links
+          hostPath: {path: /run/petiole, type: DirectoryOrCreate}
+        - name: sys
+          hostPath: {path: /sys, type: Directory}
+        - name: dev
+          hostPath: {path: /dev, type: Directory}
+        # A host without udevd has no such folder.
+        - name: udev
+          hostPath: {path: /run/udev, type: DirectoryOrCreate}
+        - name: tmp
+          emptyDir: {}

@@ -1,0 +1,14 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - crds/akri.sh_agentstatuses.yaml
+  - crds/akri.sh_configurations.yaml
+  - crds/akri.sh_instances.yaml
+  - namespace.yaml
+  - rbac.yaml
+  - admission-policy.yaml
+  - daemonset.yaml
+images:
+  # To pull from your own registry, set newName and newTag.
+  - name: petiole.local/petiole
+    newTag: dev

@@ -1,0 +1,53 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: petiole-agent
+  namespace: petiole-system
+---
+# RBAC cannot say "only your own node's": admission-policy.yaml narrows the writes.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: petiole-agent
+rules:
+  - apiGroups: [akri.sh]
+    resources: [configurations]
+    verbs: [list, watch]
+  # To store the resource name that a Configuration was given.
+  - apiGroups: [akri.sh]
+    resources: [configurations/status]
+    verbs: [patch]
+  - apiGroups: [akri.sh]
+    resources: [instances]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [akri.sh]
+    resources: [agentstatuses]
+    verbs: [get, create, update]
+  # For the labels that a nodeSelector matches.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  # To tell the scheduler of new counts ahead of the kubelet.
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  # To prove that no pod holds a slot before freeing it.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: petiole-agent
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: petiole-agent
+subjects:
+  - kind: ServiceAccount
+    name: petiole-agent
+    namespace: petiole-system
