@@ -1,0 +1,243 @@
+package details
+
+import (
+	"cmp"
+	"fmt"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// decoder walks the nodes itself: the library's errors have no column, and name Go types.
+type decoder struct {
+	lines    []string
+	warnings []string
+	unknown  int
+}
+
+type pair struct{ key, value *yaml.Node }
+
+func resolve(node *yaml.Node) *yaml.Node {
+	for node.Alias != nil {
+		node = node.Alias
+	}
+	return node
+}
+
+func isNull(node *yaml.Node) bool {
+	return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null"
+}
+
+func (d *decoder) decode(node *yaml.Node, out reflect.Value, name string) error {
+	node = resolve(node)
+	switch kind := out.Kind(); {
+	case isNull(node):
+		return nil
+	case kind == reflect.Pointer:
+		out.Set(reflect.New(out.Type().Elem()))
+		return d.decode(node, out.Elem(), name)
+	case kind == reflect.Slice:
+		return d.list(node, out, name)
+	case kind == reflect.Map:
+		return d.mapping(node, out, name)
+	case kind == reflect.Struct && out.Type() != reflect.TypeFor[Text]():
+		return d.structure(node, out, name)
+	case node.Kind == yaml.MappingNode:
+		return at(node).Errorf(`%s must be a single value, not a mapping; put text that has ": " or starts with { in single quotes`, name)
+	case node.Kind == yaml.SequenceNode:
+		return at(node).Errorf("%s must be a single value, not a list; put text that starts with [ in single quotes", name)
+	}
+	return d.scalar(node, out, name)
+}
+
+func (d *decoder) list(node *yaml.Node, out reflect.Value, name string) error {
+	items := node.Content
+	if node.Kind != yaml.SequenceNode {
+		if node.Kind == yaml.ScalarNode && node.Style == 0 && strings.HasPrefix(node.Value, "-") {
+			return at(node).Errorf("%s must be a list; put a space after each -", name)
+		}
+		items = []*yaml.Node{node}
+	}
+	out.Set(reflect.MakeSlice(out.Type(), 0, len(items)))
+	for _, item := range items {
+		if isNull(resolve(item)) {
+			continue
+		}
+		index := out.Len()
+		out.SetLen(index + 1)
+		if err := d.decode(item, out.Index(index), fmt.Sprintf("%s[%d]", name, index)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *decoder) mapping(node *yaml.Node, out reflect.Value, name string) error {
+	entries, err := pairs(node, name)
+	if err != nil {
+		return err
+	}
+	out.Set(reflect.MakeMap(out.Type()))
+	for _, entry := range entries {
+		if isNull(entry.value) {
+			continue
+		}
+		value := reflect.New(out.Type().Elem()).Elem()
+		if err := d.decode(entry.value, value, name+"["+Quote(entry.key.Value)+"]"); err != nil {
+			return err
+		}
+		out.SetMapIndex(reflect.ValueOf(entry.key.Value).Convert(out.Type().Key()), value)
+	}
+	return nil
+}
+
+func (d *decoder) structure(node *yaml.Node, out reflect.Value, name string) error {
+	entries, err := pairs(node, name)
+	if err != nil {
+		return err
+	}
+	var keys []string
+	var fields []reflect.Value
+	for field, value := range out.Fields() {
+		if key, _, _ := strings.Cut(field.Tag.Get("yaml"), ","); key != "" && key != "-" {
+			keys, fields = append(keys, key), append(fields, value)
+		} else if field.Type == reflect.TypeFor[Position]() && field.IsExported() {
+			value.Set(reflect.ValueOf(at(node)))
+		}
+	}
+	for _, entry := range entries {
+		index := slices.Index(keys, entry.key.Value)
+		if index < 0 {
+			d.warnUnknown(entry.key, name, keys)
+		} else if err := d.decode(entry.value, fields[index], strings.TrimPrefix(name+"."+keys[index], ".")); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// pairs returns a mapping's own entries, then those that it merges with << and does not override.
+func pairs(node *yaml.Node, name string) ([]pair, error) {
+	if node.Kind != yaml.MappingNode {
+		return nil, at(node).Errorf("%s must be written as key: value", cmp.Or(name, "the details"))
+	}
+	var entries, merged []pair
+	lines := map[string]int{}
+	for both := range slices.Chunk(node.Content, 2) {
+		key, value := resolve(both[0]), resolve(both[1])
+		if key.Kind != yaml.ScalarNode {
+			return nil, at(key).Errorf("a key must be plain text; is this a template that was not filled in?")
+		}
+		if line, seen := lines[key.Value]; seen {
+			return nil, at(key).Errorf("key %s is already set on line %d", Quote(key.Value), line)
+		}
+		lines[key.Value] = key.Line
+		if key.ShortTag() != "!!merge" {
+			entries = append(entries, pair{key, value})
+			continue
+		}
+		sources := []*yaml.Node{value}
+		if value.Kind == yaml.SequenceNode {
+			sources = value.Content
+		}
+		for _, source := range sources {
+			more, err := pairs(resolve(source), "the value of <<")
+			if err != nil {
+				return nil, err
+			}
+			merged = append(merged, more...)
+		}
+	}
+	for _, entry := range merged {
+		if _, seen := lines[entry.key.Value]; !seen {
+			lines[entry.key.Value] = entry.key.Line
+			entries = append(entries, entry)
+		}
+	}
+	return entries, nil
+}
+
+func (d *decoder) warnUnknown(key *yaml.Node, parent string, known []string) {
+	if d.unknown++; d.unknown > maxWarnings {
+		return
+	}
+	message := "unknown key " + Quote(key.Value)
+	if parent != "" {
+		message += " in " + parent
+	}
+	if nearest := Nearest(key.Value, known); nearest != "" {
+		message += fmt.Sprintf(" is ignored; did you mean %q?", nearest)
+	} else {
+		message += " is ignored; the keys are " + strings.Join(known, ", ")
+	}
+	d.warnings = append(d.warnings, at(key).Errorf("%s", message).Error())
+}
+
+func (d *decoder) scalar(node *yaml.Node, out reflect.Value, name string) error {
+	// The library would drop the first word of an unquoted "!abc def".
+	if node.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(node.Tag, "!!") {
+		return at(node).Errorf("%s has the YAML tag %s; put text that starts with ! in single quotes", name, Quote(node.Tag))
+	}
+	word := strings.TrimSpace(node.Value)
+	refuse := func(want string) error {
+		return at(node).Errorf("%s is %s; it must be %s", name, Quote(node.Value), want)
+	}
+	switch {
+	case out.Type() == reflect.TypeFor[Text]():
+		out.Set(reflect.ValueOf(Text{Position: at(node), Value: node.Value, start: d.start(node)}))
+	case out.Kind() == reflect.String:
+		out.SetString(node.Value)
+	case word == "":
+	case out.Kind() == reflect.Bool:
+		switch strings.ToLower(word) {
+		case "true", "yes", "on":
+			out.SetBool(true)
+		case "false", "no", "off":
+		default:
+			return refuse("true or false")
+		}
+	case out.Type() == reflect.TypeFor[time.Duration]():
+		duration, err := time.ParseDuration(word)
+		if err != nil {
+			return refuse("a duration such as 10s")
+		}
+		out.SetInt(int64(duration))
+	case out.CanInt():
+		number, err := strconv.ParseInt(word, 10, out.Type().Bits())
+		if err != nil {
+			return refuse(fmt.Sprintf("a whole number that fits in %d bits", out.Type().Bits()))
+		}
+		out.SetInt(number)
+	case out.CanUint():
+		number, err := strconv.ParseUint(word, 10, out.Type().Bits())
+		if err != nil {
+			return refuse(fmt.Sprintf("a whole number from 0 to %d", ^uint64(0)>>(64-out.Type().Bits())))
+		}
+		out.SetUint(number)
+	default:
+		return at(node).Errorf("%s cannot be read into a %s", name, out.Type())
+	}
+	return nil
+}
+
+func (d *decoder) start(node *yaml.Node) int {
+	const longestLine = 8 << 10 // Keeps the work linear when everything is on one line.
+	if node.Line < 1 || node.Line > len(d.lines) || len(d.lines[node.Line-1]) > longestLine {
+		return 0
+	}
+	column := node.Column
+	if node.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) != 0 {
+		column++
+	}
+	line, seen := d.lines[node.Line-1], 0
+	for offset := range line {
+		if seen++; seen == column && strings.HasPrefix(line[offset:], node.Value) {
+			return column
+		}
+	}
+	return 0
+}

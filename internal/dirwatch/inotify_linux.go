@@ -1,0 +1,74 @@
+package dirwatch
+
+import (
+	"bytes"
+	"encoding/binary"
+	"io/fs"
+	"os"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+type inotify struct {
+	file   *os.File
+	raw    syscall.RawConn
+	mask   uint32
+	buffer []byte
+}
+
+func openInotify(writes bool) (*inotify, error) {
+	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
+	if err != nil {
+		return nil, os.NewSyscallError("inotify_init1", err)
+	}
+	i := &inotify{
+		file:   os.NewFile(uintptr(fd), "inotify"),
+		mask:   unix.IN_ONLYDIR | unix.IN_CREATE | unix.IN_DELETE | unix.IN_MOVE | unix.IN_ATTRIB | unix.IN_MOVE_SELF,
+		buffer: make([]byte, 8<<10),
+	}
+	if writes {
+		i.mask |= unix.IN_CLOSE_WRITE
+	}
+	if i.raw, err = i.file.SyscallConn(); err != nil {
+		i.close()
+		return nil, err
+	}
+	return i, nil
+}
+
+func (i *inotify) add(folder string) (int32, error) {
+	var watch int
+	var err error
+	if i.raw.Control(func(fd uintptr) { watch, err = unix.InotifyAddWatch(int(fd), folder, i.mask) }) != nil {
+		return 0, fs.ErrNotExist // Closed: there is nothing left to watch for, or to warn of.
+	}
+	return int32(watch), os.NewSyscallError("inotify_add_watch", err) //nolint:gosec // The kernel's is 32 bits.
+}
+
+// The next four fail only on a watch or a file that has already gone.
+
+func (i *inotify) remove(watch int32) {
+	_ = i.raw.Control(func(fd uintptr) { _, _ = unix.InotifyRmWatch(int(fd), uint32(watch)) }) //nolint:gosec // As in add.
+}
+func (i *inotify) deadline(at time.Time) { _ = i.file.SetReadDeadline(at) }
+func (i *inotify) interrupt()            { i.deadline(time.Now()) }
+func (i *inotify) close()                { _ = i.file.Close() }
+
+func (i *inotify) read() ([]event, error) {
+	n, err := i.file.Read(i.buffer)
+	var events []event
+	for data := i.buffer[:n]; len(data) >= unix.SizeofInotifyEvent; {
+		mask := binary.NativeEndian.Uint32(data[4:])
+		end := unix.SizeofInotifyEvent + int(binary.NativeEndian.Uint32(data[12:]))
+		events = append(events, event{
+			watch:    int32(binary.NativeEndian.Uint32(data)), //nolint:gosec // It is signed.
+			name:     string(bytes.TrimRight(data[unix.SizeofInotifyEvent:end], "\x00")),
+			overflow: mask&unix.IN_Q_OVERFLOW != 0,
+			gone:     mask&(unix.IN_IGNORED|unix.IN_MOVE_SELF) != 0,
+		})
+		data = data[end:]
+	}
+	return events, err
+}

@@ -1,0 +1,107 @@
+// Package hostfs reads the host's files through the folder that they are mounted in.
+package hostfs
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"syscall"
+)
+
+const maxLinks = 40
+
+// Root is the folder that holds the host's sys, dev and run/udev.
+type Root struct{ prefix string }
+
+// NewRoot returns the Root at folder, which need not exist yet.
+func NewRoot(folder string) (Root, error) {
+	if folder == "" {
+		return Root{}, errors.New("the host root is required")
+	}
+	folder, err := filepath.Abs(folder)
+	return Root{prefix: strings.TrimSuffix(folder, string(filepath.Separator))}, err
+}
+
+// Local returns where this process finds the host's absolute path.
+func (r Root) Local(hostPath string) string {
+	if hostPath == "/" && r.prefix != "" {
+		return r.prefix
+	}
+	return r.prefix + filepath.FromSlash(hostPath)
+}
+
+// Resolve follows the links in hostPath as the host would, never leaving the root. It calls visit, if
+// not nil, with each name before it looks that name up in a folder.
+func (r Root) Resolve(hostPath string, visit func(folder, name string)) (string, fs.FileInfo, error) {
+	resolved, rest, links := "/", hostPath, 0
+	for rest != "" {
+		var name string
+		name, rest, _ = strings.Cut(rest, "/")
+		next := path.Join(resolved, name)
+		if name == "" || name == "." || name == ".." {
+			resolved = next
+			continue
+		}
+		if visit != nil {
+			visit(resolved, name)
+		}
+		target, err := os.Readlink(r.Local(next))
+		// A root may be put together from links such as dev -> /dev, which stand in for mounts.
+		if errors.Is(err, syscall.EINVAL) || target == next && resolved == "/" {
+			resolved = next
+			continue
+		}
+		if err != nil {
+			return next, nil, err
+		}
+		if links++; links > maxLinks {
+			return next, nil, fmt.Errorf("%s: %w", hostPath, syscall.ELOOP)
+		}
+		if path.IsAbs(target) {
+			resolved = "/"
+		}
+		rest = target + "/" + rest
+	}
+	info, err := os.Stat(r.Local(resolved))
+	return resolved, info, err
+}
+
+// Absent reports whether err means that there is no such file, as opposed to not knowing.
+func Absent(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ENAMETOOLONG) || errors.Is(err, syscall.ELOOP)
+}
+
+// Read fills buffer from the start of a file, and never waits on a pipe. It makes fewer system calls
+// than package os, which counts in a scan of sysfs.
+func Read(local string, buffer []byte) ([]byte, error) {
+	fd, err := syscall.Open(local, syscall.O_RDONLY|syscall.O_CLOEXEC|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	for errors.Is(err, syscall.EINTR) {
+		fd, err = syscall.Open(local, syscall.O_RDONLY|syscall.O_CLOEXEC|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	}
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: local, Err: err}
+	}
+	defer syscall.Close(fd) //nolint:errcheck // Nothing was written.
+	n, err := syscall.Read(fd, buffer)
+	for errors.Is(err, syscall.EINTR) {
+		n, err = syscall.Read(fd, buffer)
+	}
+	if err != nil {
+		return nil, &fs.PathError{Op: "read", Path: local, Err: err}
+	}
+	return buffer[:n], nil
+}
+
+// Names lists a folder, in no order.
+func Names(local string) ([]string, error) {
+	folder, err := os.OpenFile(local, os.O_RDONLY|onlyFolder, 0) //nolint:gosec // Reading the host is the job.
+	if err != nil {
+		return nil, err
+	}
+	defer folder.Close() //nolint:errcheck // Nothing was written.
+	return folder.Readdirnames(-1)
+}

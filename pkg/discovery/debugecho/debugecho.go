@@ -1,0 +1,172 @@
+// Package debugecho reports pretend devices, for trying Petiole without hardware.
+package debugecho
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/petiole/petiole/internal/backoff"
+	"github.com/petiole/petiole/internal/details"
+	"github.com/petiole/petiole/internal/dirwatch"
+	"github.com/petiole/petiole/internal/fanout"
+	"github.com/petiole/petiole/internal/hostfs"
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/discovery"
+)
+
+// Name is the handler's name in a Configuration.
+const Name = "debugEcho"
+
+const (
+	descriptionProperty = "DEBUG_ECHO_DESCRIPTION"
+	offline             = "OFFLINE"
+	maxDescriptionBytes = 4096
+	maxFileBytes        = 4096
+	// backstop covers what inotify cannot see, such as a change behind a link.
+	backstop = 10 * time.Second
+	// rewrite is the time that a shell's > gets between emptying the file and filling it.
+	rewrite = 50 * time.Millisecond
+)
+
+// Options configure a Handler.
+type Options struct {
+	// Shared marks the devices as seen from several nodes.
+	Shared bool
+	// AvailabilityFile hides all devices while it contains OFFLINE. If empty, no file is watched.
+	AvailabilityFile string
+}
+
+// Handler reports one device for each description.
+type Handler struct {
+	options Options
+	hub     *fanout.Hub[[]discovery.Device]
+}
+
+// New returns a Handler.
+func New(options Options) *Handler {
+	h := &Handler{options: options}
+	h.hub = fanout.New(h.watch)
+	return h
+}
+
+// Validate implements [discovery.Handler].
+func (h *Handler) Validate(source string) ([]string, error) {
+	_, warnings, err := h.parse(source)
+	return warnings, err
+}
+
+// Discover implements [discovery.Handler].
+func (h *Handler) Discover(ctx context.Context, request discovery.Request, report func(discovery.Result)) error {
+	devices, _, err := h.parse(request.Details)
+	if err != nil {
+		return err
+	}
+	if h.options.AvailabilityFile != "" {
+		return h.hub.Join(ctx, devices, report)
+	}
+	report(discovery.Result{Devices: devices})
+	<-ctx.Done()
+	return nil
+}
+
+func (h *Handler) parse(source string) ([]discovery.Device, []string, error) {
+	settings, warnings, err := details.Decode[struct {
+		Descriptions []details.Text `yaml:"descriptions"`
+	}](source)
+	switch count := len(settings.Descriptions); {
+	case err != nil:
+		return nil, warnings, err
+	case settings.Descriptions == nil:
+		return nil, warnings, details.Missing("descriptions is required: a list with one text for each device", warnings)
+	case count > api.MaxDevices:
+		return nil, warnings, settings.Descriptions[api.MaxDevices].Errorf("there are %d descriptions; the limit is %d", count, api.MaxDevices)
+	}
+	var devices []discovery.Device
+	seen := map[string]bool{}
+	for i, description := range settings.Descriptions {
+		id := description.Value
+		if id == "" || len(id) > maxDescriptionBytes || strings.ContainsRune(id, 0) {
+			return nil, warnings, description.Errorf("descriptions[%d] must have 1 to %d bytes, and no NUL", i, maxDescriptionBytes)
+		}
+		if seen[id] {
+			continue
+		}
+		seen[id] = true
+		devices = append(devices, discovery.Device{
+			ID:         id,
+			Identity:   api.Identity{Port: id},
+			Shared:     h.options.Shared,
+			Properties: map[string]string{descriptionProperty: id},
+		})
+	}
+	if repeats := len(settings.Descriptions) - len(devices); repeats > 0 {
+		warnings = append(warnings, fmt.Sprintf("equal descriptions are one device, so %d of them add nothing", repeats))
+	}
+	return devices, warnings, nil
+}
+
+func (h *Handler) watch(ctx context.Context, session *fanout.Session[[]discovery.Device]) error {
+	file, err := filepath.Abs(h.options.AvailabilityFile)
+	if err != nil {
+		return err
+	}
+	hints := fanout.NewHints[string]()
+	watcher := dirwatch.New(dirwatch.Options{Writes: true, Changed: func(string, string) { hints.Lose() }})
+	session.Go(watcher.Run)
+	watcher.Set(file)
+	timer := time.NewTimer(backstop)
+	defer timer.Stop()
+
+	members := map[*fanout.Member[[]discovery.Device]]bool{}
+	var pace fanout.Pace
+	hidden := availability(file)
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-session.Changed():
+		case <-timer.C:
+			watcher.Set(file)
+		case <-hints.Ready():
+			pace.Wait(ctx)
+		}
+		timer.Reset(backstop)
+		before := hidden
+		if hidden = availability(file); before != nil && hidden == nil && backoff.Sleep(ctx, rewrite, nil) {
+			hidden = availability(file)
+		}
+		joined, left := session.Changes()
+		for _, member := range left {
+			delete(members, member)
+		}
+		for _, member := range joined {
+			members[member] = true
+		}
+		if !reflect.DeepEqual(before, hidden) {
+			joined = slices.Collect(maps.Keys(members))
+		}
+		for _, member := range joined {
+			member.Send(*cmp.Or(hidden, &discovery.Result{Devices: member.Query}))
+		}
+	}
+}
+
+// availability returns what to report in place of the devices, or nil.
+func availability(file string) *discovery.Result {
+	content, err := hostfs.Read(file, make([]byte, maxFileBytes))
+	switch {
+	case err != nil && !hostfs.Absent(err):
+		return &discovery.Result{Err: err}
+	case bytes.Contains(content, []byte(offline)):
+		return &discovery.Result{Misses: []string{file + " contains " + offline}}
+	}
+	return nil
+}
