@@ -1,0 +1,98 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/url"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/rest"
+
+	"github.com/petiole/petiole/pkg/api"
+)
+
+// Client is a link to one API server. It is safe for concurrent use. It limits no rate and repeats
+// no failed call: callers bound their own concurrency, and pace their own retries.
+type Client struct {
+	log       *slog.Logger
+	server    *url.URL
+	transport *transport
+	timeout   time.Duration
+	closed    context.Context
+	close     context.CancelFunc
+
+	// pinged is set while replies come over HTTP/2, where pings find a dead connection.
+	pinged  atomic.Bool
+	health  *health
+	watches watchSet
+
+	warningsMu sync.Mutex
+	warnings   map[string]bool
+}
+
+// NewClient does not contact the server. config.Timeout, if set, replaces the 10 s that a call may
+// take; it does not cut watches short. The rate limits in config are not used.
+func NewClient(config *rest.Config, log *slog.Logger) (*Client, error) {
+	if config == nil || log == nil {
+		return nil, errors.New("a client needs a configuration and a logger")
+	}
+	server, _, err := rest.DefaultServerUrlFor(config)
+	if err != nil {
+		return nil, fmt.Errorf("the API server's address: %w", err)
+	}
+	c := &Client{log: log, server: server, timeout: requestTimeout, health: newHealth(), warnings: map[string]bool{}}
+	if config.Timeout > 0 {
+		c.timeout = config.Timeout
+	}
+	c.closed, c.close = context.WithCancel(context.Background())
+	if c.transport, err = newTransport(c.closed, config); err != nil {
+		c.close()
+		return nil, fmt.Errorf("setting up the connection to the API server: %w", err)
+	}
+	return c, nil
+}
+
+// Close drops all connections. Calls in flight and later ones fail.
+func (c *Client) Close() {
+	c.close()
+	c.transport.dialer.CloseAll()
+	c.health.stop()
+}
+
+// Configurations gives access to Configurations.
+func (c *Client) Configurations() Resource[api.Configuration] {
+	return NewResource[api.Configuration](c, akriResource("configurations"))
+}
+
+// Instances gives access to Instances.
+func (c *Client) Instances() Resource[api.Instance] {
+	return NewResource[api.Instance](c, akriResource("instances"))
+}
+
+// AgentStatuses gives access to AgentStatuses.
+func (c *Client) AgentStatuses() Resource[api.AgentStatus] {
+	return NewResource[api.AgentStatus](c, akriResource("agentstatuses"))
+}
+
+// Nodes gives access to the metadata of Nodes. Create and Update are refused; use MergePatch.
+func (c *Client) Nodes() Resource[Node] {
+	return Resource[Node]{client: c, gvr: coreResource("nodes"), trimmed: true, metadataOnly: true}
+}
+
+// Pods gives access to what pods request. Create and Update are refused.
+func (c *Client) Pods() Resource[Pod] {
+	return Resource[Pod]{client: c, gvr: coreResource("pods"), trimmed: true}
+}
+
+func akriResource(name string) schema.GroupVersionResource {
+	return schema.GroupVersionResource{Group: api.Group, Version: api.Version, Resource: name}
+}
+
+func coreResource(name string) schema.GroupVersionResource {
+	return schema.GroupVersionResource{Version: "v1", Resource: name}
+}

@@ -1,0 +1,96 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/petiole/petiole/internal/backoff"
+	"github.com/petiole/petiole/internal/guard"
+)
+
+// EventKind says what an Event holds.
+type EventKind int
+
+const (
+	// Applied means that Item was created or changed, or has come to match the selector.
+	Applied EventKind = iota + 1
+	// Deleted means that Item is gone, or matches no longer.
+	Deleted
+	// Restarted means that Snapshot is all there is. It replaces whatever was delivered before, even
+	// objects with a higher resourceVersion: storage may have been restored from a backup.
+	Restarted
+)
+
+func (k EventKind) String() string {
+	switch k {
+	case Applied:
+		return "Applied"
+	case Deleted:
+		return "Deleted"
+	case Restarted:
+		return "Restarted"
+	default:
+		return fmt.Sprintf("EventKind(%d)", int(k))
+	}
+}
+
+// Event is news from a watch. The receiver owns all that it holds; the watch keeps no copy.
+type Event[T any] struct {
+	Kind     EventKind
+	Item     Item[T]
+	Snapshot []Item[T]
+}
+
+// Watch calls deliver, on the calling goroutine, until ctx ends. The first event is Restarted, and
+// so is the first after any failure; it always comes from a consistent read. Failures are retried
+// for ever, and shown by WatchErrors meanwhile. If deliver panics the watch goes on, and a later
+// snapshot makes good what was missed.
+func (r Resource[T]) Watch(ctx context.Context, selector Selector, deliver func(Event[T])) {
+	w := &watcher[T]{
+		resource: r, selector: selector, deliver: deliver,
+		state:      r.client.watches.add(r.gvr, r.client.log),
+		afterPanic: backoff.Backoff{Min: time.Second, Max: 30 * time.Second},
+	}
+	defer w.state.remove()
+	retry := backoff.Backoff{Min: retryMin, Max: retryMax}
+	for {
+		recovered := r.client.Recovered()
+		session := newSession(ctx, w)
+		err := guard.Do(session.run)
+		if ctx.Err() != nil {
+			return
+		}
+		if err != nil && !expired(err) {
+			w.state.report(explain(r.gvr, err))
+		}
+		if !session.watchingSince.IsZero() {
+			// A recovery while all was well here says nothing about this failure.
+			recovered = r.client.Recovered()
+			if time.Since(session.watchingSince) >= retryMax {
+				retry.Reset()
+			}
+		}
+		if !backoff.Sleep(ctx, retry.Next(), recovered) {
+			return
+		}
+	}
+}
+
+// watcher is what outlasts the sessions of one Watch.
+type watcher[T any] struct {
+	resource   Resource[T]
+	selector   Selector
+	deliver    func(Event[T])
+	state      *watchState
+	afterPanic backoff.Backoff
+}
+
+// expired reports whether history was compacted, which is routine.
+func expired(err error) bool { return apierrors.IsResourceExpired(err) || apierrors.IsGone(err) }
+
+// ErrNotSynced is what WatchErrors shows for a watch that has neither synced nor failed yet.
+var ErrNotSynced = errors.New("waiting for the first list")
