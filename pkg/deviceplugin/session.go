@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	plugin "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
@@ -64,6 +65,9 @@ func (s *Server) register(session *session) error {
 	_, err := plugin.NewRegistrationClient(session.link.client).Register(ctx, &plugin.RegisterRequest{
 		Version: plugin.Version, Endpoint: session.name, ResourceName: session.resource.name, Options: pluginOptions(),
 	})
+	if status.Code(err) == codes.DeadlineExceeded {
+		return fmt.Errorf("the kubelet did not answer Register within %v", s.timing.register)
+	}
 	if err != nil {
 		return errors.New(status.Convert(err).Message())
 	}
