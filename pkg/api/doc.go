@@ -4,6 +4,8 @@
 // +versionName=v0
 package api
 
+import "cmp"
+
 const (
 	// Group is the API group, and the default domain of resource names.
 	Group = "akri.sh"
@@ -27,3 +29,8 @@ type Key struct {
 }
 
 func (k Key) String() string { return k.Namespace + "/" + k.Name }
+
+// Compare orders keys by namespace, then by name.
+func (k Key) Compare(other Key) int {
+	return cmp.Or(cmp.Compare(k.Namespace, other.Namespace), cmp.Compare(k.Name, other.Name))
+}

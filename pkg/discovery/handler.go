@@ -25,6 +25,20 @@ type Request struct {
 	Properties map[string][]byte
 }
 
+// NewRequest returns the request for a Configuration, with the properties that are given in place.
+func NewRequest(settings *api.DiscoveryHandler) Request {
+	request := Request{Details: settings.DiscoveryDetails, Properties: map[string][]byte{}}
+	for _, property := range settings.DiscoveryProperties {
+		switch {
+		case property.Value != nil:
+			request.Properties[property.Name] = []byte(*property.Value)
+		case property.ValueFrom == nil:
+			request.Properties[property.Name] = nil
+		}
+	}
+	return request
+}
+
 // Result is the outcome of one scan. Its receiver may keep it, so the handler must not change it later.
 type Result struct {
 	Devices []Device

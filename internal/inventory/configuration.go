@@ -1,0 +1,218 @@
+package inventory
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/configmap"
+	"github.com/petiole/petiole/pkg/discovery"
+)
+
+// config is a Configuration on this node. It outlives the object while pods hold its devices.
+type config struct {
+	key        api.Key
+	uid        types.UID
+	created    time.Time
+	generation int64
+	deleted    bool
+
+	// spec is the last valid one, and nil if there never was one.
+	spec *api.ConfigurationSpec
+	// inherited marks a spec that belongs to a deleted object of the same name. It only keeps
+	// the holders' links true.
+	inherited bool
+	selected  bool
+	rejection fault
+	warnings  []string
+
+	naming
+	scan scan
+
+	// devices are by digest, absent ones included.
+	devices map[string]*device
+	holds   int
+
+	announced announcement
+}
+
+type fault struct {
+	reason  api.Reason
+	message string
+}
+
+// serving is true while the Configuration may grant slots.
+func (c *config) serving() bool { return c.spec != nil && !c.deleted && !c.inherited && c.selected }
+
+// tracking is true while discovery must run. Holders need it even after a deletion, since a link
+// that nobody keeps true could lead to another device.
+func (c *config) tracking() bool { return c.serving() || c.spec != nil && c.holds > 0 }
+
+func (c *config) sortedDevices() []*device {
+	devices := make([]*device, 0, len(c.devices))
+	for _, digest := range slices.Sorted(maps.Keys(c.devices)) {
+		devices = append(devices, c.devices[digest])
+	}
+	return devices
+}
+
+func (inv *Inventory) configFor(key api.Key) *config {
+	c := inv.configs[key]
+	if c == nil {
+		c = &config{key: key, deleted: true, devices: map[string]*device{}}
+		inv.configs[key] = c
+	}
+	return c
+}
+
+// Apply takes in a new or changed Configuration, with the outcome of its validation. After a faulty
+// edit the last valid spec keeps serving.
+func (inv *Inventory) Apply(entry configmap.Entry, warnings []string, faults []*api.FieldError) {
+	c := inv.configFor(entry.Key)
+	if c.uid != entry.UID {
+		c.inherited, c.announced = c.spec != nil, announcement{}
+	}
+	c.uid, c.created, c.generation, c.stored = entry.UID, entry.Created, entry.Generation, entry.StoredName
+	c.deleted, c.warnings = false, warnings
+	if c.rejection = inv.judge(entry, faults); c.rejection.reason == "" {
+		spec := withoutBrokers(entry.Spec)
+		if c.spec != nil && !reflect.DeepEqual(c.spec.DiscoveryHandler, spec.DiscoveryHandler) {
+			c.scan = scan{afterEdit: true}
+		}
+		c.spec, c.inherited = &spec, false
+	}
+	inv.settle(c)
+}
+
+func (inv *Inventory) judge(entry configmap.Entry, faults []*api.FieldError) fault {
+	if entry.Unreadable != "" {
+		return fault{api.ReasonInvalid, "the object cannot be read: " + entry.Unreadable}
+	}
+	if len(faults) == 1 && errors.Is(faults[0], discovery.ErrNoHandler) {
+		return fault{api.ReasonNoHandler, faults[0].Error()}
+	}
+	if len(faults) > 0 {
+		messages := make([]string, len(faults))
+		for i, f := range faults {
+			messages[i] = f.Error()
+		}
+		return fault{api.ReasonInvalid, strings.Join(messages, "; ")}
+	}
+	if name := entry.Spec.ResourceName; name != "" && !api.InDomains(name, inv.options.AllowedDomains) {
+		allowed := strings.Join(append([]string{api.Group}, inv.options.AllowedDomains...), ", ")
+		return fault{api.ReasonInvalid, fmt.Sprintf(
+			"spec.resourceName: the domain of %q is not allowed; use one of %s, or add it to the agent's --allowed-domains", name, allowed)}
+	}
+	return fault{}
+}
+
+// withoutBrokers drops what the agent does not use, and what may hold a password.
+func withoutBrokers(spec api.ConfigurationSpec) api.ConfigurationSpec {
+	spec.BrokerSpec, spec.InstanceServiceSpec, spec.ConfigurationServiceSpec = nil, nil, nil
+	return spec
+}
+
+// Delete takes in a Configuration's deletion. Its holders keep their IDs and links.
+func (inv *Inventory) Delete(key api.Key) {
+	if c := inv.configs[key]; c != nil {
+		c.deleted = true
+		inv.settle(c)
+	}
+}
+
+// Synced says that every Configuration of the cluster has been applied.
+func (inv *Inventory) Synced() {
+	if inv.synced {
+		return
+	}
+	inv.synced = true
+	for _, key := range sortedKeys(inv.configs) {
+		if c := inv.configs[key]; c.deleted {
+			inv.settle(c)
+		}
+	}
+}
+
+// SetLabels takes in the Node's labels.
+func (inv *Inventory) SetLabels(labels map[string]string) {
+	if inv.labels != nil && maps.Equal(inv.labels, labels) {
+		return
+	}
+	inv.labels = map[string]string{}
+	maps.Copy(inv.labels, labels)
+	inv.dirty.save = true
+	for _, key := range sortedKeys(inv.configs) {
+		if c := inv.configs[key]; c.spec != nil && len(c.spec.NodeSelector) > 0 {
+			inv.settle(c)
+		}
+	}
+}
+
+func (inv *Inventory) selects(spec *api.ConfigurationSpec) bool {
+	for key, want := range spec.NodeSelector {
+		if value, found := inv.labels[key]; !found || value != want {
+			return false
+		}
+	}
+	return true
+}
+
+// awaitsLabels is true while it is unknown whether the Configuration selects this node.
+func (inv *Inventory) awaitsLabels(c *config) bool {
+	return inv.labels == nil && c.spec != nil && len(c.spec.NodeSelector) > 0
+}
+
+// settle derives everything that depends on one Configuration.
+func (inv *Inventory) settle(c *config) {
+	c.selected = c.spec != nil && inv.selects(c.spec)
+	if !c.tracking() && !inv.awaitsLabels(c) {
+		c.scan = scan{}
+		for _, d := range c.sortedDevices() {
+			inv.depart(d)
+		}
+	}
+	if c.tracking() {
+		inv.applyLimit(c)
+	}
+	inv.contend(c)
+	inv.refreshAll(c)
+	if c.deleted && c.holds == 0 {
+		for _, d := range c.sortedDevices() {
+			inv.forget(d)
+		}
+		delete(inv.configs, c.key)
+	}
+}
+
+func (inv *Inventory) refreshAll(c *config) {
+	for _, d := range c.sortedDevices() {
+		inv.refresh(d)
+	}
+	inv.dirty.configs.add(c.key)
+	inv.dirty.save = true
+}
+
+// Discovery returns what must be discovered for key, or nil for nothing.
+func (inv *Inventory) Discovery(key api.Key) *api.DiscoveryHandler {
+	if c := inv.configs[key]; c != nil && c.tracking() {
+		return &c.spec.DiscoveryHandler
+	}
+	return nil
+}
+
+// Scanning reports whether some Configuration still waits for its handler's first answer.
+func (inv *Inventory) Scanning() bool {
+	for _, c := range inv.configs {
+		if c.tracking() && !c.scan.done && c.scan.failure == "" {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,132 @@
+package inventory
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/discovery"
+)
+
+// device is one device of one Configuration. It is remembered while away, so that it keeps its name.
+type device struct {
+	config *config
+	digest string
+	// instance is the Instance's name, and the stem of the IDs.
+	instance string
+	// found is the handler's latest word on it.
+	found discovery.Device
+	// twin is set once its serial has been seen twice. From then on its port decides.
+	twin    bool
+	present bool
+	left    time.Time
+	// verified is false until this process has scanned for it. Its links are left alone until then.
+	verified bool
+
+	holds map[ticket]*hold
+	// listed are its IDs in the kubelet's lists.
+	listed []ticket
+}
+
+func (d *device) key() api.Key { return api.Key{Namespace: d.config.key.Namespace, Name: d.instance} }
+
+// offered is true while new pods may be given the device.
+func (d *device) offered() bool { return d.present && d.config.serving() && d.config.resource != "" }
+
+func (d *device) freeSlots() int { return max(0, d.config.spec.Slots()-len(d.holds)) }
+
+// properties are the handler's, overridden by the Configuration's.
+func (d *device) properties() map[string]string {
+	merged := map[string]string{}
+	maps.Copy(merged, d.found.Properties)
+	maps.Copy(merged, d.config.spec.BrokerProperties)
+	return merged
+}
+
+func (inv *Inventory) remember(c *config, digest string) *device {
+	d := &device{config: c, digest: digest, instance: api.InstanceName(c.key.Name, digest)}
+	c.devices[digest] = d
+	inv.instances[d.key()] = d
+	return d
+}
+
+// forget drops a device that nobody holds.
+func (inv *Inventory) forget(d *device) {
+	inv.depart(d)
+	delete(d.config.devices, d.digest)
+	delete(inv.instances, d.key())
+	inv.dirty.instances.add(d.key())
+	inv.dirty.save = true
+}
+
+// arrive records that d is present, as found.
+func (inv *Inventory) arrive(d *device, found discovery.Device) {
+	if d.present && reflect.DeepEqual(d.found, found) {
+		inv.verify(d)
+		return
+	}
+	if !d.present && len(d.holds) > 0 && d.found.ID != "" {
+		inv.notify(d.config, false, "DeviceReturned", fmt.Sprintf("%s is back on node %s", d.instance, inv.options.Node))
+	} else if before, after := mainNode(d.found), mainNode(found); len(d.holds) > 0 && before != "" && before != after {
+		inv.notify(d.config, true, "DeviceRenumbered", fmt.Sprintf("%s on node %s went from %s to %s; %s must restart to reach it",
+			d.instance, inv.options.Node, before, after, d.holderNames()))
+	}
+	inv.leaveNodes(d)
+	d.found, d.present, d.verified = found, true, true
+	inv.useNodes(d)
+	inv.dirty.links.add(d.key())
+	inv.refresh(d)
+}
+
+// depart records that d is away.
+func (inv *Inventory) depart(d *device) {
+	inv.verify(d)
+	if !d.present {
+		return
+	}
+	if len(d.holds) > 0 {
+		inv.notify(d.config, true, "DeviceAbsent", fmt.Sprintf("%s is gone from node %s, and is held by %s",
+			d.instance, inv.options.Node, d.holderNames()))
+	}
+	inv.leaveNodes(d)
+	d.present, d.left = false, inv.options.Now()
+	inv.dirty.links.add(d.key())
+	inv.refresh(d)
+}
+
+func (inv *Inventory) verify(d *device) {
+	if !d.verified {
+		d.verified = true
+		inv.dirty.links.add(d.key())
+		inv.dirty.instances.add(d.key())
+	}
+}
+
+func mainNode(found discovery.Device) string {
+	if len(found.Nodes) == 0 {
+		return ""
+	}
+	return found.Nodes[0].Path
+}
+
+func (d *device) holderNames() string {
+	const shown = 5
+	var names []string
+	for _, h := range d.sortedHolds() {
+		name := "the holder of " + h.id
+		if h.pod != (api.Key{}) {
+			name = "pod " + h.pod.String()
+		}
+		if !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	if len(names) > shown {
+		names = append(names[:shown], fmt.Sprintf("%d more", len(names)-shown))
+	}
+	return strings.Join(names, ", ")
+}

@@ -1,0 +1,83 @@
+package inventory
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/petiole/petiole/pkg/api"
+)
+
+// Mark is a point in the order of grants. A list begun at a Mark says nothing about later grants.
+type Mark uint64
+
+// hold is a taken slot.
+type hold struct {
+	ticket
+	device *device
+	slot   int
+	// pooled is true if the resource is a pooled one.
+	pooled bool
+	// pod is empty until the kubelet has listed the ID since its last grant.
+	pod     api.Key
+	granted Mark
+}
+
+// Mark returns the present point in the order of grants.
+func (inv *Inventory) Mark() Mark { return inv.grants }
+
+// Holding reports whether any slot is taken.
+func (inv *Inventory) Holding() bool { return len(inv.holds) > 0 }
+
+func (d *device) sortedHolds() []*hold {
+	return slices.SortedFunc(maps.Values(d.holds), func(a, b *hold) int { return cmp.Compare(a.slot, b.slot) })
+}
+
+// slotIndex returns the number at the end of one of d's IDs.
+func (d *device) slotIndex(id string) (int, bool) {
+	suffix, found := strings.CutPrefix(id, d.instance+"-")
+	index, err := strconv.Atoi(suffix)
+	return index, found && err == nil && index >= 0
+}
+
+// take gives t a slot of d: the one in its ID if that is free, else the lowest. The caller refreshes d.
+func (inv *Inventory) take(d *device, t ticket) *hold {
+	used := make(map[int]bool, len(d.holds))
+	for _, h := range d.holds {
+		used[h.slot] = true
+	}
+	slot, _ := d.slotIndex(t.id)
+	if used[slot] {
+		for slot = 0; used[slot]; {
+			slot++
+		}
+	}
+	inv.grants++
+	h := &hold{ticket: t, device: d, slot: slot, pooled: !strings.HasSuffix(t.resource, "-"+d.digest), granted: inv.grants}
+	if d.holds == nil {
+		d.holds = map[ticket]*hold{}
+	}
+	d.holds[t], inv.holds[t] = h, h
+	d.config.holds++
+	inv.resourceFor(d.config, t.resource).holds++
+	inv.dirty.resources.add(t.resource)
+	return h
+}
+
+func (inv *Inventory) free(h *hold) {
+	d, r := h.device, inv.resources[h.resource]
+	delete(d.holds, h.ticket)
+	delete(inv.holds, h.ticket)
+	d.config.holds--
+	r.holds--
+	inv.dirty.resources.add(h.resource)
+	inv.refresh(d)
+	if d.config.holds == 0 && !d.config.serving() {
+		inv.settle(d.config)
+	}
+	if r.holds == 0 {
+		inv.award(h.resource)
+	}
+}

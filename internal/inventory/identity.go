@@ -1,0 +1,125 @@
+package inventory
+
+import (
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/discovery"
+)
+
+// sighting is a device in a scan, with the record that it belongs to, if any.
+type sighting struct {
+	found discovery.Device
+	known *device
+	twin  bool
+}
+
+// seniority decides who stays when a limit is passed: holders first, then those already offered.
+func (s sighting) seniority() int {
+	switch {
+	case s.known != nil && len(s.known.holds) > 0:
+		return 0
+	case s.known != nil && s.known.present:
+		return 1
+	}
+	return 2
+}
+
+// recognise pairs each found device with its record: by serial, or by port when the serial is
+// missing or has ever been seen twice.
+func (c *config) recognise(devices []discovery.Device, afterEdit bool) []sighting {
+	serials := make(map[string]int, len(devices))
+	for _, found := range devices {
+		serials[found.Identity.Serial]++
+	}
+	records := c.sortedDevices()
+	byIdentity := make(map[api.Identity]*device, len(records))
+	bySerial := map[string]*device{}
+	for _, d := range records {
+		serial := d.found.Identity.Serial
+		byIdentity[d.found.Identity] = d
+		if d.twin || bySerial[serial] != nil {
+			serials[serial] += 2
+		}
+		bySerial[serial] = d
+	}
+
+	sightings := make([]sighting, len(devices))
+	for i, found := range devices {
+		serial := found.Identity.Serial
+		s := sighting{found: found, known: byIdentity[found.Identity], twin: serial != "" && serials[serial] > 1}
+		if serial != "" && !s.twin {
+			s.known = bySerial[serial]
+		}
+		sightings[i] = s
+	}
+	if afterEdit {
+		pairAcrossEdit(sightings, records)
+	}
+	return sightings
+}
+
+// pairAcrossEdit keeps a device one device when new details give it an identity of another shape,
+// as grouping does. Otherwise its holders would be stranded, and it would be granted again.
+func pairAcrossEdit(sightings []sighting, records []*device) {
+	taken := map[*device]bool{}
+	for _, s := range sightings {
+		taken[s.known] = true
+	}
+	byNode := map[string]*device{}
+	for _, d := range records {
+		for _, node := range d.found.Nodes {
+			// An unverified record may be from before a reboot, when the nodes had other numbers.
+			if other := byNode[node.Path]; d.present && d.verified && !taken[d] && !node.Common && (other == nil || len(other.holds) == 0) {
+				byNode[node.Path] = d
+			}
+		}
+	}
+	for i := range sightings {
+		s := &sightings[i]
+		if s.known != nil && s.known.present {
+			continue
+		}
+		var best *device
+		for _, node := range s.found.Nodes {
+			if d := byNode[node.Path]; d != nil && !taken[d] && (best == nil || len(d.holds) > len(best.holds)) {
+				best = d
+			}
+		}
+		if best != nil && (s.known == nil || len(s.known.holds) == 0 && len(best.holds) > 0) {
+			if s.known != nil {
+				s.known.found.Identity = api.Identity{} // Two records must not answer to one identity.
+			}
+			s.known, taken[best] = best, true
+		}
+	}
+}
+
+// newDigest names a newcomer with Akri's digest, or with a longer one if that is taken.
+func (inv *Inventory) newDigest(c *config, found discovery.Device, size int) string {
+	for ; ; size++ {
+		id := found.ID
+		if size > api.DigestBytes {
+			// Many sticks can pass through one port under one ID.
+			id += "\x00" + found.Identity.Serial + "\x00" + found.Identity.Port
+		}
+		digest := api.Digest(id, inv.options.Node, size)
+		key := api.Key{Namespace: c.key.Namespace, Name: api.InstanceName(c.key.Name, digest)}
+		if inv.instances[key] == nil && (c.resource == "" || inv.occupant(c, api.DeviceResource(c.resource, digest)) == nil) {
+			return digest
+		}
+	}
+}
+
+// Rename gives a longer digest to the device whose Instance name belongs to another node. It fails
+// for a held device, whose IDs cannot change.
+func (inv *Inventory) Rename(instance api.Key) bool {
+	const maxDigestLength = 16
+	old := inv.instances[instance]
+	if old == nil || !old.present || len(old.holds) > 0 || len(old.digest) >= maxDigestLength {
+		return false
+	}
+	d := inv.remember(old.config, inv.newDigest(old.config, old.found, len(old.digest)/2+1))
+	d.twin = old.twin
+	inv.forget(old)
+	inv.arrive(d, old.found)
+	return true
+}

@@ -1,0 +1,121 @@
+package inventory
+
+import (
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/petiole/petiole/pkg/api"
+)
+
+// Instance returns the Instance that must exist under key, or nil if none must. owner is the
+// Configuration that an existing one names. When known is false, whatever exists must be left alone.
+func (inv *Inventory) Instance(key api.Key, owner string) (instance *api.Instance, known bool) {
+	d := inv.instances[key]
+	c := inv.configs[api.Key{Namespace: key.Namespace, Name: owner}]
+	if d != nil {
+		c = d.config
+	}
+	switch {
+	case !inv.synced:
+		return nil, false
+	case c == nil || c.deleted:
+		return nil, true
+	case c.spec == nil || inv.awaitsLabels(c):
+		return nil, false
+	case d != nil && (d.present && c.serving() || d.verified && len(d.holds) > 0):
+		return inv.describe(d), true
+	}
+	return nil, !c.tracking() || c.scan.done
+}
+
+// InstanceKeys names every device that is present or remembered.
+func (inv *Inventory) InstanceKeys() []api.Key { return sortedKeys(inv.instances) }
+
+func (inv *Inventory) describe(d *device) *api.Instance {
+	c, node := d.config, inv.options.Node
+	instance := &api.Instance{
+		TypeMeta: metav1.TypeMeta{APIVersion: api.APIVersion, Kind: api.KindInstance},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: c.key.Namespace,
+			Name:      d.instance,
+			Labels:    map[string]string{api.SeenByLabel(node): "true"},
+			OwnerReferences: []metav1.OwnerReference{{
+				APIVersion: api.APIVersion, Kind: api.KindConfiguration, Name: c.key.Name, UID: c.uid, Controller: new(true),
+			}},
+		},
+		Spec: api.InstanceSpec{
+			ConfigurationName: c.key.Name,
+			CDIName:           api.CDIName(c.key.Name, d.digest),
+			Capacity:          c.spec.Slots(),
+			Nodes:             []string{node},
+			DeviceUsage:       map[string]string{},
+			BrokerProperties:  d.properties(),
+		},
+		Status: api.InstanceStatus{Presence: api.Absent, ResourceName: inv.ownResource(d), Identity: d.found.Identity},
+	}
+	if d.present {
+		instance.Status.Presence = api.Present
+	}
+	for _, h := range d.sortedHolds() {
+		holder := api.Holder{Slot: api.SlotID(d.instance, h.slot), Node: node, Resource: h.resource, ID: h.id}
+		if h.pod != (api.Key{}) {
+			holder.Pod = h.pod.String()
+		}
+		pooledID := ""
+		if h.pooled {
+			pooledID = h.id
+		}
+		instance.Spec.DeviceUsage[holder.Slot] = api.Usage(node, pooledID)
+		instance.Status.Holders = append(instance.Status.Holders, holder)
+	}
+	return instance
+}
+
+// Recall rebuilds a device's name and claims from the Instance that an earlier process wrote, in
+// case the state file is lost or behind. A claim that is over is released like any other.
+func (inv *Inventory) Recall(instance *api.Instance) {
+	key := api.Key{Namespace: instance.Namespace, Name: instance.Spec.ConfigurationName}
+	_, digest, _ := strings.Cut(instance.Spec.CDIName, "=")
+	identity := instance.Status.Identity
+	if instance.Spec.Shared || !validDigest(digest) || api.InstanceName(key.Name, digest) != instance.Name || identity.Port == "" {
+		return
+	}
+	d := inv.instances[instance.Key()]
+	if d == nil {
+		if c := inv.configs[key]; c == nil && inv.synced || c != nil && c.hasIdentity(identity) {
+			return
+		}
+		d = inv.remember(inv.configFor(key), digest)
+		d.found.Identity, d.verified = identity, d.config.scan.done
+	}
+	for _, holder := range instance.Status.Holders {
+		full := d.found.ID != "" && len(d.holds) > 0 && d.freeSlots() == 0
+		if holder.Node == inv.options.Node && !full {
+			inv.restoreHold(d, ticket{holder.Resource, holder.ID})
+		}
+	}
+	inv.refresh(d)
+}
+
+func (c *config) hasIdentity(identity api.Identity) bool {
+	for _, d := range c.devices {
+		if d.found.Identity == identity {
+			return true
+		}
+	}
+	return false
+}
+
+// restoreHold takes a slot again for a claim on record, and returns nil if the record makes no sense.
+func (inv *Inventory) restoreHold(d *device, t ticket) *hold {
+	_, ours := d.slotIndex(t.id)
+	if !ours || inv.holds[t] != nil || api.ValidateResourceName(t.resource) != nil || inv.occupant(d.config, t.resource) != nil {
+		return nil
+	}
+	h := inv.take(d, t)
+	if h.pooled && d.config.lastResource == "" {
+		d.config.lastResource = t.resource
+	}
+	return h
+}

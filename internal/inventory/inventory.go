@@ -1,0 +1,144 @@
+// Package inventory decides which devices, names, slots and lists should exist on one node. It does
+// no I/O, and is not safe for concurrent use: its owner feeds it facts, then acts on its Changes.
+package inventory
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/petiole/petiole/pkg/api"
+)
+
+// Options are the facts that never change.
+type Options struct {
+	Node string
+	// LinkDir is the folder of the stable links, as the host sees it.
+	LinkDir string
+	// AllowedDomains may be used in spec.resourceName, beside akri.sh and its subdomains.
+	AllowedDomains []string
+	// NamespacedNames gives every new Configuration <namespace>.akri.sh/<name>.
+	NamespacedNames bool
+	Now             func() time.Time
+}
+
+// Inventory is the state of one node.
+type Inventory struct {
+	options Options
+
+	configs   map[api.Key]*config
+	instances map[api.Key]*device
+	resources map[string]*resource
+	holds     map[ticket]*hold
+	// contenders are the Configurations that could take each pooled resource name.
+	contenders map[string]set[*config]
+	// users are the present devices that have each host node, in order of arrival.
+	users map[string][]*device
+	// strays are the IDs that the kubelet lists and that no known device has.
+	strays map[ticket]api.Key
+	// lingering is in order of expiry.
+	lingering []expiry
+
+	// labels is nil until the Node has been seen.
+	labels map[string]string
+	// synced is set once the API server has listed the Configurations.
+	synced bool
+	grants Mark
+
+	dirty dirt
+}
+
+type set[T comparable] map[T]struct{}
+
+func (s *set[T]) add(item T) {
+	if *s == nil {
+		*s = set[T]{}
+	}
+	(*s)[item] = struct{}{}
+}
+
+// dirt is what Changes has yet to tell, so that one change costs the same whatever the total.
+type dirt struct {
+	configs   set[api.Key]
+	instances set[api.Key]
+	links     set[api.Key]
+	resources set[string]
+	notices   []Notice
+	save      bool
+}
+
+// New returns an empty Inventory.
+func New(options Options) (*Inventory, error) {
+	if options.Node == "" || options.LinkDir == "" || options.Now == nil {
+		return nil, errors.New("an inventory needs a node name, a link folder and a clock")
+	}
+	return &Inventory{
+		options:    options,
+		configs:    map[api.Key]*config{},
+		instances:  map[api.Key]*device{},
+		resources:  map[string]*resource{},
+		holds:      map[ticket]*hold{},
+		contenders: map[string]set[*config]{},
+		users:      map[string][]*device{},
+	}, nil
+}
+
+// Notice is something to tell users about a Configuration.
+type Notice struct {
+	Key     api.Key
+	UID     types.UID
+	Warning bool
+	Reason  string
+	Message string
+}
+
+// Changes is what the owner has to act on.
+type Changes struct {
+	// Links come before Resources: a device must be reachable before it is offered.
+	Links     []Links
+	Resources []Resource
+	// Configurations may have another Discovery, NameToStore or Report.
+	Configurations []api.Key
+	Instances      []api.Key
+	Notices        []Notice
+	// Save is set when Saved has changed.
+	Save bool
+}
+
+// Changes returns what has changed since the last call.
+func (inv *Inventory) Changes() Changes {
+	configurations := sortedKeys(inv.dirty.configs)
+	for _, key := range configurations {
+		if c := inv.configs[key]; c != nil {
+			inv.announce(c)
+		}
+	}
+	dirty := inv.dirty
+	inv.dirty = dirt{}
+	changes := Changes{
+		Configurations: configurations,
+		Instances:      sortedKeys(dirty.instances),
+		Notices:        dirty.notices,
+		Save:           dirty.save,
+	}
+	for _, key := range sortedKeys(dirty.links) {
+		changes.Links = append(changes.Links, inv.Links(key))
+	}
+	for _, name := range slices.Sorted(maps.Keys(dirty.resources)) {
+		changes.Resources = append(changes.Resources, inv.publish(name))
+	}
+	return changes
+}
+
+func (inv *Inventory) notify(c *config, warning bool, reason, message string) {
+	if !c.deleted {
+		inv.dirty.notices = append(inv.dirty.notices, Notice{c.key, c.uid, warning, reason, message})
+	}
+}
+
+func sortedKeys[V any](byKey map[api.Key]V) []api.Key {
+	return slices.SortedFunc(maps.Keys(byKey), api.Key.Compare)
+}

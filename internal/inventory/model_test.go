@@ -1,0 +1,356 @@
+package inventory
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"pgregory.net/rapid"
+
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/configmap"
+	"github.com/petiole/petiole/pkg/deviceplugin"
+	"github.com/petiole/petiole/pkg/discovery"
+)
+
+// TestModel runs the inventory among a modelled cluster, kubelet and USB bus, and checks the
+// design's promises after each step. Pass -rapid.seed and -rapid.checks to search further.
+func TestModel(t *testing.T) {
+	given := map[string]bool{}
+	flag.Visit(func(f *flag.Flag) { given[f.Name] = true })
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "150", "rapid.steps": "80", "rapid.nofailfile": "true"} {
+		if !given[name] {
+			if err := flag.Set(name, value); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	grants := 0
+	rapid.Check(t, func(t *rapid.T) {
+		w := &world{bench: newBench(t), objects: map[api.Key]configmap.Entry{}, plugged: map[string]discovery.Device{}, online: true}
+		w.edit(t)
+		w.plug(t)
+		t.Repeat(map[string]func(*rapid.T){
+			"": w.check, "edit": w.edit, "delete": w.remove, "store": w.storeNames, "cut": w.cut, "snapshot": w.snapshot,
+			"plug": w.plug, "plug again": w.plug, "unplug": w.unplug, "failed scan": w.failScan,
+			"admit": w.admit, "admit again": w.admit, "admit more": w.admit, "finish": w.finish, "poll": w.poll,
+			"wait": w.wait, "restart": w.restartAgent,
+		})
+		w.converge(t)
+		grants += w.grants
+	})
+	if grants < 100 {
+		t.Errorf("only %d grants were made, so little was checked", grants)
+	}
+}
+
+type modelPod struct {
+	key      api.Key
+	config   api.Key
+	resource string
+	id       string
+	serial   string
+	initOnly bool
+	grant    deviceplugin.Grant
+}
+
+type world struct {
+	*bench
+	// objects is the API server's truth, and seen the agent's view. They part while it is offline.
+	objects map[api.Key]configmap.Entry
+	seen    configmap.Map
+	online  bool
+	valid   map[api.Key]int // The capacity of the last valid spec that the agent saw.
+	plugged map[string]discovery.Device
+	pods    []modelPod
+	counter int
+	grants  int
+	// healthyAt is when each ID was last listed as healthy.
+	healthyAt map[ticket]time.Time
+}
+
+func (w *world) next() int { w.counter++; return w.counter }
+
+func drawKey(t *rapid.T) api.Key {
+	return rapid.SampledFrom([]api.Key{{Namespace: "one", Name: "radio"}, {Namespace: "two", Name: "radio"}, {Namespace: "one", Name: "other"}}).Draw(t, "key")
+}
+
+func (w *world) edit(t *rapid.T) {
+	key := drawKey(t)
+	entry, exists := w.objects[key]
+	if !exists {
+		entry = newEntry(key.Namespace, key.Name, 1)
+		entry.UID, entry.Created = types.UID(fmt.Sprint(w.next())), time.Unix(int64(w.counter), 0).UTC()
+	}
+	entry.Generation++
+	entry.Spec.Capacity = new(rapid.SampledFrom([]int{1, 1, 2, 2, 3, 0, -1}).Draw(t, "capacity"))
+	entry.Spec.PerDeviceResources = new(rapid.IntRange(0, 4).Draw(t, "own resources") < 4)
+	entry.Spec.DiscoveryHandler.DiscoveryDetails = rapid.SampledFrom([]string{"", "", "# edited"}).Draw(t, "details")
+	w.write(entry)
+}
+
+func (w *world) write(entry configmap.Entry) {
+	if w.objects[entry.Key] = entry; w.online {
+		w.deliver(w.seen.Apply(entry))
+	}
+}
+
+func (w *world) remove(t *rapid.T) {
+	key := drawKey(t)
+	uid := w.objects[key].UID
+	if delete(w.objects, key); w.online {
+		w.deliver(w.seen.Delete(key, uid))
+	}
+}
+
+func (w *world) storeNames(*rapid.T) {
+	for _, key := range sortedKeys(w.objects) {
+		if name := w.NameToStore(key); name != "" && w.online {
+			entry := w.objects[key]
+			entry.StoredName = name
+			w.write(entry)
+		}
+	}
+}
+
+func (w *world) cut(*rapid.T) { w.online = false }
+
+func (w *world) snapshot(*rapid.T) {
+	w.online = true
+	w.deliver(w.seen.Replace(slices.Collect(maps.Values(w.objects))))
+	w.Synced()
+}
+
+func (w *world) deliver(changes []configmap.Change) {
+	if w.valid == nil {
+		w.valid = map[api.Key]int{}
+	}
+	for _, change := range changes {
+		key, faults := change.Entry.Key, change.Entry.Spec.Validate()
+		if change.Kind == configmap.Deleted {
+			w.Delete(key)
+			delete(w.valid, key)
+			continue
+		}
+		if w.Apply(change.Entry, nil, faults); len(faults) == 0 {
+			w.valid[key] = change.Entry.Spec.Slots()
+		}
+	}
+	w.scanAll()
+}
+
+func (w *world) scanAll() {
+	for _, key := range sortedKeys(w.configs) {
+		w.scan(key, slices.Collect(maps.Values(w.plugged))...)
+	}
+}
+
+// plug takes the lowest free tty, as the kernel does, so sticks swap numbers and ports.
+func (w *world) plug(t *rapid.T) {
+	serial := rapid.SampledFrom([]string{"A", "B", "C"}).Draw(t, "serial")
+	delete(w.plugged, serial)
+	for n := 0; ; n++ {
+		device := stick(serial, fmt.Sprint("1-", n), fmt.Sprint("ttyUSB", n))
+		if w.serialAt(device.Nodes[0].Path) == "" {
+			device.Properties["SERIAL"] = serial
+			w.plugged[serial] = device
+			break
+		}
+	}
+	w.scanAll()
+}
+
+func (w *world) serialAt(node string) string {
+	for serial, device := range w.plugged {
+		if device.Nodes[0].Path == node {
+			return serial
+		}
+	}
+	return ""
+}
+
+func (w *world) unplug(t *rapid.T) {
+	delete(w.plugged, rapid.SampledFrom([]string{"A", "B", "C"}).Draw(t, "serial"))
+	w.scanAll()
+}
+
+func (w *world) failScan(t *rapid.T) {
+	w.Observe(drawKey(t), discovery.Result{Err: errors.New("failed")})
+	if changes := w.flush(); len(changes.Resources)+len(changes.Links)+len(changes.Instances) > 0 {
+		t.Fatalf("a failed scan changed %+v", changes)
+	}
+}
+
+func (w *world) holder(resource, id string) int {
+	return slices.IndexFunc(w.pods, func(p modelPod) bool { return p.resource == resource && p.id == id })
+}
+
+// admit picks any ID that no pod has. An Unhealthy one stands for a list that the kubelet has yet to read.
+func (w *world) admit(t *rapid.T) {
+	var free []ticket
+	healthy := map[ticket]bool{}
+	for _, name := range slices.Sorted(maps.Keys(w.lists)) {
+		for _, device := range w.lists[name] {
+			if w.holder(name, device.ID) < 0 {
+				free = append(free, ticket{name, device.ID})
+				healthy[ticket{name, device.ID}] = device.Healthy
+			}
+		}
+	}
+	if len(free) == 0 {
+		return
+	}
+	pick := rapid.SampledFrom(free).Draw(t, "id")
+	wasHeld := w.holds[pick] != nil
+	grant, err := w.Allocate(pick.resource, []string{pick.id})
+	if err != nil {
+		if healthy[pick] && !wasHeld {
+			t.Fatalf("%v was offered as free, and refused: %v", pick, err)
+		}
+		return
+	}
+	w.grants++
+	pod := modelPod{
+		key: api.Key{Namespace: "default", Name: fmt.Sprint("pod", w.next())}, resource: pick.resource, id: pick.id, grant: grant,
+		serial: grant.Env["SERIAL"], initOnly: rapid.Bool().Draw(t, "init only"),
+	}
+	link := strings.Split(grant.Devices[0].HostPath, "/") // /run/petiole/<namespace>/<name>-<digest>/<link>
+	pod.config = api.Key{Namespace: link[3], Name: strings.Split(link[4], "-")[0]}
+	w.pods = append(w.pods, pod)
+	if holders := w.holders(pod.config, pod.serial); holders > w.valid[pod.config] {
+		t.Fatalf("%s of %s now has %d holders, above its capacity of %d", pod.serial, pod.config, holders, w.valid[pod.config])
+	}
+}
+
+func (w *world) holders(config api.Key, serial string) (count int) {
+	for _, pod := range w.pods {
+		if pod.config == config && pod.serial == serial {
+			count++
+		}
+	}
+	return count
+}
+
+func (w *world) finish(t *rapid.T) {
+	if len(w.pods) > 0 {
+		at := rapid.IntRange(0, len(w.pods)-1).Draw(t, "pod")
+		w.pods = slices.Delete(w.pods, at, at+1)
+	}
+}
+
+func (w *world) poll(t *rapid.T) { w.reconcile(rapid.Bool().Draw(t, "kubelet just restarted")) }
+
+func (w *world) reconcile(kubeletBlank bool) {
+	proof := Proof{Begun: w.Mark()}
+	for _, pod := range w.pods {
+		proof.Pods = append(proof.Pods, Pod{pod.key, func(name string) int { return map[string]int{pod.resource: 1}[name] }})
+		if !kubeletBlank && !pod.initOnly {
+			proof.Before.Holdings = append(proof.Before.Holdings, deviceplugin.Holding{Pod: pod.key, Resource: pod.resource, ID: pod.id})
+		}
+	}
+	if proof.After = proof.Before; w.Listed(proof.Before, proof.Begun) && w.online {
+		w.Release(proof)
+	}
+	w.scanAll()
+}
+
+func (w *world) wait(t *rapid.T) {
+	w.pass(time.Duration(rapid.IntRange(1, 12).Draw(t, "seconds")) * time.Second)
+}
+
+func (w *world) healthyIDs() map[ticket]bool {
+	w.flush()
+	ids := map[ticket]bool{}
+	for name, list := range w.lists {
+		for _, device := range list {
+			if device.Healthy {
+				ids[ticket{name, device.ID}] = true
+			}
+		}
+	}
+	return ids
+}
+
+func (w *world) restartAgent(t *rapid.T) {
+	before := w.healthyIDs()
+	w.seen, w.online, w.healthyAt = configmap.Map{}, false, nil
+	w.seen.Replace(w.restart())
+	if after := w.healthyIDs(); !maps.Equal(before, after) {
+		t.Fatalf("a restart without the API server changed the offer from %v to %v", before, after)
+	}
+	w.scanAll()
+}
+
+func (w *world) check(t *rapid.T) {
+	healthy := w.healthyIDs()
+	for _, pod := range w.pods {
+		if !healthy[ticket{pod.resource, pod.id}] {
+			t.Fatalf("%+v holds an ID that is not healthy: %v", pod, w.lists)
+		}
+		want := ""
+		if device, present := w.plugged[pod.serial]; present {
+			want = device.Nodes[0].Path
+		}
+		if got := w.reach(pod.grant); got != want {
+			t.Fatalf("%+v reaches %q, want %q", pod, got, want)
+		}
+	}
+	for id, at := range w.healthyAt {
+		listed := slices.ContainsFunc(w.lists[id.resource], func(d deviceplugin.Device) bool { return d.ID == id.id })
+		if !listed && w.now.Sub(at) < linger {
+			t.Fatalf("%v was dropped while the kubelet could be allocating it", id)
+		}
+	}
+	if w.healthyAt == nil {
+		w.healthyAt = map[ticket]time.Time{}
+	}
+	for id := range healthy {
+		w.healthyAt[id] = w.now
+	}
+}
+
+// converge ends all faults and pods. What is offered then must follow from the present alone.
+func (w *world) converge(t *rapid.T) {
+	w.pods = nil
+	w.snapshot(t)
+	w.reconcile(false)
+	w.storeNames(t)
+	w.storeNames(t)
+	w.pass(linger)
+	w.flush()
+	if w.Holding() {
+		t.Fatalf("slots have leaked: %v", w.holds)
+	}
+	want, instances := map[string]int{}, 0
+	for key, capacity := range w.valid {
+		name := w.objects[key].StoredName
+		if _, twice := want[name]; twice || name == "" || w.NameToStore(key) != "" {
+			t.Fatalf("%s has not settled on a name of its own: %q", key, name)
+		}
+		want[name] = capacity * len(w.plugged)
+		instances += len(w.plugged)
+	}
+	for name, list := range w.lists {
+		if count, isPooled := want[name]; isPooled && count != len(list) || !isPooled && len(list) == 0 {
+			t.Fatalf("%s lists %v; the pooled counts must be %v", name, list, want)
+		}
+		delete(want, name)
+		if slices.ContainsFunc(list, func(d deviceplugin.Device) bool { return !d.Healthy }) {
+			t.Fatalf("%s still lists %v", name, list)
+		}
+	}
+	for _, key := range w.InstanceKeys() {
+		if instance, _ := w.Instance(key, ""); instance != nil {
+			instances--
+		}
+	}
+	if len(want) > 0 || instances != 0 {
+		t.Fatalf("the resources %v are missing, and %d Instances", want, instances)
+	}
+}

@@ -1,0 +1,154 @@
+package inventory
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/configmap"
+	"github.com/petiole/petiole/pkg/discovery"
+)
+
+// Saved is what lets an agent serve without the API server. It is part of the state file's format.
+type Saved struct {
+	// NodeLabels is null if the Node has never been seen.
+	NodeLabels     map[string]string    `json:"nodeLabels"`
+	Configurations []SavedConfiguration `json:"configurations,omitempty"`
+}
+
+// SavedConfiguration is a Configuration with its last valid spec.
+type SavedConfiguration struct {
+	api.Key
+	UID        types.UID `json:"uid"`
+	Created    time.Time `json:"created"`
+	Generation int64     `json:"generation"`
+	Deleted    bool      `json:"deleted,omitempty"`
+	// Inherited marks a Spec that belongs to a deleted object of the same name.
+	Inherited    bool                   `json:"inherited,omitempty"`
+	Spec         *api.ConfigurationSpec `json:"spec,omitempty"`
+	StoredName   string                 `json:"storedName,omitempty"`
+	LastResource string                 `json:"lastResource,omitempty"`
+	Devices      []SavedDevice          `json:"devices,omitempty"`
+}
+
+// SavedDevice is a present or remembered device.
+type SavedDevice struct {
+	Digest string `json:"digest"`
+	discovery.Device
+	Twin    bool        `json:"twin,omitempty"`
+	Present bool        `json:"present,omitempty"`
+	Left    time.Time   `json:"left,omitzero"`
+	Holds   []SavedHold `json:"holds,omitempty"`
+}
+
+// SavedHold is a claim.
+type SavedHold struct {
+	Resource string  `json:"resource"`
+	ID       string  `json:"id"`
+	Slot     int     `json:"slot"`
+	Pod      api.Key `json:"pod,omitzero"`
+}
+
+// Saved returns the state to keep. It shares nothing that the Inventory will change.
+func (inv *Inventory) Saved() Saved {
+	saved := Saved{NodeLabels: inv.labels}
+	for _, key := range sortedKeys(inv.configs) {
+		c := inv.configs[key]
+		record := SavedConfiguration{
+			Key: key, UID: c.uid, Created: c.created, Generation: c.generation, Deleted: c.deleted,
+			Inherited: c.inherited, Spec: c.spec, StoredName: c.stored, LastResource: c.lastResource,
+		}
+		for _, d := range c.sortedDevices() {
+			device := SavedDevice{Digest: d.digest, Device: d.found, Twin: d.twin, Present: d.present}
+			if !d.present {
+				device.Left = d.left
+			}
+			for _, h := range d.sortedHolds() {
+				device.Holds = append(device.Holds, SavedHold{h.resource, h.id, h.slot, h.pod})
+			}
+			record.Devices = append(record.Devices, device)
+		}
+		saved.Configurations = append(saved.Configurations, record)
+	}
+	return saved
+}
+
+var digestForm = regexp.MustCompile(`^[0-9a-f]{6,32}$`)
+
+func validDigest(digest string) bool { return digestForm.MatchString(digest) }
+
+// Check finds damage that left the state file readable. Names become paths, so they are checked too.
+func (s *Saved) Check() error {
+	seen := map[api.Key]bool{}
+	for _, c := range s.Configurations {
+		if seen[c.Key] || len(validation.IsDNS1123Label(c.Namespace))+len(validation.IsDNS1123Subdomain(c.Name)) > 0 {
+			return fmt.Errorf("%q is repeated, or is no Configuration's name", c.Key)
+		}
+		seen[c.Key] = true
+		if err := c.check(); err != nil {
+			return fmt.Errorf("in Configuration %s: %w", c.Key, err)
+		}
+	}
+	return nil
+}
+
+func (c *SavedConfiguration) check() error {
+	if c.Spec != nil {
+		if faults := c.Spec.Validate(); len(faults) > 0 {
+			return faults[0]
+		}
+	}
+	digests := map[string]bool{}
+	for _, d := range c.Devices {
+		if digests[d.Digest] || !validDigest(d.Digest) {
+			return fmt.Errorf("%q is repeated, or is no digest", d.Digest)
+		}
+		if digests[d.Digest] = true; c.Spec == nil && d.ID != "" {
+			return errors.New("a device was found without a spec")
+		}
+	}
+	return nil
+}
+
+// Restore fills an empty Inventory from checked state. It returns the live Configurations, for the
+// next snapshot to be compared with. Devices count as they were last seen, until a scan tells.
+func (inv *Inventory) Restore(saved Saved) []configmap.Entry {
+	inv.labels = saved.NodeLabels
+	var entries []configmap.Entry
+	for _, record := range saved.Configurations {
+		c := inv.configFor(record.Key)
+		c.uid, c.created, c.generation, c.deleted = record.UID, record.Created, record.Generation, record.Deleted
+		c.spec, c.inherited, c.stored, c.lastResource = record.Spec, record.Inherited, record.StoredName, record.LastResource
+		for _, device := range record.Devices {
+			inv.restoreDevice(c, device)
+		}
+		if !c.deleted {
+			// With no generation, the first snapshot counts as an edit, which brings back warnings and faults.
+			entries = append(entries, configmap.Entry{Key: c.key, UID: c.uid, Created: c.created, Generation: -1})
+		}
+	}
+	// All holds are in place before any name is given out.
+	for _, record := range saved.Configurations {
+		inv.settle(inv.configs[record.Key])
+	}
+	return entries
+}
+
+func (inv *Inventory) restoreDevice(c *config, saved SavedDevice) {
+	d := inv.remember(c, saved.Digest)
+	d.found, d.twin, d.present, d.left = saved.Device, saved.Twin, saved.Present, saved.Left
+	if d.present {
+		inv.useNodes(d)
+	}
+	for _, claim := range saved.Holds {
+		if h := inv.restoreHold(d, ticket{claim.Resource, claim.ID}); h != nil {
+			h.slot, h.pod = claim.Slot, claim.Pod
+		}
+	}
+	inv.refresh(d)
+}

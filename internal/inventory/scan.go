@@ -1,0 +1,143 @@
+package inventory
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/discovery"
+)
+
+// maxRemembered bounds the absent, unheld devices whose names one Configuration keeps.
+const maxRemembered = 256
+
+// scan is the outcome of a Configuration's discovery.
+type scan struct {
+	// done is set once the handler has given a list for the present details.
+	done bool
+	// afterEdit is set from an edit of the details to their first list.
+	afterEdit bool
+	failure   string
+	// refusal is about devices that were found and are not offered.
+	refusal  fault
+	misses   []string
+	warnings []string
+	// latest is kept only while a limit leaves some of it out, for when there is room again.
+	latest *discovery.Result
+}
+
+// Observe takes in a scan. A failed one removes nothing.
+func (inv *Inventory) Observe(key api.Key, result discovery.Result) {
+	c := inv.configs[key]
+	if c == nil || !c.tracking() {
+		return
+	}
+	inv.dirty.configs.add(key)
+	if result.Err != nil {
+		c.scan.failure = result.Err.Error()
+		return
+	}
+	afterEdit := c.scan.afterEdit
+	c.scan = scan{done: true, misses: result.Misses, warnings: result.Warnings}
+	sightings := c.recognise(c.usable(result.Devices), afterEdit)
+	if limit := c.deviceLimit(); len(sightings) > limit {
+		c.scan.latest = &result
+		c.scan.refusal = fault{api.ReasonLimitExceeded, fmt.Sprintf(
+			"%d devices match and only %d are offered: a node takes %d devices and %d slots for one Configuration",
+			len(sightings), limit, api.MaxDevices, api.MaxSlots)}
+		slices.SortStableFunc(sightings, func(a, b sighting) int { return cmp.Compare(a.seniority(), b.seniority()) })
+		sightings = sightings[:limit]
+	}
+
+	var seen set[*device]
+	for _, s := range sightings {
+		seen.add(s.known)
+	}
+	for _, d := range c.sortedDevices() {
+		if _, found := seen[d]; !found {
+			inv.depart(d)
+		}
+	}
+	for _, s := range sightings {
+		d := s.known
+		if d == nil {
+			d = inv.remember(c, inv.newDigest(c, s.found, api.DigestBytes))
+		}
+		if s.twin && !d.twin {
+			d.twin, inv.dirty.save = true, true
+			inv.dirty.links.add(d.key())
+		}
+		inv.arrive(d, s.found)
+	}
+	inv.forgetOldest(c)
+}
+
+func (c *config) deviceLimit() int { return min(api.MaxDevices, api.MaxSlots/max(1, c.spec.Slots())) }
+
+// applyLimit follows a change of capacity, which moves the limit on devices.
+func (inv *Inventory) applyLimit(c *config) {
+	result := c.scan.latest
+	if result == nil {
+		result = &discovery.Result{Misses: c.scan.misses, Warnings: c.scan.warnings}
+		for _, d := range c.sortedDevices() {
+			if d.present {
+				result.Devices = append(result.Devices, d.found)
+			}
+		}
+		if len(result.Devices) <= c.deviceLimit() {
+			return
+		}
+	}
+	before := c.scan
+	inv.Observe(c.key, *result)
+	c.scan.done, c.scan.afterEdit, c.scan.failure = before.done, before.afterEdit, before.failure
+}
+
+// usable leaves out the devices that cannot be offered, and notes why.
+func (c *config) usable(devices []discovery.Device) []discovery.Device {
+	kept := make([]discovery.Device, 0, len(devices))
+	identities := make(map[api.Identity]bool, len(devices))
+	for _, found := range devices {
+		found.Identity.Port = cmp.Or(found.Identity.Port, found.ID)
+		if identities[found.Identity] {
+			continue
+		}
+		if err := checkDevice(found); err != nil {
+			if c.scan.refusal.reason == "" {
+				c.scan.refusal = fault{api.ReasonDiscoveryFailed, fmt.Sprintf("device %q is not offered: %v", found.ID, err)}
+			}
+			continue
+		}
+		identities[found.Identity] = true
+		kept = append(kept, found)
+	}
+	// Of two newcomers whose digests collide, the same one keeps Akri's name whatever the handler's order.
+	slices.SortStableFunc(kept, func(a, b discovery.Device) int { return cmp.Compare(a.ID, b.ID) })
+	return kept
+}
+
+func checkDevice(found discovery.Device) error {
+	switch {
+	case found.ID == "":
+		return errors.New("it has no ID")
+	case found.Shared:
+		return errors.New("it is shared between nodes, and this version serves only local devices")
+	}
+	if err := api.ValidateProperties(found.Properties); err != nil {
+		return fmt.Errorf("its properties: %w", err)
+	}
+	return nil
+}
+
+func (inv *Inventory) forgetOldest(c *config) {
+	if len(c.devices) <= maxRemembered {
+		return
+	}
+	idle := slices.DeleteFunc(c.sortedDevices(), func(d *device) bool { return d.present || len(d.holds) > 0 })
+	slices.SortStableFunc(idle, func(a, b *device) int { return a.left.Compare(b.left) })
+	for _, d := range idle[:max(0, len(idle)-maxRemembered)] {
+		inv.forget(d)
+	}
+}

@@ -1,0 +1,117 @@
+// Package configmap keeps Configurations by namespace and name, and tells what changed.
+package configmap
+
+import (
+	"cmp"
+	"reflect"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/petiole/petiole/pkg/api"
+)
+
+// Entry is one Configuration, with all that handling its deletion needs.
+type Entry struct {
+	Key             api.Key
+	UID             types.UID
+	Created         time.Time
+	Generation      int64
+	ResourceVersion string
+	Spec            api.ConfigurationSpec
+	// StoredName is status.resourceName.
+	StoredName string
+	// Unreadable says why the object could not be decoded. Spec is then empty.
+	Unreadable string
+}
+
+// sameAs ignores the resource version, which also moves for labels and for other status fields.
+func (e *Entry) sameAs(other *Entry) bool {
+	return e.Generation == other.Generation && e.StoredName == other.StoredName &&
+		e.Unreadable == other.Unreadable && reflect.DeepEqual(e.Spec, other.Spec)
+}
+
+// Kind is the kind of a Change.
+type Kind string
+
+// The kinds of Change. A Configuration that was deleted and created again gives Deleted, then Added.
+const (
+	Added   Kind = "added"
+	Changed Kind = "changed"
+	Deleted Kind = "deleted"
+)
+
+// Change is one difference. For Deleted, Entry is the last that was known.
+type Change struct {
+	Kind  Kind
+	Entry Entry
+}
+
+// Map holds the known Configurations. The zero value is empty. It is not safe for concurrent use.
+type Map struct {
+	entries map[api.Key]*Entry
+}
+
+// Get returns the entry for key.
+func (m *Map) Get(key api.Key) (Entry, bool) {
+	if entry := m.entries[key]; entry != nil {
+		return *entry, true
+	}
+	return Entry{}, false
+}
+
+// Apply stores entry.
+func (m *Map) Apply(entry Entry) []Change {
+	if m.entries == nil {
+		m.entries = map[api.Key]*Entry{}
+	}
+	old := m.entries[entry.Key]
+	m.entries[entry.Key] = &entry
+	switch {
+	case old == nil:
+		return []Change{{Added, entry}}
+	case old.UID != entry.UID:
+		return []Change{{Deleted, *old}, {Added, entry}}
+	case !old.sameAs(&entry):
+		return []Change{{Changed, entry}}
+	}
+	return nil
+}
+
+// Delete removes the entry for key, unless a later object has taken its place.
+func (m *Map) Delete(key api.Key, uid types.UID) []Change {
+	old := m.entries[key]
+	if old == nil || old.UID != uid {
+		return nil
+	}
+	delete(m.entries, key)
+	return []Change{{Deleted, *old}}
+}
+
+// Replace makes snapshot the whole content. Deletions come first, then the rest from oldest to
+// newest, which is the order in which a watch that missed nothing would have freed and taken names.
+func (m *Map) Replace(snapshot []Entry) []Change {
+	uids := make(map[api.Key]types.UID, len(snapshot))
+	for i := range snapshot {
+		uids[snapshot[i].Key] = snapshot[i].UID
+	}
+	var gone []Entry
+	for key, old := range m.entries {
+		if uid, found := uids[key]; !found || uid != old.UID {
+			gone = append(gone, *old)
+		}
+	}
+	var changes []Change
+	for _, old := range slices.SortedFunc(slices.Values(gone), byAge) {
+		changes = append(changes, m.Delete(old.Key, old.UID)...)
+	}
+	for _, entry := range slices.SortedFunc(slices.Values(snapshot), byAge) {
+		changes = append(changes, m.Apply(entry)...)
+	}
+	return changes
+}
+
+func byAge(a, b Entry) int {
+	return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.UID, b.UID))
+}
