@@ -32,6 +32,37 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: petiole-agent-events
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: ["*"], resources: [events], operations: [CREATE, UPDATE]}
+  matchConditions:
+    - name: agent
+      expression: request.userInfo.username == 'system:serviceaccount:petiole-system:petiole-agent'
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+  validations:
+    - expression: variables.node != ''
+      message: the agent's token must be bound to a pod on a node
+    - expression: >-
+        object.?reportingInstance.orValue('') == variables.node &&
+        (oldObject == null || oldObject.?reportingInstance.orValue('') == variables.node)
+      message: an agent may write only Events that its own node reports
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: petiole-agent-events
+spec:
+  policyName: petiole-agent-events
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: petiole-agent-configurations
 spec:
   failurePolicy: Fail

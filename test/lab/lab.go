@@ -1,0 +1,152 @@
+//go:build e2e
+
+// Package lab runs tests on the cluster of hack/lab, with the agent deployed as users deploy it.
+// docs/contributing.md shows how to write one.
+package lab
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+)
+
+// The lab's nodes.
+const (
+	Node1 = "node1"
+	Node2 = "node2"
+)
+
+const (
+	// Patience bounds each wait. It is long because it only matters when a test fails.
+	Patience       = 90 * time.Second
+	pollInterval   = 150 * time.Millisecond
+	commandTimeout = 10 * time.Minute
+)
+
+// Lab is a running cluster of two nodes.
+type Lab struct {
+	// Root is the project's folder, and Dir the lab's.
+	Root, Dir string
+	// Config, Kube and Dynamic act as the administrator.
+	Config  *rest.Config
+	Kube    kubernetes.Interface
+	Dynamic dynamic.Interface
+
+	keep     bool
+	node2    sync.Mutex
+	loops    atomic.Int32
+	restarts sync.Map // The agent pod's UID to the restarts that tests caused, as an int32.
+}
+
+// Main starts the lab, stores it in *lab, runs the tests and returns their exit code. A lab that was
+// whole already is reused and left running; so is a new one if LAB_KEEP is set.
+func Main(m *testing.M, lab **Lab) int {
+	l := &Lab{keep: os.Getenv("LAB_KEEP") != ""}
+	code := 1
+	err := l.start()
+	if err == nil {
+		*lab = l
+		code = m.Run()
+	}
+	if !l.keep && l.Dir != "" {
+		_, downErr := l.Command("down")
+		err = errors.Join(err, downErr)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "FAIL: the lab:", err)
+		return 1
+	}
+	return code
+}
+
+func (l *Lab) start() error {
+	goMod, err := exec.Command("go", "env", "GOMOD").Output()
+	if err != nil {
+		return fmt.Errorf("finding the project: %w", err)
+	}
+	l.Root = filepath.Dir(string(goMod))
+	if _, err := l.Command("check"); err != nil {
+		return err
+	}
+	if l.Dir, err = l.Command("dir"); err != nil {
+		return err
+	}
+	if _, err := l.Command("status", "2"); err == nil && os.Getenv("LAB_FRESH") == "" {
+		fmt.Println("Reusing the lab in", l.Dir)
+		l.keep = true
+	} else if _, err := l.Command("up", "2"); err != nil {
+		return err
+	}
+	if l.Config, err = clientcmd.BuildConfigFromFlags("", filepath.Join(l.Dir, "admin.conf")); err != nil {
+		return err
+	}
+	l.Config.Dial, l.Config.QPS, l.Config.Timeout = Dialer("cp"), -1, Patience
+	l.Config.Proxy = noProxy
+	if l.Kube, err = kubernetes.NewForConfig(l.Config); err != nil {
+		return err
+	}
+	if l.Dynamic, err = dynamic.NewForConfig(l.Config); err != nil {
+		return err
+	}
+	if err := removeLoops(); err != nil {
+		return err
+	}
+	return l.deploy()
+}
+
+// Command runs hack/lab and returns its output. The error has what it wrote to stderr.
+func (l *Lab) Command(args ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), commandTimeout)
+	defer cancel()
+	command := exec.CommandContext(ctx, filepath.Join(l.Root, "hack", "lab"), args...)
+	var stdout, stderr bytes.Buffer
+	command.Dir, command.Stdout, command.Stderr, command.WaitDelay = l.Root, &stdout, &stderr, time.Second
+	err := command.Run()
+	if err != nil && !errors.Is(err, exec.ErrWaitDelay) {
+		return stdout.String(), fmt.Errorf("lab %s: %w: %s", strings.Join(args, " "), err, strings.TrimSpace(stderr.String()))
+	}
+	return strings.TrimSpace(stdout.String()), nil
+}
+
+// Path returns where a node's file lies on this machine. It works below /var/lib/kubelet,
+// /var/lib/petiole, /var/lib/petiole-lab, /var/lib/akri and /var/log.
+func (l *Lab) Path(node, path string) string { return filepath.Join(l.Dir, node, "fs", path) }
+
+// Rounds returns full under `make e2e-full`, and 1 otherwise.
+func Rounds(full int) int {
+	if os.Getenv("LAB_FULL") != "" {
+		return full
+	}
+	return 1
+}
+
+// poll calls check until it succeeds, and after Patience returns its last error.
+func poll(check func() error) error {
+	deadline := time.Now().Add(Patience)
+	for {
+		err := check()
+		if err == nil || errors.As(err, new(finalError)) || time.Now().After(deadline) {
+			return err
+		}
+		time.Sleep(pollInterval)
+	}
+}
+
+type finalError struct{ error }
+
+// Final marks an error that waiting cannot mend, so that Eventually fails at once.
+func Final(err error) error { return finalError{err} }
