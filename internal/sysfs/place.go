@@ -1,0 +1,159 @@
+package sysfs
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+var (
+	autoNumber = regexp.MustCompile(`\.\d+\.auto\b`)
+	cardNumber = regexp.MustCompile(`C\d+`)
+)
+
+// Place recognises an entry whatever numbers the kernel gives it.
+type Place struct {
+	// Port is the physical socket or slot, and the Part within it. Without either it is the devpath.
+	Port string
+	// Vendor, Product and Serial are those of the unit, and may be empty.
+	Vendor, Product, Serial string
+	// Part tells apart the entries of the unit that has Serial. It is empty for the unit itself.
+	Part string
+}
+
+func isBase(e *Entry) bool { return e.USB != nil || e.Subsystem == "pci" }
+
+// Place returns where e is, and what it is part of.
+func (r *Reader) Place(e *Entry) Place {
+	place := Place{Port: e.Path}
+	base := e.Nearest(isBase)
+	switch {
+	case base == nil:
+	case base.USB != nil:
+		part := r.labels(base, e, "/")
+		return Place{Port: r.socket(base) + part, Vendor: base.USB.Vendor, Product: base.USB.Product, Serial: base.USB.Serial, Part: part}
+	default:
+		place.Port = "pci-" + base.Name() + r.labels(base, e, "/")
+		place.Vendor = tidy(strings.TrimPrefix(r.attr(base, "vendor"), "0x"))
+		place.Product = tidy(strings.TrimPrefix(r.attr(base, "device"), "0x"))
+	}
+	if e.Subsystem != "block" {
+		return place
+	}
+	for at := e; at != base && place.Serial == ""; at = at.Parent {
+		if place.Serial = tidy(cmp.Or(r.attr(at, "serial"), r.attr(at, "wwid"))); place.Serial != "" {
+			place.Part = r.labels(at, e, "/")
+		}
+	}
+	return place
+}
+
+// Role names e among the nodes of the device whose top entry is top. It has no slash.
+func (r *Reader) Role(top, e *Entry) string {
+	if base := top.Nearest(isBase); base != nil {
+		return cmp.Or(strings.TrimPrefix(r.labels(base, e, "-"), "-"), base.Subsystem)
+	}
+	return stem(top) + r.labels(top, e, "-")
+}
+
+// labels spells the way down from above to e, with the separator before each step.
+func (r *Reader) labels(above, e *Entry, separator string) string {
+	way := ""
+	for ; e != above && e != nil; e = e.Parent {
+		if label := r.label(e); label != "" {
+			way = separator + label + way
+		}
+	}
+	return way
+}
+
+// label is an entry's name without the numbers that the kernel hands out in order of arrival.
+func (r *Reader) label(e *Entry) string {
+	name := e.Name()
+	_, afterColon, _ := strings.Cut(name, ":")
+	switch {
+	case isRootHub(e):
+		return "usb" + r.generation(e)
+	case e.USB != nil:
+		return "port" + name[strings.LastIndexAny(name, "-.")+1:]
+	case e.Subsystem == "pci":
+		return name
+	case e.Type == "usb_interface", e.Type == "scsi_device":
+		return afterColon
+	case e.Type == "scsi_target":
+		return ""
+	case e.Subsystem == "sound" && cardNumber.MatchString(name):
+		return cardNumber.ReplaceAllString(name, "")
+	}
+	if attribute := numberAttribute(e); attribute != "" {
+		if number, err := strconv.Atoi(r.attr(e, attribute)); err == nil {
+			return stem(e) + strconv.Itoa(number)
+		}
+	}
+	if ordinal := e.rank(); ordinal > 1 {
+		return stem(e) + "." + strconv.Itoa(ordinal)
+	}
+	return stem(e)
+}
+
+// numberAttribute names the attribute in which a driver numbers the parts of one unit.
+func numberAttribute(e *Entry) string {
+	switch {
+	case e.Subsystem == "usb-serial":
+		return "port_number"
+	case e.Subsystem == "video4linux":
+		return "index"
+	case e.Type == "partition":
+		return "partition"
+	case e.Type == "disk":
+		return "nsid"
+	}
+	return ""
+}
+
+func stem(e *Entry) string {
+	name := e.Name()
+	switch {
+	case e.Type == "partition":
+		return "part"
+	case e.Subsystem == "block":
+		return "disk"
+	case e.Subsystem == "usb-serial":
+		return "port"
+	case e.Subsystem == "net", e.Subsystem != "" && isDigit(name[0]):
+		return e.Subsystem
+	case strings.HasPrefix(name, "i2c"), strings.HasPrefix(name, "v4l"):
+		return name[:3]
+	}
+	name, _, _ = strings.Cut(name, ":")
+	return cmp.Or(strings.Trim(strings.Join(strings.FieldsFunc(name, func(r rune) bool { return '0' <= r && r <= '9' }), ""), "-._"), "entry")
+}
+
+// rank numbers like siblings in the order of their names. An entry keeps its number, so that it never
+// takes over the identity of a sibling that has just left.
+func (e *Entry) rank() int {
+	if e.ordinal != 0 || e.Parent == nil {
+		return int(e.ordinal)
+	}
+	var unranked []*Entry
+	taken, kind := map[int32]bool{}, stem(e)
+	for sibling := range e.Parent.Children() {
+		if stem(sibling) != kind {
+			continue
+		}
+		if taken[sibling.ordinal] = true; sibling.ordinal == 0 {
+			unranked = append(unranked, sibling)
+		}
+	}
+	slices.SortFunc(unranked, func(a, b *Entry) int { return Compare(a.Path, b.Path) })
+	next := int32(0)
+	for _, sibling := range unranked {
+		for taken[next] {
+			next++
+		}
+		sibling.ordinal, taken[next] = next, true
+	}
+	return int(e.ordinal)
+}

@@ -1,0 +1,284 @@
+package udev
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/petiole/petiole/internal/dirwatch"
+	"github.com/petiole/petiole/internal/fanout"
+	"github.com/petiole/petiole/internal/sysfs"
+	"github.com/petiole/petiole/internal/uevent"
+	"github.com/petiole/petiole/pkg/discovery"
+)
+
+const (
+	// slice is how long a sweep may keep events waiting.
+	slice = 2 * time.Millisecond
+	// A scan is followed by a rest of restFactor times its length, and at least minRest.
+	restFactor = 10
+	minRest    = 100 * time.Millisecond
+	retryDelay = time.Second
+	// deafPoll is the gap between scans of a real sysfs whose events cannot be heard.
+	deafPoll = 2 * time.Second
+)
+
+// hint names a device that may have changed, by one of its fields.
+type hint struct{ devpath, record string }
+
+// sweep judges every entry for some searches, a slice at a time.
+type sweep struct {
+	entries  []*sysfs.Entry
+	searches []*search
+}
+
+// engine is one session's state. One goroutine owns it.
+type engine struct {
+	*Handler
+	session  *fanout.Session[*query]
+	hints    *fanout.Hints[hint]
+	watcher  *dirwatch.Watcher
+	index    *sysfs.Index
+	settler  settler
+	searches map[*fanout.Member[*query]]*search
+	sweeps   []*sweep
+
+	// hearsKernel is true if the kernel tells of each device; deaf if it could, but does not.
+	hearsKernel, deaf bool
+	// failure is set from a failed read until a scan succeeds.
+	failure     error
+	hadDatabase bool
+	// rescanAt is when to scan and judge all again; pollAt when only to look for new and gone devices.
+	rescanAt, pollAt, restUntil time.Time
+}
+
+func (h *Handler) run(ctx context.Context, session *fanout.Session[*query]) error {
+	e := &engine{
+		Handler: h, session: session, hints: fanout.NewHints[hint](), index: sysfs.NewIndex(h.root),
+		settler: settler{quiet: h.options.Settle}, searches: map[*fanout.Member[*query]]*search{},
+	}
+	e.listen()
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	var pace fanout.Pace
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-timer.C:
+		case <-session.Changed():
+		case <-e.hints.Ready():
+			if !pace.Wait(ctx) {
+				return nil
+			}
+		}
+		timer.Reset(time.Until(e.pass()))
+	}
+}
+
+// listen subscribes before the first scan, so that nothing falls between the two.
+func (e *engine) listen() {
+	e.watcher = dirwatch.New(dirwatch.Options{Writes: true, NoInotify: e.noInotify, Log: e.options.Log, Changed: func(_, name string) {
+		if name == "" {
+			e.hints.Lose()
+		} else if !strings.HasPrefix(name, ".") {
+			e.hints.Add(hint{record: name})
+		}
+	}})
+	e.session.Go(e.watcher.Run)
+
+	realSysfs := uevent.Describes(e.root.Local("/sys"))
+	kernel, err := e.openKernel()
+	e.hearsKernel, e.deaf = realSysfs && err == nil, realSysfs && err != nil
+	if e.deaf {
+		e.options.Log.Warn("cannot hear kernel uevents; scanning sysfs instead", "every", deafPoll, "error", err)
+	}
+	if err != nil {
+		return
+	}
+	e.session.Go(func(ctx context.Context) error {
+		return kernel.Run(ctx, func(event uevent.Event) {
+			e.hints.Add(hint{devpath: event.Devpath})
+			if event.OldDevpath != "" {
+				e.hints.Add(hint{devpath: event.OldDevpath})
+			}
+		}, e.hints.Lose)
+	})
+}
+
+// pass does a short piece of work, and returns when the next is due.
+func (e *engine) pass() time.Time {
+	e.admit()
+	reader := e.update()
+	if e.failure == nil {
+		e.advance(reader)
+		e.fail(reader.Err())
+	}
+	due := earliest(e.rescanAt, e.pollAt)
+	now := time.Now()
+	for member, s := range e.searches {
+		if e.failure == nil && s.ready && (s.dirty || !s.retryAt.IsZero() && !now.Before(s.retryAt)) {
+			member.Guard(func() {
+				result := s.result(view{Reader: reader, settler: &e.settler, now: now, hadDatabase: e.hadDatabase})
+				if e.fail(reader.Err()); e.failure == nil {
+					member.Send(result)
+				}
+			})
+		}
+		due = earliest(due, s.retryAt)
+	}
+	if e.failure != nil {
+		for member := range e.searches {
+			member.Send(discovery.Result{Err: e.failure})
+		}
+		return e.rescanAt
+	}
+	if len(e.sweeps) > 0 {
+		return now
+	}
+	return due
+}
+
+// earliest ignores a zero time.
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
+
+func (e *engine) admit() {
+	joined, left := e.session.Changes()
+	for _, member := range left {
+		e.searches[member].ended = true
+		delete(e.searches, member)
+	}
+	var fresh []*search
+	for _, member := range joined {
+		e.searches[member] = newSearch(member)
+		fresh = append(fresh, e.searches[member])
+	}
+	if len(fresh) > 0 && e.failure == nil {
+		e.sweeps = append(e.sweeps, &sweep{entries: e.index.All(), searches: fresh})
+	}
+}
+
+// update brings the index and the searches into line with the hints, or with a scan if one is due.
+func (e *engine) update() *sysfs.Reader {
+	first := e.rescanAt.IsZero()
+	hints, lost := e.hints.Take()
+	devpaths, unplaced := e.locate(hints)
+	if !first && (lost || unplaced) {
+		e.rescanAt = earliest(e.rescanAt, e.restUntil)
+	}
+	var changes sysfs.Changes
+	var err error
+	switch now := time.Now(); {
+	case !now.Before(e.rescanAt):
+		changes, err = e.rescan()
+	case e.failure != nil:
+	case len(devpaths) > 0:
+		changes, err = e.index.Refresh(devpaths)
+	case e.deaf && !now.Before(e.pollAt):
+		changes, err = e.scan()
+	}
+	e.fail(err)
+	reader := e.index.Reader()
+	if first {
+		return reader // What was there before us is whole, and the sweep will judge it.
+	}
+	e.settler.note(changes, time.Now())
+	if len(changes.Touched)+len(changes.Removed) > 0 {
+		for member, s := range e.searches {
+			member.Guard(func() { s.update(reader, changes) })
+		}
+	}
+	return reader
+}
+
+// locate turns hints into devpaths. unplaced is true if only a scan can find one of them.
+func (e *engine) locate(hints map[hint]struct{}) (devpaths []string, unplaced bool) {
+	for h := range hints {
+		if h.devpath != "" {
+			devpaths = append(devpaths, h.devpath)
+			continue
+		}
+		found := e.index.Locate(h.record)
+		devpaths = append(devpaths, found...)
+		unplaced = unplaced || len(found) == 0 && !e.hearsKernel && e.index.Recorded(h.record)
+	}
+	return devpaths, unplaced
+}
+
+func (e *engine) scan() (sysfs.Changes, error) {
+	start := time.Now()
+	changes, err := e.index.Scan()
+	e.restUntil = time.Now().Add(max(minRest, restFactor*time.Since(start)))
+	if e.deaf {
+		e.pollAt = time.Now().Add(max(deafPoll, time.Until(e.restUntil)))
+	}
+	return changes, err
+}
+
+func (e *engine) rescan() (sysfs.Changes, error) {
+	e.watcher.Set(e.root.Local(sysfs.DatabasePath))
+	changes, err := e.scan()
+	e.rescanAt = time.Now().Add(max(e.options.Rescan, time.Until(e.restUntil)))
+	if err != nil {
+		e.rescanAt = time.Now().Add(retryDelay)
+		return changes, err
+	}
+	e.hadDatabase = e.hadDatabase || e.index.Reader().HasDatabase()
+	if e.failure != nil {
+		e.options.Log.Info("the host's devices can be read again")
+		e.failure = nil
+	}
+	// A sweep in progress may have read old values, but starting it again could starve it.
+	e.sweeps = slices.DeleteFunc(e.sweeps, func(w *sweep) bool { return len(w.entries) == 0 })
+	if len(e.sweeps) > 1 {
+		e.sweeps = e.sweeps[:1]
+	}
+	e.sweeps = append(e.sweeps, &sweep{entries: e.index.All(), searches: slices.Collect(maps.Values(e.searches))})
+	return changes, nil
+}
+
+// fail stops all reports but err, until a scan has succeeded and been judged.
+func (e *engine) fail(err error) {
+	if err == nil {
+		return
+	}
+	if e.failure == nil {
+		e.options.Log.Error("cannot read the host's devices", "error", err)
+	}
+	e.failure, e.sweeps = err, nil
+	e.rescanAt = earliest(e.rescanAt, time.Now().Add(retryDelay))
+	for _, s := range e.searches {
+		s.ready, s.retryAt = false, time.Time{}
+	}
+}
+
+// advance gives one slice to the next sweep in turn, so that a costly one delays no other for long.
+func (e *engine) advance(reader *sysfs.Reader) {
+	if len(e.sweeps) == 0 {
+		return
+	}
+	w := e.sweeps[0]
+	e.sweeps = slices.Delete(e.sweeps, 0, 1)
+	w.searches = slices.DeleteFunc(w.searches, func(s *search) bool { return s.ended })
+	for start := time.Now(); len(w.entries) > 0 && len(w.searches) > 0; w.entries = w.entries[1:] {
+		if time.Since(start) > slice {
+			e.sweeps = append(e.sweeps, w)
+			return
+		}
+		if entry := w.entries[0]; !entry.Gone() {
+			for _, s := range w.searches {
+				s.member.Guard(func() { s.judge(reader, entry) })
+			}
+		}
+	}
+	for _, s := range w.searches {
+		s.swept()
+	}
+}

@@ -1,0 +1,138 @@
+package udev
+
+import (
+	"cmp"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/petiole/petiole/internal/sysfs"
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/discovery"
+)
+
+const (
+	maxNodes = 256
+	usbNodes = "/dev/bus/usb/"
+)
+
+// offer is a device as reported, with what it was made from.
+type offer struct {
+	device      discovery.Device
+	main        *sysfs.Entry
+	nodes       []*sysfs.Entry
+	kind        kind
+	version     uint64
+	absentNodes []string
+}
+
+func (q *query) newOffer(reader *sysfs.Reader, g group) *offer {
+	place := reader.Place(g.top)
+	o := &offer{nodes: g.nodes, kind: g.kind, version: g.version(), device: discovery.Device{
+		ID:         g.top.Path,
+		Identity:   api.Identity{Port: place.Port},
+		Properties: map[string]string{"UDEV_DEVPATH": g.top.Path},
+	}}
+	if place.Serial != "" {
+		o.device.Identity.Serial = place.Vendor + ":" + place.Product + ":" + place.Serial + place.Part
+	}
+	o.set("DEVICE_VENDOR", place.Vendor)
+	o.set("DEVICE_PRODUCT", place.Product)
+	o.set("DEVICE_SERIAL", place.Serial)
+
+	roles := make(map[*sysfs.Entry]string, len(g.nodes))
+	for _, e := range g.nodes {
+		roles[e] = reader.Role(g.top, e)
+	}
+	ordered := slices.SortedStableFunc(slices.Values(g.nodes), func(a, b *sysfs.Entry) int {
+		return cmp.Or(cmp.Compare(precedence(a), precedence(b)), sysfs.Compare(roles[a], roles[b]))
+	})
+	for i, e := range ordered {
+		group, absent := reader.Group(e)
+		if absent {
+			o.absentNodes = append(o.absentNodes, e.Node)
+		}
+		if i == 0 {
+			o.main = e
+			o.set("DEVICE_GID", group)
+		}
+		o.setForNode("UDEV_DEVNODE", i, e.Node, i == 0)
+		node := discovery.Node{Role: roles[e], Path: e.Node, StablePath: reader.StableLink(e), Permissions: q.permissions}
+		if bus, number, ok := busAddress(e.Node); ok {
+			if name := "USB_RESOURCE_" + q.resourceSuffix; q.resourceSuffix != "" {
+				o.setForNode(name, i, bus+":"+number, o.device.Properties[name] == "")
+			}
+			if q.busFolder {
+				node.Path, node.StablePath, node.Common = path.Dir(e.Node), "", true
+			}
+		}
+		o.add(node)
+	}
+	q.addPCI(reader, g.top, o)
+	return o
+}
+
+// precedence puts first the node that a program most likely opens.
+func precedence(e *sysfs.Entry) int {
+	order := [...]string{"tty", "video4linux", "block", "renderD", "drm", "sound", "hidraw", "input"}
+	if e.USB != nil {
+		return len(order) + 1
+	}
+	for rank, kind := range order {
+		if e.Subsystem == kind || e.Subsystem == "drm" && strings.HasPrefix(e.Name(), kind) {
+			return rank
+		}
+	}
+	return len(order)
+}
+
+func busAddress(node string) (bus, number string, ok bool) {
+	address, isUSB := strings.CutPrefix(node, usbNodes)
+	bus, number, ok = strings.Cut(address, "/")
+	return strings.TrimLeft(bus, "0"), strings.TrimLeft(number, "0"), isUSB && ok
+}
+
+func (q *query) addPCI(reader *sysfs.Reader, top *sysfs.Entry, o *offer) {
+	function := top.Nearest(func(e *sysfs.Entry) bool { return e.Subsystem == "pci" })
+	if function == nil || top.Unit() != nil {
+		return
+	}
+	if q.resourceSuffix != "" {
+		o.set("PCI_RESOURCE_"+q.resourceSuffix, function.Name())
+	}
+	if !q.vfio {
+		return
+	}
+	if group := reader.Link(function, "iommu_group"); group != "" {
+		o.add(discovery.Node{Role: "vfio-group", Path: "/dev/vfio/" + group, Permissions: "rwm"})
+		o.add(discovery.Node{Role: "vfio", Path: "/dev/vfio/vfio", Permissions: "rwm", Common: true})
+	}
+}
+
+func (o *offer) set(name, value string) {
+	if value != "" {
+		o.device.Properties[name] = value
+	}
+}
+
+// setForNode follows Akri: a recursive group numbers its variables, and a single node does not.
+func (o *offer) setForNode(name string, index int, value string, first bool) {
+	if o.kind != single {
+		o.set(name+"_"+strconv.Itoa(index), value)
+	}
+	if o.kind != recursive && first {
+		o.set(name, value)
+	}
+}
+
+// add keeps paths and roles unique.
+func (o *offer) add(node discovery.Node) {
+	if slices.ContainsFunc(o.device.Nodes, func(other discovery.Node) bool { return other.Path == node.Path }) {
+		return
+	}
+	if slices.ContainsFunc(o.device.Nodes, func(other discovery.Node) bool { return other.Role == node.Role }) {
+		node.Role += "_" + strconv.Itoa(len(o.device.Nodes))
+	}
+	o.device.Nodes = append(o.device.Nodes, node)
+}

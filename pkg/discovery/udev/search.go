@@ -1,0 +1,185 @@
+package udev
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/petiole/petiole/internal/fanout"
+	"github.com/petiole/petiole/internal/sysfs"
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/discovery"
+)
+
+// search is one Configuration's standing query over the index.
+type search struct {
+	*query
+	member *fanout.Member[*query]
+
+	// matches is true for a unit that is wanted whole.
+	matches map[*sysfs.Entry]bool
+	misses  misses
+	// offers are the devices last reported, by their top entries.
+	offers map[*sysfs.Entry]*offer
+
+	// ready is false until all entries have been judged.
+	ready, dirty, ended bool
+	// retryAt is when to look again at a device that is still being built.
+	retryAt time.Time
+}
+
+// view is what a search needs from the engine to make a result.
+type view struct {
+	*sysfs.Reader
+	settler     *settler
+	now         time.Time
+	hadDatabase bool
+}
+
+func newSearch(member *fanout.Member[*query]) *search {
+	return &search{query: member.Query, member: member, matches: map[*sysfs.Entry]bool{}}
+}
+
+func (s *search) update(reader *sysfs.Reader, changes sysfs.Changes) {
+	for _, e := range changes.Removed {
+		s.dirty = s.dirty || s.concerns(e)
+		s.forget(e)
+	}
+	for _, e := range changes.Touched {
+		s.judge(reader, e)
+		s.dirty = s.dirty || s.concerns(e)
+	}
+}
+
+// concerns reports whether e is a match, or may be a node that one stands for.
+func (s *search) concerns(e *sysfs.Entry) bool {
+	return len(s.matches) > 0 && e.Nearest(s.matched) != nil
+}
+
+func (s *search) matched(e *sysfs.Entry) bool {
+	_, ok := s.matches[e]
+	return ok
+}
+
+func (s *search) forget(e *sysfs.Entry) {
+	if s.matched(e) {
+		delete(s.matches, e)
+		s.dirty = true
+	}
+	if s.misses.forget(e) && len(s.offers) == 0 {
+		s.dirty = true
+	}
+}
+
+func (s *search) judge(reader *sysfs.Reader, e *sysfs.Entry) {
+	s.forget(e)
+	var nearest miss
+	for i := range s.selectors {
+		selector := &s.selectors[i]
+		verdict := selector.rule.Judge(reader, e, s.misses.tolerance())
+		if verdict.Failed == 0 {
+			s.matches[e], s.dirty = selector.wholeUnit, true
+			return
+		}
+		if m, ok := newMiss(reader, e, selector, verdict); ok && (nearest.entry == nil || m.compare(nearest) < 0) {
+			nearest = m
+		}
+	}
+	if nearest.entry != nil && s.misses.add(nearest) && len(s.offers) == 0 {
+		s.dirty = true
+	}
+}
+
+// swept ends a sweep. No event tells of a node's new group, so all offers are made afresh.
+func (s *search) swept() {
+	s.ready, s.dirty = true, true
+	for _, o := range s.offers {
+		o.version = 0
+	}
+}
+
+func (s *search) result(v view) discovery.Result {
+	s.dirty, s.retryAt = false, time.Time{}
+	var result discovery.Result
+	if s.databaseTerm != "" && !v.HasDatabase() {
+		lack := s.databaseTerm + " needs the udev database, and the host's " + sysfs.DatabasePath +
+			" is missing; run udevd and mount /run/udev, or match with ATTRS in its place"
+		if v.hadDatabase {
+			return discovery.Result{Err: errors.New(lack)}
+		}
+		result.Warnings = append(result.Warnings, lack)
+	}
+	groups := s.groups()
+	if len(groups) > api.MaxDevices {
+		return discovery.Result{Err: fmt.Errorf("%d devices match; the limit is %d, so narrow the rules", len(groups), api.MaxDevices)}
+	}
+
+	offers := make(map[*sysfs.Entry]*offer, len(groups))
+	ports := make(map[string]bool, len(groups))
+	var absentNodes, oversized []string
+	for _, g := range groups {
+		if len(g.nodes) > maxNodes {
+			oversized = append(oversized, g.top.Path)
+			continue
+		}
+		o := s.offer(v, g)
+		if o == nil {
+			continue
+		}
+		offers[g.top] = o
+		if ports[o.device.Identity.Port] {
+			o.device.Identity.Port = o.device.ID
+		}
+		ports[o.device.Identity.Port] = true
+		result.Devices = append(result.Devices, o.device)
+		absentNodes = append(absentNodes, o.absentNodes...)
+	}
+	s.offers = offers
+
+	if len(groups) == 0 {
+		result.Misses = slices.Concat(result.Warnings, s.misses.lines(s.selectors))
+	}
+	if len(absentNodes) > 0 {
+		result.Warnings = append(result.Warnings, "the host's /dev lacks "+some(absentNodes)+", so a pod that gets it cannot start")
+	}
+	if len(oversized) > 0 {
+		result.Warnings = append(result.Warnings, fmt.Sprintf("not offered, for having more than %d nodes: %s", maxNodes, some(oversized)))
+	}
+	return result
+}
+
+// offer returns g as a device, or nil while it is being built.
+func (s *search) offer(v view, g group) *offer {
+	previous := s.offers[g.top]
+	if until := s.heldUntil(v, g); !until.IsZero() {
+		s.retryAt = earliest(s.retryAt, until)
+		if previous == nil || previous.main != nil && !slices.Contains(g.nodes, previous.main) {
+			return nil
+		}
+		// What was offered stays so, without the nodes that have left, and as yet without new ones.
+		g.nodes = slices.DeleteFunc(g.nodes, func(e *sysfs.Entry) bool { return !slices.Contains(previous.nodes, e) })
+	}
+	if previous != nil && previous.version == g.version() && previous.kind == g.kind && slices.Equal(previous.nodes, g.nodes) {
+		return previous
+	}
+	return s.newOffer(v.Reader, g)
+}
+
+func (s *search) heldUntil(v view, g group) time.Time {
+	// Until udevd has spoken, a term with != may hold by mistake.
+	if s.databaseTerm != "" && v.settler.fresh(g.top, v.now) && g.top.Node != "" && v.UdevRuns() && v.Record(g.top) == nil {
+		return v.now.Add(v.settler.quiet)
+	}
+	if len(g.nodes) == 1 && g.nodes[0] == g.top && s.matched(g.top) && (g.kind == single || g.top.USB == nil) {
+		return time.Time{}
+	}
+	return v.settler.busyUntil(v.Reader, g.top, v.now)
+}
+
+func some(paths []string) string {
+	if len(paths) == 1 {
+		return show(paths[0])
+	}
+	return fmt.Sprintf("%s and %d more", show(paths[0]), len(paths)-1)
+}

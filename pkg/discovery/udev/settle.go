@@ -1,0 +1,93 @@
+package udev
+
+import (
+	"cmp"
+	"maps"
+	"time"
+
+	"github.com/petiole/petiole/internal/sysfs"
+)
+
+// longestHold is the longest that a device is held back, in quiet periods: 3 s by default. USB
+// storage alone waits a second before it makes its disk.
+const longestHold = 30
+
+// settler remembers where entries have lately come and gone, to tell a half-built device from a whole one.
+type settler struct {
+	quiet    time.Duration
+	activity map[*sysfs.Entry]activity
+	prunedAt time.Time
+}
+
+// activity is a burst of changes at or below an entry.
+type activity struct {
+	first, last time.Time
+	// arrived is true if the burst began with the entry itself.
+	arrived bool
+}
+
+func (s *settler) hold() time.Duration { return longestHold * s.quiet }
+
+func (s *settler) note(changes sysfs.Changes, now time.Time) {
+	if now.Sub(s.prunedAt) > s.hold() {
+		s.prunedAt = now
+		maps.DeleteFunc(s.activity, func(_ *sysfs.Entry, a activity) bool { return now.Sub(a.last) > s.hold() })
+	}
+	if len(s.activity) == 0 {
+		s.activity = map[*sysfs.Entry]activity{} // An emptied map keeps its size.
+	}
+	for _, e := range changes.Added {
+		s.activity[e] = activity{first: now, last: now, arrived: true}
+	}
+	for _, entries := range [...][]*sysfs.Entry{changes.Added, changes.Removed} {
+		for _, e := range entries {
+			for above := range e.Lineage() {
+				a := s.activity[above]
+				if now.Sub(a.last) > s.quiet && !s.fresh(above, now) {
+					a = activity{first: now}
+				}
+				a.last = now
+				if s.activity[above] = a; above.Gone() {
+					delete(s.activity, above)
+				}
+			}
+		}
+	}
+}
+
+func (s *settler) fresh(e *sysfs.Entry, now time.Time) bool {
+	a := s.activity[e]
+	return a.arrived && now.Sub(a.first) < s.hold()
+}
+
+// busyUntil returns when to ask again about a device that may be half-built, or zero if it is whole.
+func (s *settler) busyUntil(reader *sysfs.Reader, top *sysfs.Entry, now time.Time) time.Time {
+	scope := cmp.Or(top.Unit(), top)
+	a, active := s.activity[scope]
+	if !active || now.Sub(a.first) >= s.hold() {
+		return time.Time{}
+	}
+	quiet := s.quiet
+	if a.arrived && scope.USB != nil {
+		if reader.Unfinished(scope) || reader.UdevBusy() {
+			return now.Add(quiet / 4)
+		}
+		if isSimple(scope) {
+			quiet /= 10
+		}
+	}
+	if until := a.last.Add(quiet); until.After(now) {
+		return until
+	}
+	return time.Time{}
+}
+
+// isSimple is true of a unit whose shape shows that it is whole: a serial stick, or one without a driver.
+func isSimple(unit *sysfs.Entry) bool {
+	for _, e := range unit.Nodes() {
+		if e != unit && e.Subsystem != "tty" {
+			return false
+		}
+	}
+	return true
+}

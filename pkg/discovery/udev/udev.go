@@ -1,0 +1,83 @@
+// Package udev finds local devices by udev rules or USB ids. It reads sysfs and the udev database
+// itself, so it needs neither cgo nor a running udevd.
+package udev
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/petiole/petiole/internal/fanout"
+	"github.com/petiole/petiole/internal/hostfs"
+	"github.com/petiole/petiole/internal/uevent"
+	"github.com/petiole/petiole/pkg/discovery"
+)
+
+// Name is the handler's name in a Configuration.
+const Name = "udev"
+
+// Options configure a Handler.
+type Options struct {
+	// HostRoot is the folder that holds the host's sys, dev and run/udev. It is required.
+	HostRoot string
+	// Log is required.
+	Log *slog.Logger
+	// Rescan is the gap between full scans, which find what no event told. It is 5 minutes if zero.
+	Rescan time.Duration
+	// Settle is how long a device of several parts must stay unchanged before it is offered. It is
+	// 100 ms if zero.
+	Settle time.Duration
+}
+
+// Handler serves all Configurations from one index, which exists only while one of them is served.
+type Handler struct {
+	options Options
+	root    hostfs.Root
+	hub     *fanout.Hub[*query]
+
+	// Tests replace these, to cause faults.
+	openKernel func() (kernelEvents, error)
+	noInotify  bool
+}
+
+type kernelEvents interface {
+	Run(ctx context.Context, heard func(uevent.Event), lost func()) error
+}
+
+// New returns a Handler. It does no I/O.
+func New(options Options) (*Handler, error) {
+	root, err := hostfs.NewRoot(options.HostRoot)
+	switch {
+	case err != nil:
+		return nil, err
+	case options.Log == nil:
+		return nil, errors.New("a logger is required")
+	case options.Rescan < 0 || options.Settle < 0:
+		return nil, errors.New("the times to rescan and to settle cannot be negative")
+	}
+	options.Rescan = cmp.Or(options.Rescan, 5*time.Minute)
+	options.Settle = cmp.Or(options.Settle, 100*time.Millisecond)
+	h := &Handler{options: options, root: root, openKernel: func() (kernelEvents, error) { return uevent.Open() }}
+	h.hub = fanout.New(h.run)
+	return h, nil
+}
+
+// Validate implements [discovery.Handler].
+func (*Handler) Validate(details string) ([]string, error) {
+	_, warnings, err := parse(details)
+	return warnings, err
+}
+
+// Discover implements [discovery.Handler].
+func (h *Handler) Discover(ctx context.Context, request discovery.Request, report func(discovery.Result)) error {
+	q, _, err := parse(request.Details)
+	if err != nil {
+		return err
+	}
+	if err := q.readProperties(request.Properties); err != nil {
+		return err
+	}
+	return h.hub.Join(ctx, q, report)
+}
