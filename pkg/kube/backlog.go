@@ -45,6 +45,8 @@ type series struct {
 	// fullAt is when the topic will have its whole burst again.
 	fullAt    time.Time
 	notBefore time.Time
+	// failure is how its last write went.
+	failure failure
 	// place is in the backlog's waiting list or its idle list.
 	place   *list.Element
 	waiting bool
@@ -152,17 +154,27 @@ func (b *backlog) next(now time.Time) (*write, time.Duration) {
 		b.forget(seriesAt(b.idle.Front()))
 	}
 	wait := topicMemory
+	var due *series
 	for place := b.waiting.Front(); place != nil; place = place.Next() {
 		s := seriesAt(place)
-		untilEarned := s.fullAt.Add(-(topicBurst - 1) * topicRefill).Sub(now)
-		if delay := max(untilEarned, s.notBefore.Sub(now)); delay > 0 {
+		if delay := max(s.untilEarned(1, now), s.notBefore.Sub(now)); delay > 0 {
 			wait = min(wait, delay)
-			continue
+		} else if s.failure == noFailure {
+			due = s // News does not queue behind writes that keep failing.
+			break
+		} else if due == nil {
+			due = s
 		}
-		e := s.mostUrgent(untilEarned > -topicRefill)
-		return &write{entry: *e, topic: s.topic, series: s, source: e}, 0
 	}
-	return nil, wait
+	if due == nil {
+		return nil, wait
+	}
+	e := due.mostUrgent(due.untilEarned(2, now) > 0)
+	return &write{entry: *e, topic: due.topic, series: due, source: e}, 0
+}
+
+func (s *series) untilEarned(writes int, now time.Time) time.Duration {
+	return s.fullAt.Add(-time.Duration(topicBurst-writes) * topicRefill).Sub(now)
 }
 
 // mostUrgent puts unseen messages before counts: in order, or the latest if only one write is left.

@@ -107,11 +107,12 @@ func (r *Recorder) Run(ctx context.Context) {
 			return
 		}
 		kind := classify(err)
-		if kind != shown && err != nil {
+		if err != nil && kind != shown && kind != next.series.failure {
 			r.client.log.Warn("cannot write an Event", "reason", next.topic.reason, "object", next.topic.about.Name, "error", err)
 		}
 		shown = kind
 		r.mu.Lock()
+		next.series.failure = kind
 		again := worthRetrying(err)
 		switch {
 		case !again:
@@ -143,8 +144,11 @@ func (r *Recorder) tellOfLosses() {
 
 func worthRetrying(err error) bool {
 	switch classify(err) {
-	case noFailure, failureNotFound, failureRefused, failurePanic, failureOther:
+	case noFailure, failurePanic, failureOther:
 		return false
+	case failureNotFound, failureRefused:
+		// Unless it is the API server that says so, this is a proxy that has lost it.
+		return apierrors.IsUnexpectedServerError(err)
 	default:
 		return !apierrors.HasStatusCause(err, "NamespaceTerminating")
 	}

@@ -116,12 +116,25 @@ func (s *session[T]) Watch(options metav1.ListOptions) (watch.Interface, error) 
 	}
 	if s.watchingSince.IsZero() {
 		s.watchingSince = time.Now()
-		if s.redo == nil {
-			s.state.report(nil)
-		}
+		s.reportInStep()
 	}
 	// The Reflector leaves a watch open only when it returns, and run then ends the stream.
 	return watch.NewProxyWatcher(events), nil
+}
+
+// reportInStep waits first if watches keep breaking as soon as they open, or each try would be news.
+func (s *session[T]) reportInStep() {
+	if s.shortSessions < 2 {
+		s.state.report(nil)
+		return
+	}
+	s.streams.Go(func() {
+		callBack(s.state.log, func() {
+			if backoff.Sleep(s.ctx, retryMax, nil) {
+				s.state.report(nil)
+			}
+		})
+	})
 }
 
 func (s *session[T]) Add(object any) error    { return s.Update(object) }

@@ -72,6 +72,9 @@ func (r Resource[T]) Watch(ctx context.Context, selector Selector, deliver func(
 			recovered = r.client.Recovered()
 			if time.Since(session.watchingSince) >= retryMax {
 				retry.Reset()
+				w.shortSessions = 0
+			} else if err != nil {
+				w.shortSessions++
 			}
 		}
 		if !backoff.Sleep(ctx, retry.Next(), recovered) {
@@ -87,6 +90,8 @@ type watcher[T any] struct {
 	deliver    func(Event[T])
 	state      *watchState
 	afterPanic backoff.Backoff
+	// shortSessions counts those in a row that failed soon after their watch opened.
+	shortSessions int
 }
 
 // expired reports whether history was compacted, which is routine.

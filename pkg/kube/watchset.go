@@ -53,6 +53,8 @@ type watchState struct {
 	err     error
 	begunAt time.Time
 	restart func()
+	// missed is set from a panic until the next list.
+	missed bool
 }
 
 func (s *watchSet) add(gvr schema.GroupVersionResource, log *slog.Logger) *watchState {
@@ -90,7 +92,7 @@ func (s *watchSet) newestVersion(gvr schema.GroupVersionResource) (newest uint64
 func (w *watchState) begin(restart func()) {
 	w.set.mu.Lock()
 	defer w.set.mu.Unlock()
-	w.begunAt, w.restart = time.Now(), restart
+	w.begunAt, w.restart, w.missed = time.Now(), restart, false
 	w.version.Store(0)
 }
 
@@ -108,6 +110,9 @@ func (w *watchState) remove() {
 func (w *watchState) report(err error) {
 	w.set.mu.Lock()
 	before, now := classify(w.err), classify(err)
+	if w.missed = w.missed || now == failurePanic; w.missed && err == nil {
+		now = before
+	}
 	if before != now {
 		w.err = err
 	}
