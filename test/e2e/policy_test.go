@@ -86,6 +86,13 @@ func TestOneNodesTokenAgainstAnother(t *testing.T) {
 	} {
 		expect(t, c.node+" "+c.patch, patch(agent.Resource(nodes), c.node, c.patch, "status"), c.refusal)
 	}
+	// The policy has a budget of work, and a Node keeps the name of every resource that it ever had.
+	var many []string
+	for i := range 5000 {
+		many = append(many, fmt.Sprintf(`"team.akri.sh/device-%d":"1"`, i))
+	}
+	expect(t, "5,000 resources", patch(agent.Resource(nodes), own,
+		fmt.Sprintf(`{"status":{"capacity":{%s},"allocatable":{%[1]s}}}`, strings.Join(many, ",")), "status"), allowed)
 	expect(t, "a Node's spec", patch(agent.Resource(nodes), own, `{"spec":{"unschedulable":true}}`), byRBAC)
 	expect(t, "a token without a pod", patch(unbound.Resource(nodes), own, counts("akri.sh/x"), "status"), "bound to a pod")
 
