@@ -96,18 +96,26 @@ func (d *decoder) mapping(node *yaml.Node, out reflect.Value, name string) error
 }
 
 func (d *decoder) structure(node *yaml.Node, out reflect.Value, name string) error {
-	entries, err := pairs(node, name)
-	if err != nil {
-		return err
-	}
 	var keys []string
 	var fields []reflect.Value
+	var short reflect.Value
 	for field, value := range out.Fields() {
-		if key, _, _ := strings.Cut(field.Tag.Get("yaml"), ","); key != "" && key != "-" {
+		key, option, _ := strings.Cut(field.Tag.Get("yaml"), ",")
+		if key != "" && key != "-" {
 			keys, fields = append(keys, key), append(fields, value)
 		} else if field.Type == reflect.TypeFor[Position]() && field.IsExported() {
 			value.Set(reflect.ValueOf(at(node)))
 		}
+		if option == "short" {
+			short = value
+		}
+	}
+	if short.IsValid() && node.Kind == yaml.ScalarNode {
+		return d.decode(node, short, name)
+	}
+	entries, err := pairs(node, name)
+	if err != nil {
+		return err
 	}
 	for _, entry := range entries {
 		index := slices.Index(keys, entry.key.Value)

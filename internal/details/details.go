@@ -37,7 +37,7 @@ var (
 // Fields may be strings, booleans, integers, time.Duration, [Text], [Position], and slices, string-keyed
 // maps, pointers and structs of these. Strings are kept as typed, so 0403 stays "0403". A null is the
 // same as an absent key or item. A single value may stand for a list of one. A list that is present
-// but empty is not nil.
+// but empty is not nil. A single value may stand for a struct, if a field has the tag option "short".
 //
 // Unknown keys give warnings, which are returned with an error too. The error is an *[Error].
 func Decode[T any](source string) (T, []string, error) {

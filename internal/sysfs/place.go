@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/petiole/petiole/pkg/api"
 )
 
 var (
@@ -21,6 +23,23 @@ type Place struct {
 	Vendor, Product, Serial string
 	// Part tells apart the entries of the unit that has Serial. It is empty for the unit itself.
 	Part string
+}
+
+// Identity returns what recognises the entry later.
+func (p Place) Identity() api.Identity {
+	if p.Serial == "" {
+		return api.Identity{Port: p.Port}
+	}
+	return api.Identity{Port: p.Port, Serial: p.Vendor + ":" + p.Product + ":" + p.Serial + p.Part}
+}
+
+// Describe adds what is known of the unit to a device's properties.
+func (p Place) Describe(properties map[string]string) {
+	for _, property := range [...][2]string{{"DEVICE_VENDOR", p.Vendor}, {"DEVICE_PRODUCT", p.Product}, {"DEVICE_SERIAL", p.Serial}} {
+		if property[1] != "" {
+			properties[property[0]] = property[1]
+		}
+	}
 }
 
 func isBase(e *Entry) bool { return e.USB != nil || e.Subsystem == "pci" }

@@ -3,7 +3,6 @@ package sysfs
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path"
 	"strings"
@@ -84,7 +83,7 @@ func (r *Reader) Record(e *Entry) *Record {
 	content, err := hostfs.Read(r.index.root.Local(DatabasePath+"/"+e.record), r.index.buffer)
 	if err == nil {
 		record = ParseRecord(string(content))
-	} else if !hostfs.Absent(err) && !errors.Is(err, fs.ErrPermission) {
+	} else if exhausted(err) {
 		r.err = fmt.Errorf("cannot read the udev database: %w", err)
 	}
 	r.records[e] = record

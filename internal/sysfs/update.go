@@ -4,11 +4,14 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/petiole/petiole/internal/hostfs"
 )
+
+var unitName = regexp.MustCompile(`^\d+-[\d.]+$`)
 
 // Scan compares the whole index with the disk. After an error, in Scan or Refresh, the Changes still
 // hold, but the index is not to be trusted until a Scan succeeds.
@@ -143,7 +146,7 @@ func (x *Index) scope(devpath string) string {
 		case known != nil && (inUnit || known.Unit() == nil):
 			return top
 		}
-		inUnit = inUnit || known != nil && known.USB != nil
+		inUnit = inUnit || known != nil && known.USB != nil || known == nil && unitName.MatchString(path.Base(folder))
 	}
 	return top
 }
@@ -178,7 +181,7 @@ func (x *Index) walk(folder string, found map[string]bool, enter func(*Entry) bo
 	for _, child := range children {
 		switch name := child.Name(); {
 		case name == "subsystem" && !child.IsDir():
-			if e := x.paths[folder]; e == nil {
+			if x.paths[folder] == nil {
 				found[folder] = true
 			}
 		case child.IsDir() && name != "power" && enter(x.paths[folder+"/"+name]):
@@ -209,6 +212,23 @@ func (x *Index) Locate(record string) []string {
 		}
 	}
 	return devpaths
+}
+
+// Lookup indexes only the device that has a number such as c188:0, with its ancestors and its USB unit.
+// It returns nil if sysfs has no such device.
+func (x *Index) Lookup(number string) (*Entry, error) {
+	x.version++
+	for _, devpath := range x.Locate(number) {
+		if x.paths[devpath] != nil {
+			continue
+		}
+		x.putAll(map[string]bool{devpath: true}, "")
+		if unit := x.paths[devpath].Unit(); unit != nil {
+			x.sync(unit.Path)
+		}
+	}
+	_, err := x.finish()
+	return x.records[number], err
 }
 
 // Recorded reports whether the udev database has the file.

@@ -167,7 +167,7 @@ func (e *engine) admit() {
 
 // update brings the index and the searches into line with the hints, or with a scan if one is due.
 func (e *engine) update() *sysfs.Reader {
-	first := e.rescanAt.IsZero()
+	first, blind := e.rescanAt.IsZero(), e.failure != nil
 	hints, lost := e.hints.Take()
 	devpaths, unplaced := e.locate(hints)
 	if !first && (lost || unplaced) {
@@ -189,7 +189,9 @@ func (e *engine) update() *sysfs.Reader {
 	if first {
 		return reader // What was there before us is whole, and the sweep will judge it.
 	}
-	e.settler.note(changes, time.Now())
+	if !blind {
+		e.settler.note(changes, time.Now())
+	}
 	if len(changes.Touched)+len(changes.Removed) > 0 {
 		for member, s := range e.searches {
 			member.Guard(func() { s.update(reader, changes) })

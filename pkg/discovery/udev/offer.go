@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/petiole/petiole/internal/sysfs"
-	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 )
 
@@ -31,15 +30,10 @@ func (q *query) newOffer(reader *sysfs.Reader, g group) *offer {
 	place := reader.Place(g.top)
 	o := &offer{nodes: g.nodes, kind: g.kind, version: g.version(), device: discovery.Device{
 		ID:         g.top.Path,
-		Identity:   api.Identity{Port: place.Port},
+		Identity:   place.Identity(),
 		Properties: map[string]string{"UDEV_DEVPATH": g.top.Path},
 	}}
-	if place.Serial != "" {
-		o.device.Identity.Serial = place.Vendor + ":" + place.Product + ":" + place.Serial + place.Part
-	}
-	o.set("DEVICE_VENDOR", place.Vendor)
-	o.set("DEVICE_PRODUCT", place.Product)
-	o.set("DEVICE_SERIAL", place.Serial)
+	place.Describe(o.device.Properties)
 
 	roles := make(map[*sysfs.Entry]string, len(g.nodes))
 	for _, e := range g.nodes {

@@ -44,7 +44,8 @@ func newSearch(member *fanout.Member[*query]) *search {
 func (s *search) update(reader *sysfs.Reader, changes sysfs.Changes) {
 	for _, e := range changes.Removed {
 		s.dirty = s.dirty || s.concerns(e)
-		s.forget(e)
+		delete(s.matches, e)
+		s.forgetMiss(e)
 	}
 	for _, e := range changes.Touched {
 		s.judge(reader, e)
@@ -62,29 +63,31 @@ func (s *search) matched(e *sysfs.Entry) bool {
 	return ok
 }
 
-func (s *search) forget(e *sysfs.Entry) {
-	if s.matched(e) {
-		delete(s.matches, e)
-		s.dirty = true
-	}
+func (s *search) forgetMiss(e *sysfs.Entry) {
 	if s.misses.forget(e) && len(s.offers) == 0 {
 		s.dirty = true
 	}
 }
 
 func (s *search) judge(reader *sysfs.Reader, e *sysfs.Entry) {
-	s.forget(e)
+	s.forgetMiss(e)
+	wasWhole, wasMatch := s.matches[e]
 	var nearest miss
 	for i := range s.selectors {
 		selector := &s.selectors[i]
 		verdict := selector.rule.Judge(reader, e, s.misses.tolerance())
 		if verdict.Failed == 0 {
-			s.matches[e], s.dirty = selector.wholeUnit, true
+			s.matches[e] = selector.wholeUnit
+			s.dirty = s.dirty || !wasMatch || wasWhole != selector.wholeUnit
 			return
 		}
 		if m, ok := newMiss(reader, e, selector, verdict); ok && (nearest.entry == nil || m.compare(nearest) < 0) {
 			nearest = m
 		}
+	}
+	if wasMatch {
+		delete(s.matches, e)
+		s.dirty = true
 	}
 	if nearest.entry != nil && s.misses.add(nearest) && len(s.offers) == 0 {
 		s.dirty = true

@@ -3,6 +3,7 @@ package udev
 import (
 	"cmp"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/petiole/petiole/internal/sysfs"
@@ -84,10 +85,6 @@ func (s *settler) busyUntil(reader *sysfs.Reader, top *sysfs.Entry, now time.Tim
 
 // isSimple is true of a unit whose shape shows that it is whole: a serial stick, or one without a driver.
 func isSimple(unit *sysfs.Entry) bool {
-	for _, e := range unit.Nodes() {
-		if e != unit && e.Subsystem != "tty" {
-			return false
-		}
-	}
-	return true
+	nodes := slices.DeleteFunc(unit.Nodes(), func(e *sysfs.Entry) bool { return e == unit })
+	return len(nodes) == 0 || len(nodes) == 1 && nodes[0].Subsystem == "tty" && len(unit.Interfaces()) == 1
 }

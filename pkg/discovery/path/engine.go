@@ -1,0 +1,163 @@
+package path
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/petiole/petiole/internal/dirwatch"
+	"github.com/petiole/petiole/internal/fanout"
+	"github.com/petiole/petiole/pkg/discovery"
+)
+
+const (
+	// settle lets the other paths of a group follow the first, and longestHold ends that wait.
+	settle      = 100 * time.Millisecond
+	longestHold = time.Second
+	retryDelay  = time.Second
+)
+
+// hint is a changed name in a local folder. An empty name is any.
+type hint struct{ folder, name string }
+
+// search is one Configuration's standing query.
+type search struct {
+	member    *fanout.Member[[]group]
+	interests map[string]*interest // By local folder.
+	facts     map[string]facts
+	// due is when to look again; stirred is when the first event since the last look came.
+	due, stirred time.Time
+}
+
+// engine is one session's state. One goroutine owns it.
+type engine struct {
+	*Handler
+	session  *fanout.Session[[]group]
+	hints    *fanout.Hints[hint]
+	watcher  *dirwatch.Watcher
+	searches map[*fanout.Member[[]group]]*search
+	watched  map[string]bool
+	// rescanAt is shared, so that an idle agent wakes once for all Configurations.
+	rescanAt time.Time
+}
+
+func (h *Handler) run(ctx context.Context, session *fanout.Session[[]group]) error {
+	e := &engine{Handler: h, session: session, hints: fanout.NewHints[hint](), searches: map[*fanout.Member[[]group]]*search{}}
+	e.watcher = dirwatch.New(dirwatch.Options{Log: h.options.Log, Changed: func(folder, name string) { e.hints.Add(hint{folder, name}) }})
+	session.Go(e.watcher.Run)
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	var pace fanout.Pace
+	for pace.Wait(ctx) {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-timer.C:
+		case <-session.Changed():
+		case <-e.hints.Ready():
+		}
+		timer.Reset(time.Until(e.pass(time.Now())))
+	}
+	return nil
+}
+
+// pass serves the searches that are due, and returns when the next is.
+func (e *engine) pass(now time.Time) time.Time {
+	joined, left := e.session.Changes()
+	for _, member := range left {
+		delete(e.searches, member)
+	}
+	for _, member := range joined {
+		e.searches[member] = &search{member: member}
+	}
+	rescan := !now.Before(e.rescanAt)
+	if rescan {
+		e.rescanAt = now.Add(e.options.Rescan)
+	}
+	hints, lost := e.hints.Take()
+	results := map[*search]discovery.Result{}
+	rewatch := rescan || len(left) > 0
+	for _, s := range e.searches {
+		if lost || s.concerns(hints) {
+			s.stir(now)
+		}
+		if !now.Before(s.due) {
+			s.member.Guard(func() { results[s] = e.look(s, now) })
+			rewatch = true
+		}
+	}
+	var unwatched map[string]bool
+	if rewatch {
+		unwatched = e.watch(rescan)
+	}
+	for s, result := range results {
+		s.member.Send(result)
+		for folder := range s.interests {
+			if unwatched[folder] {
+				s.due = now // It may have changed between the look and the watch.
+			}
+		}
+	}
+	next := e.rescanAt
+	for _, s := range e.searches {
+		if s.due.Before(next) {
+			next = s.due
+		}
+	}
+	return next
+}
+
+func (s *search) concerns(hints map[hint]struct{}) bool {
+	for h := range hints {
+		if s.interests[h.folder].covers(h.name) {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *search) stir(now time.Time) {
+	if s.stirred.IsZero() {
+		s.stirred = now
+	}
+	s.due = now
+	if s.interests != nil && now.Sub(s.stirred) < longestHold && slices.ContainsFunc(s.member.Query, func(g group) bool { return len(g) > 1 }) {
+		s.due = now.Add(settle)
+	}
+}
+
+func (e *engine) look(s *search, now time.Time) discovery.Result {
+	s.due, s.stirred = e.rescanAt, time.Time{}
+	l := newLook(e.root, s.facts)
+	result := l.run(s.member.Query)
+	s.facts, s.interests = l.facts, make(map[string]*interest, len(l.interests))
+	if errors.Is(result.Err, errTooBroad) {
+		return result // Watching that much would only repeat the work.
+	}
+	if result.Err != nil {
+		s.due = now.Add(retryDelay)
+	}
+	for folder, interest := range l.interests {
+		s.interests[e.root.Local(folder)] = interest
+	}
+	return result
+}
+
+// watch covers the folders of all searches, and returns those that it did not cover before.
+func (e *engine) watch(always bool) (added map[string]bool) {
+	wanted, added := map[string]bool{}, map[string]bool{}
+	for _, s := range e.searches {
+		for folder := range s.interests {
+			if wanted[folder] = true; !e.watched[folder] {
+				added[folder] = true
+			}
+		}
+	}
+	if always || !maps.Equal(wanted, e.watched) {
+		e.watched = wanted
+		e.watcher.Set(slices.Collect(maps.Keys(wanted))...)
+	}
+	return added
+}

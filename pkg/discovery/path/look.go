@@ -1,0 +1,241 @@
+package path
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/petiole/petiole/internal/hostfs"
+	"github.com/petiole/petiole/internal/sysfs"
+	"github.com/petiole/petiole/internal/text"
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/discovery"
+)
+
+const (
+	maxLines     = 5
+	maxLineBytes = 400
+)
+
+// look is one reading of the host for one Configuration.
+type look struct {
+	walker
+	result discovery.Result
+	// taken has the devices' IDs, ports and targets, so that no device is offered twice.
+	taken map[[2]string]bool
+
+	index *sysfs.Index
+	// A node keeps its facts for as long as it is the same file.
+	facts, earlierFacts map[string]facts
+}
+
+// facts are what sysfs knows of a node.
+type facts struct {
+	info  fs.FileInfo
+	place sysfs.Place
+	usb   bool
+}
+
+func newLook(root hostfs.Root, earlier map[string]facts) *look {
+	return &look{
+		walker: walker{root: root, interests: map[string]*interest{}},
+		taken:  map[[2]string]bool{}, facts: map[string]facts{}, earlierFacts: earlier,
+	}
+}
+
+func (l *look) run(groups []group) discovery.Result {
+	for _, g := range groups {
+		if err := l.addGroup(g); err != nil {
+			return discovery.Result{Err: err}
+		}
+	}
+	if len(l.result.Devices) > 0 {
+		l.result.Misses = nil
+	}
+	return l.result
+}
+
+func (l *look) addGroup(g group) error {
+	found := make([][]match, len(g))
+	// There are as many devices as the longest list has matches, unless a required path runs out first.
+	most, mostRequired, supply := 0, 0, api.MaxDevices+1
+	for i, w := range g {
+		var err error
+		if found[i], err = l.find(w); err != nil {
+			return err
+		}
+		most = max(most, len(found[i]))
+		if !w.optional {
+			mostRequired, supply = max(mostRequired, len(found[i])), min(supply, w.supply(found[i]))
+		}
+	}
+	for n := range min(cmp.Or(mostRequired, most), supply) {
+		if err := l.addDevice(g, found, n); err != nil {
+			return err
+		}
+		if len(l.result.Devices) > api.MaxDevices {
+			return fmt.Errorf("more than %d devices match; narrow the paths", api.MaxDevices)
+		}
+	}
+	return nil
+}
+
+func (w wish) supply(matches []match) int { return len(matches) * min(w.limit, api.MaxDevices+1) }
+
+// find returns the usable matches of w, and notes why there is none.
+func (l *look) find(w wish) ([]match, error) {
+	matches, err := l.expand(w.pattern)
+	if err != nil {
+		return nil, err
+	}
+	var usable []match
+	why := "nothing on this host matches " + w.pattern
+	for _, m := range matches {
+		switch {
+		case m.info == nil && (m.target == "/dev" || m.target == "/sys"):
+			return nil, fmt.Errorf("the host's %s is not at %s", m.target, l.root.Local(m.target))
+		case m.info == nil && l.outOfSight(m.target):
+			if w.mount && !w.optional && !isGlob(w.pattern) {
+				usable = append(usable, m) // The container runtime sees the whole host, and will find it.
+				continue
+			}
+			why = fmt.Sprintf("%s cannot be checked, as the agent does not see the host's %s; mount it below %s", w.pattern, m.target, l.root.Local("/"))
+			note(&l.result.Warnings, why)
+		case m.info == nil && !strings.HasPrefix(m.name+"/", m.target+"/"):
+			why = fmt.Sprintf("%s leads to %s, which does not exist", m.name, m.target)
+		case m.info == nil:
+			why = fmt.Sprintf("nothing on this host matches %s: there is no %s", w.pattern, m.target)
+		case w.mount, m.info.Mode()&fs.ModeDevice != 0, m.info.IsDir() && !isGlob(w.pattern), m.info.Mode().IsRegular() && l.isCopy():
+			usable = append(usable, m)
+		default:
+			why = m.name + " is not a device node; for a file or a folder, use type: Mount"
+		}
+	}
+	if len(usable) == 0 {
+		note(&l.result.Misses, why)
+	}
+	return usable, nil
+}
+
+func note(lines *[]string, line string) {
+	if line = text.Printable(text.Cut(line, maxLineBytes)); len(*lines) < maxLines && !slices.Contains(*lines, line) {
+		*lines = append(*lines, line)
+	}
+}
+
+// outOfSight reports whether a missing path may only be missing from the agent's view of the host.
+func (l *look) outOfSight(missing string) bool {
+	if folder := path.Dir(missing); folder != "/" && folder != "/run" || missing == "/run/udev" {
+		return false
+	}
+	_, err := os.Stat(l.root.Local("/proc/self")) // Only a whole host has this.
+	return err != nil
+}
+
+// isCopy reports whether the root is a copy of a host, in which plain files stand for nodes.
+func (l *look) isCopy() bool {
+	info, err := os.Stat(l.root.Local("/dev/null"))
+	return err != nil || info.Mode().IsRegular()
+}
+
+// take reports whether a value of this sort is new.
+func (l *look) take(sort, value string) bool {
+	known := l.taken[[2]string{sort, value}]
+	l.taken[[2]string{sort, value}] = true
+	return !known
+}
+
+func (l *look) addDevice(g group, found [][]match, n int) error {
+	device := discovery.Device{Properties: map[string]string{}}
+	var names, targets []string
+	var main *match
+	inContainer := map[string]bool{}
+	for i, w := range g {
+		if n >= w.supply(found[i]) {
+			continue
+		}
+		m := found[i][n%len(found[i])]
+		if !w.optional {
+			names, targets = append(names, m.name), append(targets, m.known())
+		}
+		place := w.inContainer(m.name)
+		if inContainer[place] {
+			continue
+		}
+		inContainer[place] = true
+		device.Properties["DEVICE_PATH"] = cmp.Or(device.Properties["DEVICE_PATH"], m.name)
+		if w.mount {
+			device.Mounts = append(device.Mounts, discovery.Mount{HostPath: m.name, ContainerPath: place, ReadOnly: w.readOnly})
+			continue
+		}
+		device.Nodes = append(device.Nodes, m.node("path"+strconv.Itoa(i), place, w.permissions))
+		main = cmp.Or(main, &m)
+	}
+	if names == nil { // An ID must not change when an optional path comes or goes.
+		names = []string{g[0].pattern + "#" + strconv.Itoa(n)}
+		targets = names
+	}
+	device.ID = strings.Join(names, ",")
+	device.Identity.Port = device.ID
+	if !l.take("targets", strings.Join(targets, ",")) || !l.take("port", device.ID) {
+		return nil
+	}
+	if main != nil {
+		if err := l.describe(&device, *main); err != nil {
+			return err
+		}
+	}
+	l.result.Devices = append(l.result.Devices, device)
+	return nil
+}
+
+func (m match) known() string {
+	if m.info == nil {
+		return m.name
+	}
+	return m.target
+}
+
+func (m match) node(role, containerPath, permissions string) discovery.Node {
+	node := discovery.Node{Role: role, Path: m.target, Permissions: permissions, Common: m.info.IsDir()}
+	if containerPath != m.target {
+		node.ContainerPath = containerPath
+	}
+	if m.name != m.target && !node.Common {
+		node.StablePath = m.name // Whoever asks for a link means what it leads to.
+	}
+	return node
+}
+
+func (l *look) describe(device *discovery.Device, main match) error {
+	if group := hostfs.Group(main.info); group != "" && !main.info.IsDir() {
+		device.Properties["DEVICE_GID"] = group
+	}
+	number := hostfs.Number(main.info)
+	if number == "" {
+		return nil
+	}
+	known, ok := l.earlierFacts[main.target]
+	if !ok || !os.SameFile(known.info, main.info) || !known.info.ModTime().Equal(main.info.ModTime()) {
+		if l.index == nil {
+			l.index = sysfs.NewIndex(l.root)
+		}
+		entry, err := l.index.Lookup(number)
+		if err != nil || entry == nil {
+			return err
+		}
+		known = facts{info: main.info, place: l.index.Reader().Place(entry), usb: entry.Unit() != nil}
+	}
+	l.facts[main.target] = known
+	known.place.Describe(device.Properties)
+	// A name such as ttyUSB0 passes from stick to stick, so it cannot be the identity.
+	if known.usb && main.name == main.target && strings.HasPrefix(device.ID+",", main.name+",") && l.take("port", known.place.Port) {
+		device.Identity = known.place.Identity()
+	}
+	return nil
+}
