@@ -22,7 +22,7 @@ rules:
     verbs: [get, list, watch, create, update, delete]
   - apiGroups: [akri.sh]
     resources: [agentstatuses]
-    verbs: [get, create, update]
+    verbs: [get, list, watch, create, update]
   # For the labels that a nodeSelector matches.
   - apiGroups: [""]
     resources: [nodes]

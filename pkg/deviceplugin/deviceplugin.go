@@ -53,6 +53,8 @@ type Options struct {
 	OnPanic func(resource string, err error)
 	// OnStatus gets the first Status and then each that differs from the last, one at a time.
 	OnStatus func(Status)
+	// OnListed gets each list once it has been sent, on any goroutine. It must not change the slice.
+	OnListed func(resource string, devices []Device)
 	// OnKubeletRestart is called when a kubelet answers on a new socket, before anything registers with it.
 	// It is not called for a kubelet that answered as Run began.
 	OnKubeletRestart func()

@@ -159,7 +159,7 @@ func (s *Server) setLink(link *link, err error) {
 	}
 	s.link, s.linkErr = link, err
 	s.dispatch()
-	s.statusChanged.raise()
+	s.statusChanged.Raise()
 }
 
 func (s *Server) dialLink(ctx context.Context) (*link, error) {

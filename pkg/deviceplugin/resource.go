@@ -72,7 +72,7 @@ func (s *Server) Set(name string, devices []Device, held bool) {
 		r.devices = devices
 		s.mark(r, true, r.live)
 		if r.session != nil {
-			r.session.changed.raise()
+			r.session.changed.Raise()
 		}
 	}
 	moved := r.held != held
@@ -98,7 +98,7 @@ func (s *Server) Remove(name string) {
 	if r.session == nil {
 		s.requeue(r)
 	} else {
-		r.session.changed.raise()
+		r.session.changed.Raise()
 	}
 }
 
@@ -114,7 +114,7 @@ func (s *Server) mark(r *resource, wanted, live bool) {
 	default:
 		return
 	}
-	s.statusChanged.raise()
+	s.statusChanged.Raise()
 }
 
 func (r *resource) isPending() bool { return r.wanted && !r.live }

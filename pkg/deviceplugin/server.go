@@ -13,6 +13,7 @@ import (
 
 	"github.com/petiole/petiole/internal/backoff"
 	"github.com/petiole/petiole/internal/guard"
+	"github.com/petiole/petiole/internal/wake"
 )
 
 // timing holds the Server's waits.
@@ -57,7 +58,7 @@ type Server struct {
 	registrations sync.WaitGroup
 	sessions      sync.WaitGroup
 	goroutines    sync.WaitGroup
-	statusChanged signal
+	statusChanged wake.Signal
 
 	mu          sync.Mutex
 	resources   map[string]*resource
@@ -80,7 +81,7 @@ func NewServer(options Options) (*Server, error) {
 		return nil, err
 	}
 	s := &Server{
-		options: options, dir: dir, log: options.Log, timing: defaultTiming(), statusChanged: newSignal(),
+		options: options, dir: dir, log: options.Log, timing: defaultTiming(), statusChanged: wake.New(),
 		resources: map[string]*resource{}, sockets: map[string]*session{}, failures: map[string]error{},
 	}
 	s.serial.Store(rand.Uint64()) //nolint:gosec // Socket names are no secret.
@@ -168,16 +169,4 @@ func (s *Server) protect(resource string, work func() error) (err error) {
 		}
 	}
 	return panicked
-}
-
-// signal wakes one goroutine, and merges the wakes that it has not seen yet.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
 }

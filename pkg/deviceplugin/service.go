@@ -82,6 +82,9 @@ func (v service) ListAndWatch(_ *plugin.Empty, stream plugin.DevicePlugin_ListAn
 				return err
 			}
 			s.noteSent(session)
+			if s.options.OnListed != nil {
+				s.options.OnListed(session.resource.name, devices)
+			}
 		}
 		sent = devices
 		if !wanted && !s.isStopping() {

@@ -12,6 +12,7 @@ import (
 	plugin "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/petiole/petiole/internal/backoff"
+	"github.com/petiole/petiole/internal/wake"
 )
 
 // session is one registration of a resource: a fresh socket, a Register call, one stream, and the pause
@@ -20,7 +21,7 @@ type session struct {
 	resource *resource
 	link     *link
 	name     string // of the socket
-	changed  signal
+	changed  wake.Signal
 	ctx      context.Context
 	end      context.CancelCauseFunc // with nil, unless the cause belongs in Status
 
@@ -33,7 +34,7 @@ type session struct {
 
 // startSession registers r in the background. The caller holds s.mu.
 func (s *Server) startSession(r *resource) *session {
-	session := &session{resource: r, link: s.link, name: socketName(r.name, s.serial.Add(1)), changed: newSignal()}
+	session := &session{resource: r, link: s.link, name: socketName(r.name, s.serial.Add(1)), changed: wake.New()}
 	session.ctx, session.end = context.WithCancelCause(s.link.ctx)
 	s.registering++
 	s.registrations.Add(1)
@@ -133,7 +134,7 @@ func (s *Server) noteEnd(session *session) (_ *socket, hungUp <-chan struct{}, p
 		// Without the socket's name, the same fault reads the same at each try.
 		reason := strings.ReplaceAll(cause.Error(), session.name, socketPrefix+"*"+socketSuffix)
 		s.failures[r.name] = fmt.Errorf("cannot offer %s to the kubelet in %s: %s", r.name, s.dir, reason)
-		s.statusChanged.raise()
+		s.statusChanged.Raise()
 	}
 	return session.socket, session.hungUp, r.retry.Next()
 }

@@ -9,13 +9,15 @@ import (
 	"sync/atomic"
 
 	"github.com/fsnotify/fsnotify"
+
+	"github.com/petiole/petiole/internal/wake"
 )
 
 // dirWatch tells when the plugin directory deserves a look. Without inotify it stays silent.
 type dirWatch struct {
 	server  *Server
 	watcher *fsnotify.Watcher // nil without inotify
-	changed signal
+	changed wake.Signal
 	moved   atomic.Bool // the watches may be on the wrong directories
 
 	watched fs.FileInfo // nil while the directory is not watched
@@ -23,7 +25,7 @@ type dirWatch struct {
 }
 
 func (s *Server) watchDir() *dirWatch {
-	w := &dirWatch{server: s, changed: newSignal()}
+	w := &dirWatch{server: s, changed: wake.New()}
 	if s.options.NoInotify {
 		return w
 	}
@@ -58,7 +60,7 @@ func (w *dirWatch) read(events <-chan fsnotify.Event, errs <-chan error) {
 			}
 			// Events were lost, and any of them may have mattered.
 			w.moved.Store(true)
-			w.changed.raise()
+			w.changed.Raise()
 		}
 	}
 }
@@ -71,10 +73,10 @@ func (w *dirWatch) handle(event fsnotify.Event) {
 	case !gone && !event.Has(fsnotify.Create):
 	case strings.HasPrefix(dir+separator, path+separator):
 		w.moved.Store(true)
-		w.changed.raise()
+		w.changed.Raise()
 	case filepath.Dir(path) != dir:
 	case filepath.Base(path) == kubeletSocket:
-		w.changed.raise()
+		w.changed.Raise()
 	case gone:
 		w.server.socketGone(filepath.Base(path))
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/petiole/petiole/internal/backoff"
 	"github.com/petiole/petiole/internal/guard"
+	"github.com/petiole/petiole/internal/wake"
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -32,7 +33,7 @@ type Report struct {
 // Handlers never wait for its reader: of the reports not yet taken, it keeps the latest.
 type Supervisor struct {
 	handlers Handlers
-	ready    chan struct{}
+	ready    wake.Signal
 	running  sync.WaitGroup
 
 	mu      sync.Mutex
@@ -54,7 +55,7 @@ func NewSupervisor(handlers Handlers) (*Supervisor, error) {
 	}
 	return &Supervisor{
 		handlers: handlers,
-		ready:    make(chan struct{}, 1),
+		ready:    wake.New(),
 		runs:     map[api.Key]*run{},
 		pending:  map[api.Key][]Report{},
 	}, nil
@@ -169,8 +170,5 @@ func (s *Supervisor) post(r *run, report Report) {
 		}
 	}
 	s.pending[r.key] = append(kept, report)
-	select {
-	case s.ready <- struct{}{}:
-	default:
-	}
+	s.ready.Raise()
 }

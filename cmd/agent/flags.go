@@ -1,0 +1,88 @@
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"net"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/petiole/petiole/internal/agent"
+	"github.com/petiole/petiole/internal/handlers"
+	"github.com/petiole/petiole/internal/logging"
+	"github.com/petiole/petiole/pkg/api"
+)
+
+const defaultListen = "127.0.0.1:9743"
+
+type settings struct {
+	agent      agent.Options
+	handlers   handlers.Options
+	log        logging.Flags
+	kubeconfig string
+	listen     string
+	domains    string
+	version    bool
+}
+
+func newFlags(s *settings, getenv func(string) string) *flag.FlagSet {
+	flags := flag.NewFlagSet("agent", flag.ContinueOnError)
+	flags.StringVar(&s.agent.Node, "node-name", getenv("AGENT_NODE_NAME"), "this node's name (default: $AGENT_NODE_NAME)")
+	flags.StringVar(&s.kubeconfig, "kubeconfig", "", "a kubeconfig file (default: the pod's service account)")
+	flags.StringVar(&s.agent.PluginDir, "plugin-dir", "/var/lib/kubelet/device-plugins", "the kubelet's device plugin folder")
+	flags.StringVar(&s.agent.PodResourcesDir, "pod-resources-dir", "/var/lib/kubelet/pod-resources", "the kubelet's pod resources folder")
+	flags.StringVar(&s.agent.StateDir, "state-dir", "/var/lib/petiole", "the folder of the state file and the locks")
+	flags.StringVar(&s.agent.LinkDir, "link-dir", "/run/petiole", "the folder of the stable links; the host must see it at the same path, and empty it at boot")
+	flags.StringVar(&s.handlers.HostRoot, "host-root", "/", "the folder that holds the host's sys, dev and run/udev")
+	flags.StringVar(&s.listen, "listen", defaultListen, "the address of /metrics, /healthz and /readyz; empty for none")
+	flags.StringVar(&s.domains, "allowed-domains", "squat.ai,devic.es", "the domains that spec.resourceName may use beside akri.sh, with commas between")
+	flags.BoolVar(&s.agent.NamespacedNames, "namespaced-names", false, "name every new Configuration's resource <namespace>.akri.sh/<name>")
+	flags.BoolVar(&s.agent.Early, "early", false, "serve from the state file with no credentials and no port, until a full agent takes over")
+	flags.BoolVar(&s.agent.NoNodePatch, "no-node-patch", false, "leave it to the kubelet to report changed counts, up to 10 s later")
+	flags.BoolVar(&s.agent.NoInotify, "no-inotify", false, "poll the kubelet's folder, as the agent does anyway when inotify fails")
+	flags.DurationVar(&s.agent.ProbeInterval, "probe-interval", defaultProbeInterval, "the time between probes of the API server while all is well")
+	flags.DurationVar(&s.agent.OutageGrace, "outage-grace", defaultOutageGrace, "how long probes must fail before it counts as an outage")
+	flags.BoolVar(&s.version, "version", false, "print the version and exit")
+	s.log.Register(flags)
+	return flags
+}
+
+// complete checks the parsed flags, and adds what the environment says.
+func (s *settings) complete(getenv func(string) string) error {
+	if s.agent.Node == "" {
+		return errors.New("set --node-name or AGENT_NODE_NAME")
+	}
+	if faults := validation.IsDNS1123Subdomain(s.agent.Node); len(faults) > 0 {
+		return fmt.Errorf("--node-name %q: %s", s.agent.Node, faults[0])
+	}
+	if s.agent.ProbeInterval <= 0 || s.agent.OutageGrace <= 0 {
+		return errors.New("--probe-interval and --outage-grace must be above zero")
+	}
+	if s.agent.Early {
+		s.listen = "" // The agent that takes over needs the port.
+	}
+	if _, _, err := net.SplitHostPort(s.listen); s.listen != "" && err != nil {
+		return fmt.Errorf("--listen: %w", err)
+	}
+	for domain := range strings.SplitSeq(s.domains, ",") {
+		if domain = strings.TrimSpace(domain); domain == "" {
+			continue
+		}
+		if api.ValidateResourceName(domain+"/x") != nil {
+			return fmt.Errorf("--allowed-domains: %q cannot be the domain of a resource", domain)
+		}
+		s.agent.AllowedDomains = append(s.agent.AllowedDomains, domain)
+	}
+	var err error
+	if shared := getenv("DEBUG_ECHO_INSTANCES_SHARED"); shared != "" {
+		if s.handlers.DebugEchoShared, err = strconv.ParseBool(shared); err != nil {
+			return fmt.Errorf("DEBUG_ECHO_INSTANCES_SHARED is %q; it must be true or false", shared)
+		}
+	}
+	s.agent.LinkDir, err = filepath.Abs(s.agent.LinkDir)
+	return err
+}

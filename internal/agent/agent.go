@@ -1,0 +1,191 @@
+// Package agent owns a node's inventory, and wires it to discovery, the kubelet and the API server.
+package agent
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/petiole/petiole/internal/backoff"
+	"github.com/petiole/petiole/internal/guard"
+	"github.com/petiole/petiole/internal/inventory"
+	"github.com/petiole/petiole/internal/state"
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/configmap"
+	"github.com/petiole/petiole/pkg/deviceplugin"
+	"github.com/petiole/petiole/pkg/discovery"
+	"github.com/petiole/petiole/pkg/kube"
+)
+
+// Options configure an Agent.
+type Options struct {
+	Node            string
+	PluginDir       string
+	PodResourcesDir string
+	StateDir        string
+	LinkDir         string
+	AllowedDomains  []string
+	NamespacedNames bool
+	NoInotify       bool
+	// NoNodePatch leaves it to the kubelet to tell the scheduler about changed counts.
+	NoNodePatch bool
+
+	// Early agents have no Client. They serve from the state file until a full agent is ready.
+	Early  bool
+	Client *kube.Client
+	// ProbeInterval and OutageGrace have the probe's defaults when zero.
+	ProbeInterval time.Duration
+	OutageGrace   time.Duration
+
+	Handlers discovery.Handlers
+	Log      *slog.Logger
+}
+
+// Agent serves one node.
+type Agent struct {
+	options Options
+	log     *slog.Logger
+	metrics *metrics
+	health  *health
+
+	// Only the main loop uses these. Others go through ask.
+	inventory *inventory.Inventory
+	configs   configmap.Map
+	outage    *api.Outage
+	startup   startup
+
+	calls chan func()
+	// busySince is when the main loop began its present step, and nil while it waits.
+	busySince atomic.Pointer[time.Time]
+	// running is set once the main loop answers.
+	running atomic.Bool
+
+	supervisor *discovery.Supervisor
+	plugins    *deviceplugin.Server
+	links      state.LinkDir
+	saver      *saver
+	holders    *holderWatch
+	// retries are the Configurations whose handling panicked; relinks, the links that could not be written.
+	retries, relinks *queue[api.Key]
+	// cluster is nil in an early agent.
+	cluster *cluster
+}
+
+// New returns an Agent that has not started.
+func New(options Options) (*Agent, error) {
+	if options.Log == nil || options.Early != (options.Client == nil) {
+		return nil, errors.New("an agent needs a logger, and an API client unless it is an early one")
+	}
+	a := &Agent{options: options, log: options.Log, calls: make(chan func()), links: state.LinkDir(options.LinkDir)}
+	a.health = newHealth(a.log, a.healthChanged)
+	a.metrics = newMetrics(a)
+	a.startup.scanned = make(chan struct{})
+	a.retries = newQueue(a, queueOptions{name: "configurations"}, a.retryConfiguration)
+	a.relinks = newQueue(a, queueOptions{name: "links", check: checkLinks}, a.retryLinks)
+
+	var err error
+	if a.inventory, err = inventory.New(inventory.Options{
+		Node: options.Node, LinkDir: options.LinkDir, Now: time.Now,
+		AllowedDomains: options.AllowedDomains, NamespacedNames: options.NamespacedNames,
+	}); err != nil {
+		return nil, err
+	}
+	if a.supervisor, err = discovery.NewSupervisor(options.Handlers); err != nil {
+		return nil, err
+	}
+	if a.saver, err = newSaver(a); err != nil {
+		return nil, err
+	}
+	if a.holders, err = newHolderWatch(a); err != nil {
+		return nil, err
+	}
+	if !options.Early {
+		a.cluster = newCluster(a)
+	}
+	if a.plugins, err = deviceplugin.NewServer(a.pluginOptions()); err != nil {
+		return nil, err
+	}
+	return a, nil
+}
+
+// Run serves until ctx ends, or until an early agent has handed over. It leaves Instances, links
+// and running pods as they are.
+func (a *Agent) Run(ctx context.Context) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	// The rest outlives the plugins, so that an Allocate in flight is answered and saved.
+	backCtx, stopBack := context.WithCancel(context.WithoutCancel(ctx))
+	var back sync.WaitGroup
+	defer a.supervisor.Close()
+	defer back.Wait()
+	defer stopBack()
+
+	turn, err := a.takeTurn(ctx)
+	if turn == nil {
+		return err
+	}
+	defer turn.end()
+	if a.options.Early {
+		a.spawn(backCtx, &back, "handover", func(ctx context.Context) { turn.awaitSuccessor(ctx, stop) })
+	}
+
+	var core sync.WaitGroup
+	hadState := a.restore(backCtx)
+	a.running.Store(true)
+	a.spawn(backCtx, &core, "main loop", a.loop)
+	a.spawn(backCtx, &core, "saver", a.saver.run)
+	a.spawn(backCtx, &back, "holder watch", a.holders.run)
+	a.spawn(backCtx, &back, "retries", a.retries.run)
+	a.spawn(backCtx, &back, "links", a.relinks.run)
+
+	// A predecessor's state is fresh, and each millisecond without a plugin can cost a pod.
+	if !turn.handedOver {
+		backoff.Sleep(ctx, firstScanWait, a.startup.scanned)
+	}
+	if a.cluster != nil {
+		a.cluster.start(backCtx, &back, hadState)
+	}
+	a.health.set(checkStarted, nil)
+	err = a.plugins.Run(ctx)
+
+	a.running.Store(false)
+	stopBack()
+	core.Wait()
+	a.saver.saveLast()
+	return err
+}
+
+// spawn runs work until it returns, and starts it again whenever it panics.
+func (a *Agent) spawn(ctx context.Context, group *sync.WaitGroup, name string, work func(context.Context)) {
+	group.Go(func() {
+		retry := backoff.Backoff{Min: firstRetry, Max: lastRetry}
+		for {
+			err := guard.Run(func() { work(ctx) })
+			if err == nil {
+				return
+			}
+			a.panicked(name, nil, err)
+			if !backoff.Sleep(ctx, retry.Next(), nil) {
+				return
+			}
+		}
+	})
+}
+
+// panicked counts and reports a recovered panic. about is nil if no one Configuration caused it.
+func (a *Agent) panicked(where string, about *configmap.Entry, err error) {
+	a.metrics.panics.WithLabelValues(where).Inc()
+	log, subject := a.log, a.nodeReference()
+	if about != nil {
+		log, subject = log.With("configuration", about.Key.String()), configurationReference(about.Key, about.UID)
+	}
+	if recovered := guard.Panicked(err); recovered != nil {
+		log = log.With("stack", string(recovered.Stack))
+	}
+	log.Error("recovered from a panic", "where", where, "error", err)
+	a.record(kube.Notice{About: subject, Warning: true, Reason: "PanicRecovered",
+		Message: "on node " + a.options.Node + ", in " + where + ": " + err.Error()})
+}

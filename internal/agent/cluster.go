@@ -1,0 +1,241 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/petiole/petiole/internal/inventory"
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/kube"
+)
+
+// recallWait is how long an agent without saved state waits to learn of earlier claims, before it
+// offers devices all the same.
+const recallWait = 3 * time.Second
+
+// cluster is the agent's API half. Nothing else waits for it.
+type cluster struct {
+	agent     *Agent
+	client    *kube.Client
+	recorder  *kube.Recorder
+	instances *instanceWriter
+	names     *queue[api.Key]
+	counts    *countWriter
+	report    *reportWriter
+	// watchNews keeps an older view of the watches from overwriting a newer one.
+	watchNews sync.Mutex
+}
+
+func newCluster(a *Agent) *cluster {
+	client := a.options.Client
+	c := &cluster{
+		agent:     a,
+		client:    client,
+		recorder:  kube.NewRecorder(client, kube.RecorderOptions{Component: "petiole-agent", Node: a.options.Node}),
+		instances: newInstanceWriter(a),
+		counts:    newCountWriter(a),
+		report:    newReportWriter(a),
+	}
+	c.names = newQueue(a, queueOptions{name: "resource names", workers: 2, check: checkNames}, c.storeName)
+	return c
+}
+
+func (c *cluster) start(ctx context.Context, group *sync.WaitGroup, hadState bool) {
+	c.client.OnWatchChange(c.watchesChanged)
+	for name, work := range map[string]func(context.Context){
+		"configuration watch": func(ctx context.Context) { c.watchConfigurations(ctx, hadState) },
+		"node watch":          c.watchNode,
+		"probe":               c.probe,
+		"events":              c.recorder.Run,
+		"instance watch":      c.instances.watch,
+		"instances":           c.instances.queue.run,
+		"resource names":      c.names.run,
+		"node counts":         c.counts.queue.run,
+		"agent status watch":  c.report.watch,
+		"agent status":        c.report.queue.run,
+	} {
+		c.agent.spawn(ctx, group, name, work)
+	}
+}
+
+// changed runs in the main loop.
+func (c *cluster) changed(changes inventory.Changes) {
+	for _, key := range changes.Instances {
+		c.instances.queue.add(key)
+	}
+	for _, key := range changes.Configurations {
+		if c.agent.inventory.NameToStore(key) != "" {
+			c.names.add(key)
+		}
+	}
+	if len(changes.Configurations) > 0 {
+		c.instances.reconsider()
+		c.report.changed()
+	}
+}
+
+func (c *cluster) watchConfigurations(ctx context.Context, hadState bool) {
+	a := c.agent
+	c.client.Configurations().Watch(ctx, kube.Selector{}, func(event kube.Event[api.Configuration]) {
+		if !hadState {
+			hadState = true
+			c.awaitEarlierClaims(ctx)
+		}
+		a.tell(ctx, func() { a.takeConfigurations(event) })
+		if event.Kind == kube.Restarted {
+			c.instances.reconsider()
+			c.report.changed()
+			a.holders.wake()
+		}
+	})
+}
+
+func (c *cluster) awaitEarlierClaims(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, recallWait)
+	defer cancel()
+	for _, done := range []chan struct{}{c.instances.recalled, c.agent.holders.asked} {
+		select {
+		case <-done:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (c *cluster) watchNode(ctx context.Context) {
+	a := c.agent
+	c.client.Nodes().Watch(ctx, byName(a.options.Node), func(event kube.Event[kube.Node]) {
+		node := only(event)
+		if node == nil {
+			a.health.set(checkNode, fmt.Errorf("there is no Node %q; check --node-name", a.options.Node))
+			c.report.ownedBy("")
+			return
+		}
+		a.health.set(checkNode, nil)
+		c.report.ownedBy(node.Meta.UID)
+		a.tell(ctx, func() { a.inventory.SetLabels(node.Meta.Labels) })
+	})
+}
+
+func byName(name string) kube.Selector { return kube.Selector{Fields: "metadata.name=" + name} }
+
+// only returns the object of a watch on one name, or nil if it does not exist.
+func only[T any](event kube.Event[T]) *kube.Item[T] {
+	switch {
+	case event.Kind == kube.Applied:
+		return &event.Item
+	case event.Kind == kube.Restarted && len(event.Snapshot) > 0:
+		return &event.Snapshot[0]
+	}
+	return nil
+}
+
+func (c *cluster) watchesChanged() {
+	c.watchNews.Lock()
+	defer c.watchNews.Unlock()
+	failures := c.client.WatchErrors()
+	for _, name := range slices.Sorted(maps.Keys(failures)) {
+		if !errors.Is(failures[name], kube.ErrNotSynced) {
+			c.agent.health.set(checkWatches, fmt.Errorf("watching %s: %w", name, failures[name]))
+			return
+		}
+	}
+	c.agent.health.set(checkWatches, nil)
+}
+
+// storeName writes status.resourceName, on condition that the object is as this agent saw it.
+func (c *cluster) storeName(ctx context.Context, key api.Key) (wrote bool, err error) {
+	a := c.agent
+	patch, err := ask(ctx, a, func() []byte {
+		entry, _ := a.configs.Get(key)
+		name := a.inventory.NameToStore(key)
+		if name == "" || entry.ResourceVersion == "" {
+			return nil
+		}
+		return fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q},"status":{"resourceName":%q}}`, entry.ResourceVersion, name)
+	})
+	if patch == nil {
+		return false, err
+	}
+	if err := c.client.Configurations().MergePatch(ctx, key, patch, "status"); err != nil {
+		return false, fmt.Errorf("storing the resource name of %s: %w", key, err)
+	}
+	return true, nil
+}
+
+func (c *cluster) probe(ctx context.Context) {
+	a := c.agent
+	options := kube.ProbeOptions{
+		Interval: a.options.ProbeInterval, Grace: a.options.OutageGrace,
+		OnChange: func(availability kube.Availability) { c.availabilityChanged(ctx, availability) },
+	}
+	if outage, _ := ask(ctx, a, func() *api.Outage { return a.outage }); outage != nil && outage.Duration.Duration == 0 {
+		options.OutageStart, options.OutageCause = outage.Start.Time, outage.Cause
+	}
+	probe, err := kube.NewProbe(c.client, options)
+	if err != nil {
+		a.health.set(checkAPI, err)
+		return
+	}
+	probe.Run(ctx)
+}
+
+func (c *cluster) availabilityChanged(ctx context.Context, availability kube.Availability) {
+	a := c.agent
+	outage := availability.Ended
+	if availability.Status == metav1.ConditionFalse {
+		outage = &api.Outage{Start: metav1.NewTime(availability.Since), Cause: availability.Cause}
+	}
+	if outage != nil {
+		a.tell(ctx, func() { a.outage = outage })
+		a.saver.saveNow(ctx)
+	}
+	switch availability.Status {
+	case metav1.ConditionFalse:
+		a.health.set(checkAPI, errors.New("since "+timestamp(outage.Start)+": "+outage.Cause))
+	case metav1.ConditionTrue:
+		a.health.set(checkAPI, nil)
+	case metav1.ConditionUnknown:
+	}
+	if ended := availability.Ended; ended != nil {
+		a.record(kube.Notice{About: a.nodeReference(), Warning: true, Reason: "APIOutage", Message: fmt.Sprintf(
+			"the Petiole agent could not use the API server for %s, from %s: %s",
+			ended.Duration.Round(time.Second), timestamp(ended.Start), ended.Cause)})
+	}
+}
+
+func timestamp(t metav1.Time) string { return t.UTC().Format(time.RFC3339) }
+
+// record sends an Event, unless this is an early agent.
+func (a *Agent) record(notice kube.Notice) {
+	if a.cluster != nil {
+		a.cluster.recorder.Record(notice)
+	}
+}
+
+func (a *Agent) healthChanged(c *check, found finding) {
+	if a.cluster == nil {
+		return
+	}
+	a.cluster.report.changed()
+	// An outage gets one Event at its end. Its failing watches are part of it.
+	if !found.passed() && c != checkAPI && c != checkWatches {
+		a.record(kube.Notice{About: a.nodeReference(), Warning: true, Reason: c.reason, Message: "Petiole agent: " + found.message})
+	}
+}
+
+// nodeReference has the name for a UID, as the kubelet's has, so that kubectl describe finds the Event.
+func (a *Agent) nodeReference() kube.Reference {
+	return kube.Reference{APIVersion: "v1", Kind: "Node", Name: a.options.Node, UID: types.UID(a.options.Node)}
+}
+
+func configurationReference(key api.Key, uid types.UID) kube.Reference {
+	return kube.Reference{APIVersion: api.APIVersion, Kind: api.KindConfiguration, Namespace: key.Namespace, Name: key.Name, UID: uid}
+}

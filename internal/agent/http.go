@@ -1,0 +1,70 @@
+package agent
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/petiole/petiole/internal/text"
+)
+
+// stuckAfter is far above any step of the main loop, which does not wait on the network or the disk.
+const stuckAfter = 30 * time.Second
+
+// Handler serves /metrics, /healthz and /readyz.
+func (a *Agent) Handler() http.Handler {
+	const concurrentScrapes = 4
+	mux := http.NewServeMux()
+	// A gzip writer costs a megabyte.
+	mux.Handle("GET /metrics", promhttp.HandlerFor(a.metrics.registry, promhttp.HandlerOpts{
+		DisableCompression: true, MaxRequestsInFlight: concurrentScrapes,
+	}))
+	mux.HandleFunc("GET /healthz", a.serveLiveness)
+	mux.HandleFunc("GET /readyz", a.serveReadiness)
+	return mux
+}
+
+// serveLiveness fails only for what a restart would mend.
+func (a *Agent) serveLiveness(w http.ResponseWriter, _ *http.Request) {
+	if since := a.busySince.Load(); since != nil && time.Since(*since) > stuckAfter {
+		reply(w, http.StatusServiceUnavailable, fmt.Sprintf("the main loop has been stuck for %s\n", time.Since(*since).Round(time.Second)))
+		return
+	}
+	reply(w, http.StatusOK, "ok\n")
+}
+
+func (a *Agent) serveReadiness(w http.ResponseWriter, request *http.Request) {
+	var lines strings.Builder
+	ready := true
+	for _, c := range allChecks() {
+		switch found := a.health.get(c); {
+		case found.passed():
+			fmt.Fprintf(&lines, "[+]%s ok\n", c.name)
+		case found.unknown:
+			fmt.Fprintf(&lines, "[?]%s unknown: %s\n", c.name, text.Printable(found.message))
+			ready = ready && !c.gatesReadiness
+		default:
+			fmt.Fprintf(&lines, "[-]%s failed: %s\n", c.name, text.Printable(found.message))
+			ready = ready && !c.gatesReadiness
+		}
+	}
+	switch {
+	case !ready:
+		reply(w, http.StatusServiceUnavailable, lines.String()+"not ready\n")
+	case request.URL.Query().Has("verbose"):
+		reply(w, http.StatusOK, lines.String()+"ready\n")
+	default:
+		reply(w, http.StatusOK, "ok\n")
+	}
+}
+
+func reply(w http.ResponseWriter, code int, body string) {
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.WriteHeader(code)
+	_, _ = io.WriteString(w, body) // A prober that hung up needs no answer.
+}

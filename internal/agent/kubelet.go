@@ -1,0 +1,57 @@
+package agent
+
+import (
+	"context"
+	"time"
+
+	"github.com/petiole/petiole/pkg/deviceplugin"
+)
+
+func (a *Agent) pluginOptions() deviceplugin.Options {
+	options := deviceplugin.Options{
+		Dir:              a.options.PluginDir,
+		Allocator:        allocator{a},
+		Log:              a.log,
+		NoInotify:        a.options.NoInotify,
+		OnPanic:          func(_ string, err error) { a.panicked("device plugin", nil, err) },
+		OnStatus:         func(status deviceplugin.Status) { a.health.set(checkKubelet, status.Err) },
+		OnKubeletRestart: a.holders.wake,
+	}
+	if a.cluster != nil && !a.options.NoNodePatch {
+		options.OnListed = a.cluster.counts.listed
+	}
+	return options
+}
+
+// allocator answers the kubelet from the inventory. It never calls the API server.
+type allocator struct{ *Agent }
+
+func (a allocator) Allocate(ctx context.Context, resource string, ids []string) (deviceplugin.Grant, error) {
+	type outcome struct {
+		grant   deviceplugin.Grant
+		refusal error
+	}
+	began := time.Now()
+	result, err := ask(ctx, a.Agent, func() outcome {
+		grant, refusal := a.inventory.Allocate(resource, ids)
+		return outcome{grant, refusal}
+	})
+	if err == nil {
+		err = result.refusal
+	}
+	if err != nil {
+		a.metrics.allocations.WithLabelValues("refused").Inc()
+		a.log.Warn("refused an allocation", "resource", resource, "ids", ids, "error", err)
+		return deviceplugin.Grant{}, err
+	}
+	a.saver.saveNow(ctx)
+	a.holders.wake()
+	a.metrics.allocations.WithLabelValues("granted").Inc()
+	a.metrics.allocateTime.Observe(time.Since(began).Seconds())
+	a.log.Info("granted", "resource", resource, "ids", ids)
+	return result.grant, nil
+}
+
+func (a allocator) Prefer(ctx context.Context, resource string, available, mustInclude []string, size int) ([]string, error) {
+	return ask(ctx, a.Agent, func() []string { return a.inventory.Prefer(resource, available, mustInclude, size) })
+}

@@ -1,0 +1,119 @@
+package agent
+
+import (
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/petiole/petiole/internal/apitest"
+	"github.com/petiole/petiole/internal/kubelettest"
+	"github.com/petiole/petiole/pkg/api"
+)
+
+func TestLocalDevicesWorkWithoutTheAPIServer(t *testing.T) {
+	r := newRig(t)
+	p := r.serveEcho()
+	uid := r.instance().UID
+	r.api.Down()
+	r.waitServed(p, "/metrics", "petiole_api_available 0")
+	_, before := p.get("/readyz?verbose")
+	p.stop()
+
+	p = r.start()
+	r.waitHealthy(own, 1)
+	r.runPod("web", own)
+	r.bus.plug(stick("foo0", "/dev/ttyUSB0"), stick("foo1", "/dev/ttyUSB1"))
+	r.must(r.kubelet.Restart())
+	r.waitHealthy(pooled, 1)
+	r.runPod("db", pooled)
+	// The outage's start survives the restart.
+	_, since, _ := strings.Cut(before, "[-]api failed: ")
+	r.waitServed(p, "/readyz?verbose", since[:len("since 2006-01-02T15:04:05Z")])
+	r.waitServed(p, "/readyz?verbose", "\nready\n")
+
+	r.configure("later", 1, "")
+	r.api.Compact()
+	r.api.Up()
+	r.waitHealthy("akri.sh/later", 2)
+	r.waitInstance("to catch up", func(i *api.Instance) bool { return len(i.Spec.DeviceUsage) == 1 && i.UID == uid })
+	r.waitEvent("APIOutage", "could not use the API server for")
+	r.waitStatus("the outage", func(s api.AgentReport) bool { return s.LastOutage != nil && s.LastOutage.Cause != "" })
+}
+
+func TestCorruptStateIsSetAsideAndClaimsAreRebuilt(t *testing.T) {
+	r := newRig(t)
+	p := r.serveEcho()
+	r.runPod("web", pooled)
+	r.waitInstance("to have the claim", func(i *api.Instance) bool { return len(i.Spec.DeviceUsage) == 1 })
+	p.stop()
+	r.must(os.WriteFile(r.stateFile(), []byte(`{"version":1,"configur`), 0o600))
+	r.kubelet.SetPodResources(kubelettest.PodResourcesEmpty)
+	r.kubelet.ForgetHistory()
+	podLists := r.api.Count(apitest.Match{Verb: "list", Resource: apitest.Pods})
+
+	r.start()
+	r.waitEvent("StateFileSetAside", "state.json.aside-1")
+	r.waitHealthy(own, 0)
+	r.eventually("two attempts at a proof", func() bool { return r.api.Count(apitest.Match{Verb: "list", Resource: apitest.Pods}) > podLists+1 })
+	for _, list := range r.kubelet.Lists(own) {
+		if list.Devices[0].Healthy {
+			t.Fatal("the held slot was offered")
+		}
+	}
+	r.endPod("web")
+	r.waitHealthy(own, 1)
+}
+
+func TestBrokenDiskIsReportedAndServingGoesOn(t *testing.T) {
+	r := newRig(t)
+	file := filepath.Join(r.stateDir, "file")
+	r.must(os.WriteFile(file, nil, 0o600))
+	r.stateDir = filepath.Join(file, "state")
+	r.serveEcho()
+	r.runPod("web", pooled)
+	r.waitCondition(api.ConditionStateSaved, "StateNotSaved")
+	r.must(os.Remove(file))
+	r.waitCondition(api.ConditionStateSaved, "OK")
+	if count := strings.Count(r.log.String(), `msg="check failed" check=state-file`); count != 1 {
+		t.Errorf("the log says it %d times", count)
+	}
+}
+
+func TestEarlyAgentServesFromTheStateFileAndHandsOver(t *testing.T) {
+	r := newRig(t)
+	r.serveEcho().stop()
+	r.kubelet.Stop()
+	r.must(os.RemoveAll(r.linkDir))
+	early := func(o *Options) { o.Early = true }
+
+	first := r.start(early)
+	r.must(r.kubelet.Restart())
+	r.waitHealthy(pooled, 1)
+	admission := r.runPod("web", pooled)
+	r.eventually("the link", func() bool { return target(admission) == "/dev/ttyUSB0" })
+
+	r.kubelet.SetPodResources(kubelettest.PodResourcesEmpty) // Only the state file can tell of the claim.
+	r.start()
+	<-first.exited
+	if got := target(admission); got != "/dev/ttyUSB0" {
+		t.Errorf("after the handover the link leads to %q", got)
+	}
+	r.waitInstance("to have the claim", func(i *api.Instance) bool { return len(i.Spec.DeviceUsage) == 1 })
+	r.waitHealthy(pooled, 1)
+	<-r.start(early).exited // One that comes too late leaves at once.
+}
+
+func TestSecondFullAgentWaitsForTheFirst(t *testing.T) {
+	r := newRig(t)
+	first := r.serveEcho()
+	second := r.start()
+	r.waitServed(second, "/readyz", "waiting for another agent")
+	if live, _ := second.get("/healthz"); live != http.StatusOK {
+		t.Errorf("while it waits, /healthz gives %d", live)
+	}
+	first.stop()
+	r.waitServed(second, "/readyz?verbose", "\nready\n")
+	r.waitHealthy(pooled, 1)
+}

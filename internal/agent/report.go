@@ -1,0 +1,183 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/petiole/petiole/internal/backoff"
+	"github.com/petiole/petiole/internal/inventory"
+	"github.com/petiole/petiole/internal/text"
+	"github.com/petiole/petiole/internal/version"
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/kube"
+)
+
+const (
+	reportBurst, reportInterval = 5, 2 * time.Second
+	// reportDelay lets a new Configuration get past its first scan, so that it costs one write.
+	reportDelay = 100 * time.Millisecond
+	// reportTextBytes is shared by all messages, and keeps the object well within etcd's limit.
+	reportTextBytes = 512 << 10
+)
+
+// reportWriter keeps this node's AgentStatus true, and writes it only on change.
+type reportWriter struct {
+	agent *Agent
+	api   kube.Resource[api.AgentStatus]
+	queue *queue[struct{}]
+
+	mu       sync.Mutex
+	observed *api.AgentStatus
+	// owner is the Node's UID. orphaned is true while a Node that was seen is gone.
+	owner    types.UID
+	orphaned bool
+}
+
+func newReportWriter(a *Agent) *reportWriter {
+	w := &reportWriter{agent: a, api: a.options.Client.AgentStatuses()}
+	w.queue = newQueue(a, queueOptions{name: "agent status", burst: reportBurst, interval: reportInterval, check: checkReport}, w.reconcile)
+	return w
+}
+
+func (w *reportWriter) changed() { w.queue.add(struct{}{}) }
+
+func (w *reportWriter) ownedBy(node types.UID) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if node != w.owner {
+		w.owner, w.orphaned = node, node == ""
+		w.changed()
+	}
+}
+
+func (w *reportWriter) watch(ctx context.Context) {
+	w.api.Watch(ctx, byName(w.agent.options.Node), func(event kube.Event[api.AgentStatus]) {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if w.observed = nil; only(event) != nil {
+			w.observed = only(event).Object
+		}
+		w.changed()
+	})
+}
+
+func (w *reportWriter) reconcile(ctx context.Context, _ struct{}) (wrote bool, err error) {
+	backoff.Sleep(ctx, reportDelay, nil)
+	w.mu.Lock()
+	current, owner, orphaned := w.observed, w.owner, w.orphaned
+	w.mu.Unlock()
+	if orphaned {
+		return false, nil // Nothing would ever delete it.
+	}
+	if current != nil {
+		if wrote, err = w.write(ctx, current, owner); !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
+			return wrote, err
+		}
+	}
+	if current, err = w.api.Get(ctx, api.Key{Name: w.agent.options.Node}); apierrors.IsNotFound(err) {
+		current, err = &api.AgentStatus{ObjectMeta: metav1.ObjectMeta{Name: w.agent.options.Node}}, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	return w.write(ctx, current, owner)
+}
+
+func (w *reportWriter) write(ctx context.Context, current *api.AgentStatus, owner types.UID) (wrote bool, err error) {
+	a := w.agent
+	report, err := ask(ctx, a, func() api.AgentReport { return a.buildReport(current.Status) })
+	if err != nil {
+		return false, err
+	}
+	next := &api.AgentStatus{
+		TypeMeta:   metav1.TypeMeta{APIVersion: api.APIVersion, Kind: api.KindAgentStatus},
+		ObjectMeta: current.ObjectMeta,
+		Status:     report,
+	}
+	if owner != "" {
+		next.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: a.options.Node, UID: owner}}
+	}
+	switch same := equality.Semantic.DeepEqual; {
+	case current.ResourceVersion == "":
+		_, err = w.api.Create(ctx, next)
+	case same(current.Status, next.Status) && same(current.OwnerReferences, next.OwnerReferences):
+		return false, nil
+	default:
+		_, err = w.api.Update(ctx, next)
+	}
+	return true, err
+}
+
+// buildReport runs in the main loop. It keeps from before what has not changed or is not known.
+func (a *Agent) buildReport(before api.AgentReport) api.AgentReport {
+	report := api.AgentReport{Version: version.String(), Conditions: slices.Clone(before.Conditions), LastOutage: before.LastOutage}
+	if a.outage != nil {
+		// The API server keeps whole seconds.
+		report.LastOutage = &api.Outage{
+			Start:    a.outage.Start.Rfc3339Copy(),
+			Duration: metav1.Duration{Duration: a.outage.Duration.Round(time.Second)},
+			Cause:    text.Cut(a.outage.Cause, api.MaxMessageBytes),
+		}
+	}
+	for _, kind := range []string{api.ConditionAPIAvailable, api.ConditionAPISynced, api.ConditionKubeletConnected, api.ConditionStateSaved} {
+		meta.SetStatusCondition(&report.Conditions, a.health.condition(kind))
+	}
+	reports := a.inventory.Reports()
+	report.Configurations = withinBudget(reports)
+	meta.SetStatusCondition(&report.Conditions, servedCondition(reports, a.startup.informed))
+	return report
+}
+
+func (h *health) condition(kind string) metav1.Condition {
+	condition := metav1.Condition{Type: kind, Status: metav1.ConditionTrue, Reason: "OK"}
+	for _, c := range allChecks() {
+		switch found := h.get(c); {
+		case c.condition != kind || found.passed():
+		case found.unknown:
+			condition.Status, condition.Reason, condition.Message = metav1.ConditionUnknown, "Starting", found.message
+		default:
+			return metav1.Condition{Type: kind, Status: metav1.ConditionFalse, Reason: c.reason, Message: text.Cut(found.message, api.MaxMessageBytes)}
+		}
+	}
+	return condition
+}
+
+func servedCondition(reports []inventory.Report, informed bool) metav1.Condition {
+	condition := metav1.Condition{Type: api.ConditionConfigurationsServed, Status: metav1.ConditionTrue, Reason: "OK"}
+	failed := slices.DeleteFunc(slices.Clone(reports), func(r inventory.Report) bool { return !r.Reason.Failed() })
+	if len(failed) > 0 {
+		first := failed[0]
+		condition.Status, condition.Reason = metav1.ConditionFalse, string(first.Reason)
+		condition.Message = text.Cut(fmt.Sprintf("%d of %d have a fault; %s/%s: %s",
+			len(failed), len(reports), first.Namespace, first.Name, first.Message), api.MaxMessageBytes)
+	} else if !informed {
+		condition.Status, condition.Reason, condition.Message = metav1.ConditionUnknown, "Starting", "the Configurations have not been listed yet"
+	}
+	return condition
+}
+
+func withinBudget(reports []inventory.Report) []api.ConfigurationReport {
+	texts := 1
+	for _, report := range reports {
+		texts += oneIf(report.Message != "") + len(report.Warnings)
+	}
+	limit := min(api.MaxMessageBytes, reportTextBytes/texts)
+	var bounded []api.ConfigurationReport
+	for _, report := range reports {
+		report.Message = text.Cut(report.Message, limit)
+		for i, warning := range report.Warnings {
+			report.Warnings[i] = text.Cut(warning, limit)
+		}
+		bounded = append(bounded, report.ConfigurationReport)
+	}
+	return bounded
+}

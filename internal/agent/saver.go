@@ -1,0 +1,92 @@
+package agent
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/petiole/petiole/internal/backoff"
+	"github.com/petiole/petiole/internal/state"
+	"github.com/petiole/petiole/internal/wake"
+)
+
+const (
+	// saveDelay gathers a burst of changes into one write.
+	saveDelay = 50 * time.Millisecond
+	// A flapping device must not wear out a memory card. Claims are saved at once regardless.
+	saveBurst, saveInterval = 20, 5 * time.Second
+	// slowDisk is how long an Allocate waits for the disk. Refusing would end the pod for good.
+	slowDisk = 2 * time.Second
+)
+
+// saver writes the state file, off the main loop.
+type saver struct {
+	agent       *Agent
+	store       *state.Store
+	soon, now   wake.Signal
+	mu          sync.Mutex
+	nextAttempt chan struct{} // Closed when a save that begins from here on is done, well or not.
+}
+
+func newSaver(a *Agent) (*saver, error) {
+	store, err := state.NewStore(a.options.StateDir)
+	return &saver{agent: a, store: store, soon: wake.New(), now: wake.New(), nextAttempt: make(chan struct{})}, err
+}
+
+func (s *saver) saveSoon() { s.soon.Raise() }
+
+// saveNow returns once all changes so far are saved, or cannot be.
+func (s *saver) saveNow(ctx context.Context) {
+	s.mu.Lock()
+	done := s.nextAttempt
+	s.mu.Unlock()
+	s.soon.Raise()
+	s.now.Raise()
+	backoff.Sleep(ctx, slowDisk, done)
+}
+
+func (s *saver) run(ctx context.Context) {
+	retry := backoff.Backoff{Min: firstRetry, Max: lastRetry}
+	pace := pace{burst: saveBurst, interval: saveInterval}
+	var penalty time.Duration
+	for s.soon.Wait(ctx) && backoff.Sleep(ctx, max(saveDelay, penalty, pace.wait(time.Now())), s.now) {
+		pace.spend(time.Now())
+		err := s.attempt(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		s.agent.health.set(checkState, err)
+		if err != nil {
+			penalty = retry.Next()
+			s.soon.Raise()
+		} else {
+			penalty = 0
+			retry.Reset()
+		}
+	}
+}
+
+func (s *saver) attempt(ctx context.Context) error {
+	s.mu.Lock()
+	waiting := s.nextAttempt
+	s.nextAttempt = make(chan struct{})
+	s.mu.Unlock()
+	release := sync.OnceFunc(func() { close(waiting) })
+	defer release()
+	file, err := ask(ctx, s.agent, s.snapshot)
+	if err != nil {
+		return err
+	}
+	return s.store.Save(file, release)
+}
+
+func (s *saver) snapshot() state.File {
+	return state.File{Outage: s.agent.outage, Informed: s.agent.startup.informed, Saved: s.agent.inventory.Saved()}
+}
+
+// saveLast is for when the main loop and run have ended.
+func (s *saver) saveLast() {
+	if err := s.store.Save(s.snapshot(), func() {}); err != nil {
+		s.agent.log.Warn("the state could not be saved at shutdown", "error", err)
+	}
+}

@@ -1,0 +1,147 @@
+package agent
+
+import (
+	"net/http"
+	"os"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/petiole/petiole/internal/apitest"
+	"github.com/petiole/petiole/pkg/api"
+)
+
+func TestDeviceGoesToAPodAndIsFreedAfterIt(t *testing.T) {
+	r := newRig(t)
+	p := r.serveEcho()
+	admission := r.runPod("web", pooled)
+	if saved, _ := os.ReadFile(r.stateFile()); !strings.Contains(string(saved), `"id":"echo-fbcb99-0"`) {
+		t.Errorf("Allocate answered before the claim was saved: %s", saved)
+	}
+	if got := target(admission); got != "/dev/ttyUSB0" || admission.Devices[0].ContainerPath != got {
+		t.Errorf("the pod gets %+v, which leads to %q", admission.Devices, got)
+	}
+	r.waitHealthy(own, 0)
+	r.eventually("the Node's counts", func() bool {
+		status := apitest.Get[corev1.Node](r.api, apitest.Nodes, api.Key{Name: testNode}).Status
+		total, free := status.Capacity[own], status.Allocatable[own]
+		return total.Value() == 1 && free.Value() == 0
+	})
+	r.waitInstance("to name the pod", func(i *api.Instance) bool {
+		return len(i.Status.Holders) == 1 && i.Status.Holders[0].Pod == "default/web"
+	})
+	for _, line := range []string{
+		`akri_instance_count{configuration="echo",is_shared="false"} 1`, `akri_discovery_response_time_count{configuration="echo"} 1`,
+		`akri_discovery_response_result{discovery_handler_name="bus",result="Success"} 1`,
+		`petiole_slots_held{configuration="echo",configuration_namespace="default"} 1`, "petiole_api_available 1",
+	} {
+		r.waitServed(p, "/metrics", line)
+	}
+
+	r.bus.plug()
+	r.waitEvent("DeviceAbsent", "pod default/web")
+	r.bus.plug(stick("foo0", "/dev/ttyUSB4"))
+	r.eventually("the link to follow", func() bool { return target(admission) == "/dev/ttyUSB4" })
+
+	r.endPod("web")
+	r.waitHealthy(own, 1)
+	r.waitInstance("to be free", func(i *api.Instance) bool { return len(i.Spec.DeviceUsage) == 0 })
+}
+
+func TestInstanceIsKeptTrue(t *testing.T) {
+	r := newRig(t)
+	p := r.serveEcho()
+	first := r.instance()
+	r.api.Delete(apitest.Instances, first.Key())
+	r.waitInstance("to be created again", func(i *api.Instance) bool { return i.UID != first.UID })
+	apitest.Edit(r.api, apitest.Instances, first.Key(), func(i *api.Instance) {
+		i.Labels, i.Spec.Capacity = map[string]string{"team": "blue"}, 9
+	})
+	r.waitInstance("to be mended, with the user's label", func(i *api.Instance) bool { return i.Spec.Capacity == 1 && len(i.Labels) == 2 })
+
+	p.stop()
+	if left, _ := os.ReadDir(r.kubelet.PluginDir()); r.instance() == nil || len(left) != 1 {
+		t.Fatalf("after shutdown the Instance is %v, and the kubelet's folder has %v", r.instance(), left)
+	}
+	r.bus.plug()
+	r.must(os.Remove(r.stateFile()))
+	r.start()
+	r.eventually("the Instance to go", func() bool { return r.instance() == nil })
+	r.eventually("the links to go", func() bool { left, _ := os.ReadDir(r.linkDir); return len(left) == 0 })
+}
+
+func TestAnotherNodesInstanceIsLeftAlone(t *testing.T) {
+	r := newRig(t)
+	theirs := apitest.Put(r.api, apitest.Instances, &api.Instance{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "echo-fbcb99"}, Spec: api.InstanceSpec{Nodes: []string{"node-b"}},
+	})
+	r.configure("echo", 1, "")
+	r.start()
+	r.eventually("an Instance with a longer digest", func() bool { return len(apitest.List[api.Instance](r.api, apitest.Instances)) == 2 })
+	if r.instance().ResourceVersion != theirs.ResourceVersion {
+		t.Errorf("it was changed to %+v", r.instance())
+	}
+}
+
+func TestBadConfigurationsHarmOnlyThemselves(t *testing.T) {
+	r := newRig(t)
+	r.api.PutJSON(apitest.Configurations, `{"metadata":{"namespace":"default","name":"garbled"},"spec":{"capacity":"many"}}`)
+	r.configure("negative", -1, "")
+	r.configure("validate", 1, "panic in Validate")
+	r.configure("discover", 1, "panic in Discover")
+	p := r.serveEcho()
+	r.waitEvent("InvalidConfiguration", "cannot be read")
+	r.waitEvent("InvalidConfiguration", "spec.capacity: is -1")
+	r.waitEvent("PanicRecovered", "in configuration: panic: boom")
+	r.waitEvent("PanicRecovered", "in discovery: panic: boom")
+	r.waitServed(p, "/metrics", `petiole_panics_total{where="discovery"}`)
+	r.waitStatus("four faults", func(report api.AgentReport) bool {
+		failed := 0
+		for _, c := range report.Configurations {
+			failed += oneIf(c.Reason.Failed())
+		}
+		return failed == 4 && len(report.Configurations) == 5
+	})
+	r.bus.mend()
+	r.waitHealthy("akri.sh/validate", 1)
+	r.waitHealthy("akri.sh/discover", 1)
+}
+
+func TestRefusedWriteReachesKubectl(t *testing.T) {
+	r := newRig(t)
+	undo := r.api.Fail(apitest.Match{Verb: "create", Resource: apitest.Instances}, http.StatusForbidden)
+	r.configure("echo", 1, "")
+	r.start()
+	r.waitHealthy(pooled, 1)
+	r.waitEvent("InstanceNotWritten", "default/echo-fbcb99")
+	r.waitCondition(api.ConditionAPISynced, "InstanceNotWritten")
+	undo()
+	r.waitInstance("to exist", func(*api.Instance) bool { return true })
+	r.waitCondition(api.ConditionAPISynced, "OK")
+}
+
+func TestWrongKubeletFolderIsNamedInReadiness(t *testing.T) {
+	r := newRig(t)
+	p := r.start(func(o *Options) { o.PodResourcesDir = "/nowhere/pod-resources" })
+	r.waitServed(p, "/readyz", "/nowhere/pod-resources")
+	if ready, _ := p.get("/readyz"); ready != http.StatusServiceUnavailable {
+		t.Errorf("/readyz gives %d", ready)
+	}
+	r.waitCondition(api.ConditionKubeletConnected, "PodResourcesUnreachable")
+}
+
+func TestAgentStatusIsWrittenOnlyOnChange(t *testing.T) {
+	r := newRig(t)
+	p := r.serveEcho()
+	r.waitCondition(api.ConditionAPIAvailable, "OK")
+	r.waitStatus("the device", func(s api.AgentReport) bool { return len(s.Configurations) == 1 && s.Configurations[0].Devices == 1 })
+	status := apitest.Get[api.AgentStatus](r.api, apitest.AgentStatuses, api.Key{Name: testNode})
+	node := apitest.Get[corev1.Node](r.api, apitest.Nodes, api.Key{Name: testNode})
+	if wrote, err := p.cluster.report.write(t.Context(), status, node.UID); wrote || err != nil || status.OwnerReferences[0].UID != node.UID {
+		t.Errorf("with no change it wrote: %v, %v; the owner is %v", wrote, err, status.OwnerReferences)
+	}
+	r.api.Delete(apitest.AgentStatuses, api.Key{Name: testNode})
+	r.waitCondition(api.ConditionConfigurationsServed, "OK")
+}
