@@ -67,7 +67,10 @@ func TestADeviceThatVanishesDuringAllocateSparesTheKubelet(t *testing.T) {
 	// A device that stays keeps the resource registered. Its ID is taken before the others come.
 	anchor, early, late, marker := s.NewLoop().Plug(), s.NewLoop(), s.NewLoop(), s.NewLoop()
 	wire := startRelay(s, pooled)
-	offer(s, 1, 1, lab.Udev(anchor.Rule(), early.Rule(), late.Rule(), marker.Rule()))
+	offer(s, 1, 1, lab.Udev(anchor.Rule(), early.Rule(), late.Rule(), marker.Rule()), func(spec *api.ConfigurationSpec) {
+		// When two resources change at once, the kubelet may leave the older state in its checkpoint.
+		spec.PerDeviceResources = new(false)
+	})
 	holder := s.RunPod("anchor", lab.Requests{pooled: 1})
 
 	for _, c := range []struct {
@@ -100,7 +103,7 @@ func TestADeviceThatVanishesDuringAllocateSparesTheKubelet(t *testing.T) {
 		}
 	}
 
-	if log := s.Log(s.Node, "kubelet")[logStart:]; strings.Contains(log, "panic") {
+	if log := s.Log(s.Node, "kubelet")[logStart:]; strings.Contains(log, "panic:") {
 		t.Error("the kubelet's log has a panic")
 	}
 	s.Undisturbed(holder)

@@ -81,6 +81,10 @@ func (s *Scenario) checkAgents() {
 		if status, body, err := s.On(node).AgentGet("/healthz"); status != http.StatusOK {
 			s.t.Errorf("the agent on %s is not healthy: %d %s %v", node, status, body, err)
 		}
+		// The series is missing until the first one.
+		if panics, _ := s.On(node).Metric("petiole_panics_total"); panics > 0 {
+			s.t.Errorf("the agent on %s recovered from %v panics", node, panics)
+		}
 	}
 }
 

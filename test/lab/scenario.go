@@ -14,6 +14,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/petiole/petiole/internal/text"
 )
 
 // reach is how much of the lab a test may disturb.
@@ -26,7 +28,7 @@ const (
 )
 
 // Scenario is one test's share of the lab. Its methods fail the test on any error. When the test
-// ends, the agent must have had no restart that the test did not cause.
+// ends, the agent must have had no panic, and no restart that the test did not cause.
 type Scenario struct {
 	*Lab
 	// Node is where the scenario's devices are found and its pods run.
@@ -171,7 +173,7 @@ func (s *Scenario) dumpIfFailed() {
 		return
 	}
 	*s.dumped = true
-	objects, err := s.Kubectl("--request-timeout=10s", "get", "configurations,instances,pods,events", "-o", "wide")
+	objects, err := s.Kubectl("--request-timeout=10s", "get", "configurations,instances,pods,events")
 	if err != nil {
 		objects += err.Error()
 	}
@@ -182,8 +184,11 @@ func (s *Scenario) dumpIfFailed() {
 
 // excerpt returns a log's last lines about a subject, and its very last ones, where a crash would be.
 func excerpt(log, subject string) string {
-	const aboutSubject, atEnd = 25, 15
+	const aboutSubject, atEnd, lineBytes = 25, 15, 1500
 	lines := strings.Split(strings.TrimSpace(log), "\n")
+	for i, line := range lines {
+		lines[i] = text.Cut(line, lineBytes)
+	}
 	split := max(0, len(lines)-atEnd)
 	about := slices.DeleteFunc(slices.Clone(lines[:split]), func(line string) bool { return !strings.Contains(line, subject) })
 	return fmt.Sprintf("%s\n...\n%s", strings.Join(about[max(0, len(about)-aboutSubject):], "\n"), strings.Join(lines[split:], "\n"))
