@@ -42,6 +42,9 @@ type queue[K comparable] struct {
 	work    func(context.Context, K) (wrote bool, err error)
 	ready   wake.Signal
 
+	// reporting keeps an older report from overwriting a newer one.
+	reporting sync.Mutex
+
 	mu      sync.Mutex
 	items   map[K]*queued
 	order   []K
@@ -156,20 +159,24 @@ func (q *queue[K]) done(key K, wrote bool, err error) {
 		}
 	}
 	q.schedule(key, item, delay)
-	q.report()
 }
 
 // report shows the same failure for as long as it lasts, whichever item was tried last.
 func (q *queue[K]) report() {
+	if q.options.check == nil {
+		return
+	}
+	q.reporting.Lock()
+	defer q.reporting.Unlock()
 	var shown error
+	q.mu.Lock()
 	for _, err := range q.failing {
 		if shown == nil || err.Error() < shown.Error() {
 			shown = err
 		}
 	}
-	if q.options.check != nil {
-		q.agent.health.set(q.options.check, shown)
-	}
+	q.mu.Unlock()
+	q.agent.health.set(q.options.check, shown) // This may add to the same queue.
 }
 
 func (q *queue[K]) run(ctx context.Context) {
@@ -201,6 +208,7 @@ func (q *queue[K]) serve(ctx context.Context) {
 			return
 		}
 		q.done(key, wrote, err)
+		q.report()
 		switch {
 		case isOutage(err):
 			backoff.Sleep(ctx, outage.Next(), recovered)
