@@ -133,6 +133,12 @@ func TestStorageIsRestored(t *testing.T) {
 		limit   time.Duration
 	}{
 		"unnoticed but for the version": {func(_ *fixture, restore func()) { restore() }, 35 * time.Second},
+		"unnoticed, and caught up": {func(f *fixture, restore func()) {
+			restore()
+			for i := range 20 {
+				f.server.PutJSON("leases", fmt.Sprintf(`{"metadata":{"name":"l%d"}}`, i))
+			}
+		}, 38 * time.Second},
 		"with a restart, caught up": {func(f *fixture, restore func()) {
 			f.server.Down()
 			restore()
@@ -167,6 +173,24 @@ func TestStorageIsRestored(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestChangesAreNotMistakenForARestore(t *testing.T) {
+	simulate(t, apitest.Options{}, func(f *fixture) {
+		f.put("a", 0)
+		events := f.watch()
+		// Each probe races with a change to the very object that it reads.
+		undo := f.server.Intercept(apitest.Match{Verb: "list"}, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+			f.put("a", f.server.Count(apitest.Match{}))
+			next.ServeHTTP(w, r)
+		})
+		f.probe(ProbeOptions{})
+		f.pass(70 * time.Second)
+		undo()
+		f.server.Delete(apitest.Configurations, key("a"))
+		f.pass(70 * time.Second)
+		equal(f, "events", story(events), "Restarted Applied:a Applied:a Applied:a Deleted:a")
+	})
 }
 
 func TestIdleTraffic(t *testing.T) {

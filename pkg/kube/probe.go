@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
-	"net/url"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -55,7 +54,7 @@ type Probe struct {
 
 	status  metav1.ConditionStatus
 	shown   failure
-	version uint64
+	storage restoreCheck
 
 	// The present run of failures. Only its start and cause can come from an earlier process.
 	start                     time.Time
@@ -77,7 +76,7 @@ func NewProbe(c *Client, options ProbeOptions) (*Probe, error) {
 	}
 	options.Interval = cmp.Or(options.Interval, defaultProbeInterval)
 	options.Grace = cmp.Or(options.Grace, defaultProbeGrace)
-	p := &Probe{client: c, options: options, status: metav1.ConditionUnknown}
+	p := &Probe{client: c, options: options, status: metav1.ConditionUnknown, storage: restoreCheck{client: c}}
 	if !options.OutageStart.IsZero() {
 		p.start, p.cause, p.inherited = options.OutageStart, text.Cut(options.OutageCause, api.MaxMessageBytes), true
 	}
@@ -90,7 +89,7 @@ func (p *Probe) Run(ctx context.Context) {
 	retry := backoff.Backoff{Min: min(time.Second, interval), Max: min(retryMax, interval)}
 	for ctx.Err() == nil {
 		began, recovered := time.Now(), p.client.Recovered()
-		err := guard.Do(func() error { return p.read(ctx) })
+		err := guard.Do(func() error { return p.storage.read(ctx) })
 		if ctx.Err() != nil {
 			return
 		}
@@ -104,24 +103,9 @@ func (p *Probe) Run(ctx context.Context) {
 		p.succeeded()
 		retry.Reset()
 		backoff.Sleep(ctx, retry.Max, nil)
+		p.storage.settle()
 		backoff.Sleep(ctx, interval-retry.Max+rand.N(interval/20+1), troubled) //nolint:gosec // Jitter needs no secrecy.
 	}
-}
-
-func (p *Probe) read(ctx context.Context) error {
-	gvr := p.client.Configurations().gvr
-	// Taken first: a consistent read is at least as new as all that was seen before it began.
-	floor := max(p.version, p.client.watches.newestVersion(gvr))
-	call := request{verb: verbList, gvr: gvr, query: url.Values{"limit": {"1"}}, accept: acceptMetadataList}
-	page, err := p.client.listPage(ctx, call, func([]byte) {})
-	if err != nil {
-		return explain(gvr, err)
-	}
-	if p.version = parseVersion(page.ResourceVersion); p.version != 0 && p.version < floor {
-		p.client.log.Warn("the API server's storage has gone back in time; listing everything again", "from", floor, "to", p.version)
-		p.client.watches.restartOlderThan(time.Now())
-	}
-	return nil
 }
 
 func (p *Probe) failed(began time.Time, err error) {

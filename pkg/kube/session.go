@@ -165,6 +165,10 @@ func (s *session[T]) pass(kind EventKind, object any) error {
 	}
 	event := Event[T]{Kind: kind, Item: from.item, Snapshot: from.snapshot}
 	from.item, from.snapshot = Item[T]{}, nil
+	// Under a selector, Deleted need not mean gone.
+	if s.selector == (Selector{}) {
+		s.state.witness.Store(witnessOf(event))
+	}
 	if err := guard.Run(func() { s.deliver(event) }); err != nil && s.redo == nil {
 		s.redo = time.AfterFunc(s.afterPanic.Next(), func() { s.end(nil) })
 		s.state.report(fmt.Errorf("handling a change: %w", err))

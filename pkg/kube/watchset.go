@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"log/slog"
 	"slices"
 	"strconv"
@@ -48,6 +49,7 @@ type watchState struct {
 	gvr     schema.GroupVersionResource
 	log     *slog.Logger
 	version atomic.Uint64
+	witness atomic.Pointer[witness]
 
 	// Under set.mu.
 	err     error
@@ -77,16 +79,17 @@ func (s *watchSet) restartOlderThan(moment time.Time) {
 	}
 }
 
-// newestVersion is the highest resourceVersion that watches of a resource have reached.
-func (s *watchSet) newestVersion(gvr schema.GroupVersionResource) (newest uint64) {
+// progress is how far the watches of a resource have come: the highest resourceVersion, and a
+// witness if there is one.
+func (s *watchSet) progress(gvr schema.GroupVersionResource) (version uint64, latest *witness) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, state := range s.running {
 		if state.gvr == gvr {
-			newest = max(newest, state.version.Load())
+			version, latest = max(version, state.version.Load()), cmp.Or(latest, state.witness.Load())
 		}
 	}
-	return newest
+	return version, latest
 }
 
 func (w *watchState) begin(restart func()) {
@@ -94,6 +97,7 @@ func (w *watchState) begin(restart func()) {
 	defer w.set.mu.Unlock()
 	w.begunAt, w.restart, w.missed = time.Now(), restart, false
 	w.version.Store(0)
+	w.witness.Store(nil)
 }
 
 func (w *watchState) remove() {
