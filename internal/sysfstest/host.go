@@ -137,7 +137,6 @@ func (h *Host) writeSysfs(e Entry) {
 	}
 	var uevent strings.Builder
 	if e.Devnode != "" {
-		h.writeNode(e)
 		h.Write(folder+"/dev", fmt.Sprintf("%d:%d\n", e.Major, e.Minor))
 		h.link(e.numberLink(), folder)
 		fmt.Fprintf(&uevent, "MAJOR=%d\nMINOR=%d\nDEVNAME=%s\n", e.Major, e.Minor, strings.TrimPrefix(e.Devnode, "/dev/"))
@@ -158,6 +157,9 @@ func (h *Host) writeSysfs(e Entry) {
 		}
 	}
 	h.Write(folder+"/uevent", uevent.String())
+	if e.Devnode != "" {
+		h.writeNode(e)
+	}
 }
 
 func (h *Host) writeNode(e Entry) {

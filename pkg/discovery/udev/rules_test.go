@@ -77,3 +77,78 @@ func TestRulesThatUsersWrote(t *testing.T) {
 		}
 	}
 }
+
+func TestGeneralRule(t *testing.T) {
+	_, handler := newHost(t, sysfstest.Sample(t))
+	for rule, want := range map[string]string{
+		`SYMLINK=="serial/by-id/*ConBee*"`:                                  "/dev/ttyACM0",
+		`SYMLINK=="/dev/disk/by-label/MY\x20BACKUP"`:                        "/dev/sda1",
+		`KERNEL=="sda*", SYMLINK!="disk/by-uuid/*"`:                         "/dev/sda",
+		` KERNEL == " fuse | kvm " , `:                                      "/dev/fuse /dev/kvm",
+		`KERNEL=="fuse", KERNEL=="kvm"`:                                     "",
+		`KERNEL=="video.*"`:                                                 "",
+		`SUBSYSTEM=="misc", KERNEL!="(fuse|k.m)"`:                           "/dev/net/tun",
+		`KERNEL=="ttyUSB[!0-4]"`:                                            "/dev/ttyUSB5",
+		`KERNEL=="ttyS[[:digit:]]"`:                                         "/dev/ttyS0",
+		`KERNEL=="ttyACM*", ATTRS{serial}!=""`:                              "/dev/ttyACM1 /dev/ttyACM0", // The root hub has one.
+		`KERNEL=="ttyACM*", ATTRS{idVendor}!="0x1CF1"`:                      "/dev/ttyACM1",
+		`KERNEL=="sda*", ATTR{partition}!=""`:                               "/dev/sda1",
+		`KERNEL=="sda*", ATTR{partition}=="*"`:                              "/dev/sda1",
+		`KERNEL=="sda*", ATTR{partition}!="1"`:                              "/dev/sda",
+		`KERNEL=="fuse", ENV{UNSET}=="", ENV{UNSET}!="a*"`:                  "/dev/fuse",
+		`KERNEL=="fuse", DRIVERS=="a*"`:                                     "",
+		`KERNEL=="render*", ATTRS{vendor}=="8086", ATTRS{device}=="0X3EA5"`: "/dev/dri/renderD128",
+		`ENV{PCI_ID}=="8086:3ea5"`:                                          "/dev/dri/renderD128 /dev/dri/card0",
+		`KERNEL=="sda", ATTRS{vendor}=="sandisk"`:                           "",
+		`ENV{DEVNAME}=="/dev/kvm"`:                                          "/dev/kvm",
+		`DEVPATH=="/sys/devices/virtual/mem/null"`:                          "/dev/null",
+		`KERNEL=="pcm*", TAGS=="seat", TAG!="seat"`:                         "/dev/snd/pcmC1D0c",
+		`ATTR{driver}=="ch341-uart", ATTR{subsystem}=="usb-serial"`:         "/dev/ttyUSB1 /dev/ttyUSB2",
+	} {
+		result := handlertest.Start(t, handler, rules(rule)).First()
+		if got := strings.Join(handlertest.Paths(result.Devices...), " "); result.Err != nil || got != want {
+			t.Errorf("%s: got %q, %v; want %q", rule, got, result.Err, want)
+		}
+	}
+}
+
+func TestValidate(t *testing.T) {
+	handler := newHandler(t, Options{HostRoot: "/nowhere"})
+	for source, want := range map[string]string{
+		"":                       "udevRules or usb is required",
+		"udevrule: [x]":          `did you mean "udevRules"?`,
+		"udevRules: ['']":        "an empty rule",
+		"udevRules:\n- A==\"b\"": "line 2, column 3: udevRules[0]: unsupported-key",
+		"\nudevRules:\n- KERNEL==\"a\"\n- KERNEL==\"a\", SUBSYSTEM=\"b\"": "line 4, column 25: udevRules[1]: assignment at column 23",
+		"usb: [{product: 0403}]":                                   "needs a vendor",
+		"usb: [{vendor: 259}]":                                     `line 1, column 16: usb[0].vendor is "259"`,
+		"usb: [{vendor: 0403, product: '0403:6001'}]":              "four hexadecimal digits",
+		"usb: [{vendor: 0403}]\npermissions: rr":                   "line 2, column 14: permissions",
+		rules(slices.Repeat([]string{`TAG=="a"`}, 1001)...):        "the limit is 1000",
+		rules(slices.Repeat([]string{`DRIVER=="a{999}"`}, 100)...): "too large as regular expressions",
+	} {
+		_, err := handler.Validate(source)
+		if _, typed := errors.AsType[*details.Error](err); !typed || !strings.Contains(err.Error(), want) {
+			t.Errorf("%.60q: got %v, want %q", source, err, want)
+		}
+	}
+}
+
+func TestMisses(t *testing.T) {
+	_, handler := newHost(t, sysfstest.Sample(t))
+	for source, want := range map[string]string{
+		rules(`SUBSYSTEM=="tty", ATTRS{idVendor}=="10c4", ATTRS{idProduct}=="ea61"`): `/dev/ttyUSB0 fails ATTRS{idProduct}=="ea61" of udevRules[0]: it is "ea60"`,
+		rules(`SUBSYSTEM=="usb", KERNEL=="ttyACM0"`):                                 `/dev/ttyACM0 fails SUBSYSTEM=="usb" of udevRules[0]: it is "tty"`,
+		rules(`KERNEL=="ttyusb5"`):                                                   `/dev/ttyUSB5 fails KERNEL=="ttyusb5" of udevRules[0]: it is "ttyUSB5"`,
+		rules(`KERNEL=="/dev/fuse"`):                                                 `/dev/fuse fails KERNEL=="/dev/fuse" of udevRules[0]: it is "fuse"`,
+		rules(`KERNEL=="zzz"`, `KERNEL=="kvm", ATTR{x}=="1"`):                        `/dev/kvm fails ATTR{x}=="1" of udevRules[1]: it is not set`,
+		rules(`KERNEL=="video0", DRIVERS!="uvc*"`):                                   `/dev/video0 fails DRIVERS!="uvc*" of udevRules[0]: it is "uvcvideo"`,
+		rules(`KERNEL=="zzz"`):                                                       "no device on this host comes near to matching",
+		"usb: [{vendor: 0bda, product: 2832}]":                                       `/dev/bus/usb/001/007 fails product: 2832 of usb[0]: it is "2838"`,
+	} {
+		result := handlertest.Start(t, handler, source).First()
+		if len(result.Devices) > 0 || len(result.Misses) == 0 || result.Misses[0] != want {
+			t.Errorf("%s:\ngot  %q\nwant %q", source, result.Misses, want)
+		}
+	}
+}
