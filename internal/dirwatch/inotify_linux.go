@@ -44,13 +44,13 @@ func (i *inotify) add(folder string) (int32, error) {
 	if i.raw.Control(func(fd uintptr) { watch, err = unix.InotifyAddWatch(int(fd), folder, i.mask) }) != nil {
 		return 0, fs.ErrNotExist // Closed: there is nothing left to watch for, or to warn of.
 	}
-	return int32(watch), os.NewSyscallError("inotify_add_watch", err) //nolint:gosec // The kernel's is 32 bits.
+	return int32(watch), os.NewSyscallError("inotify_add_watch", err)
 }
 
 // The next four fail only on a watch or a file that has already gone.
 
 func (i *inotify) remove(watch int32) {
-	_ = i.raw.Control(func(fd uintptr) { _, _ = unix.InotifyRmWatch(int(fd), uint32(watch)) }) //nolint:gosec // As in add.
+	_ = i.raw.Control(func(fd uintptr) { _, _ = unix.InotifyRmWatch(int(fd), uint32(watch)) })
 }
 func (i *inotify) deadline(at time.Time) { _ = i.file.SetReadDeadline(at) }
 func (i *inotify) interrupt()            { i.deadline(time.Now()) }
@@ -63,7 +63,7 @@ func (i *inotify) read() ([]event, error) {
 		mask := binary.NativeEndian.Uint32(data[4:])
 		end := unix.SizeofInotifyEvent + int(binary.NativeEndian.Uint32(data[12:]))
 		events = append(events, event{
-			watch:    int32(binary.NativeEndian.Uint32(data)), //nolint:gosec // It is signed.
+			watch:    int32(binary.NativeEndian.Uint32(data)),
 			name:     string(bytes.TrimRight(data[unix.SizeofInotifyEvent:end], "\x00")),
 			overflow: mask&unix.IN_Q_OVERFLOW != 0,
 			gone:     mask&(unix.IN_IGNORED|unix.IN_MOVE_SELF) != 0,

@@ -87,7 +87,7 @@ func (h *Hub[Q]) leave(session *Session[Q], member *Member[Q]) {
 // Session is one run of a Hub's work.
 type Session[Q any] struct {
 	hub     *Hub[Q]
-	ctx     context.Context //nolint:containedctx // It outlives the call that started it.
+	ctx     context.Context
 	cancel  context.CancelCauseFunc
 	running sync.WaitGroup
 	changed chan struct{}

@@ -98,10 +98,10 @@ func Read(local string, buffer []byte) ([]byte, error) {
 
 // Names lists a folder, in no order.
 func Names(local string) ([]string, error) {
-	folder, err := os.OpenFile(local, os.O_RDONLY|onlyFolder, 0) //nolint:gosec // Reading the host is the job.
+	folder, err := os.OpenFile(local, os.O_RDONLY|onlyFolder, 0)
 	if err != nil {
 		return nil, err
 	}
-	defer folder.Close() //nolint:errcheck // Nothing was written.
+	defer folder.Close()
 	return folder.Readdirnames(-1)
 }

@@ -71,7 +71,7 @@ func TestUnreadableFolderIsNotAbsence(t *testing.T) {
 	if err := os.Chmod(folder, 0); err != nil {
 		t.Fatal(err)
 	}
-	defer os.Chmod(folder, 0o700) //nolint:errcheck,gosec // Removing the folder would report it.
+	defer os.Chmod(folder, 0o700) //nolint:errcheck // Removing the folder would report it.
 	if changes, err := index.Scan(); err == nil || len(changes.Removed) > 0 {
 		t.Errorf("got %+v, %v", changes, err)
 	}

@@ -115,7 +115,7 @@ func (h *Host) Write(hostPath, content string) {
 	h.tb.Helper()
 	h.mkdir(path.Dir(hostPath))
 	temporary := h.Path(path.Join(path.Dir(hostPath), ".#"+path.Base(hostPath)))
-	h.must(os.WriteFile(temporary, []byte(content), 0o644)) //nolint:gosec // As on a host.
+	h.must(os.WriteFile(temporary, []byte(content), 0o644))
 	h.must(os.Rename(temporary, h.Path(hostPath)))
 }
 
@@ -260,7 +260,7 @@ func (h *Host) link(name, target string) {
 	h.must(os.Rename(temporary, h.Path(name)))
 }
 
-func (h *Host) mkdir(hostPath string) { h.must(os.MkdirAll(h.Path(hostPath), 0o755)) } //nolint:gosec // As on a host.
+func (h *Host) mkdir(hostPath string) { h.must(os.MkdirAll(h.Path(hostPath), 0o755)) }
 
 func (h *Host) remove(hostPaths ...string) {
 	for _, hostPath := range hostPaths {

@@ -7,8 +7,8 @@ import (
 )
 
 func mknod(name string, major, minor uint32) error {
-	if err := unix.Mknod(name, unix.S_IFCHR, int(unix.Mkdev(major, minor))); err != nil { //nolint:gosec // Device numbers are small.
+	if err := unix.Mknod(name, unix.S_IFCHR, int(unix.Mkdev(major, minor))); err != nil {
 		return &os.PathError{Op: "mknod", Path: name, Err: err}
 	}
-	return os.Chmod(name, 0o666) //nolint:gosec // Any pod that is given the node may open it.
+	return os.Chmod(name, 0o666)
 }

@@ -167,7 +167,7 @@ func TestGlobFollowsAStickByItsSerial(t *testing.T) {
 	}
 	sample := sysfstest.Sample(t)
 	host := sysfstest.New(t, sysfstest.Options{RealNode: func(e sysfstest.Entry) (uint32, uint32) {
-		return uint32(e.Major), uint32(e.Minor) //nolint:gosec // They are small.
+		return uint32(e.Major), uint32(e.Minor)
 	}}, sample.Only("host", "cp2102"))
 	run := handlertest.Start(t, pathHandler(t, host.Root), "paths: /dev/ttyUSB*")
 	before := run.Nodes("/dev/ttyUSB0").Devices[0]

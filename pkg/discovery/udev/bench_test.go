@@ -17,7 +17,7 @@ func liveHeap() int64 {
 	runtime.GC()
 	var stats runtime.MemStats
 	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc) //nolint:gosec // It is far below the limit.
+	return int64(stats.HeapAlloc)
 }
 
 // BenchmarkPlug times a serial stick from its uevents to its report.

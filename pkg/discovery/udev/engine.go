@@ -48,8 +48,7 @@ type engine struct {
 	// hearsKernel is true if the kernel tells of each device; deaf if it could, but does not.
 	hearsKernel, deaf bool
 	// failure is set from a failed read until a scan succeeds.
-	failure     error
-	hadDatabase bool
+	failure error
 	// rescanAt is when to scan and judge all again; pollAt when only to look for new and gone devices.
 	rescanAt, pollAt, restUntil time.Time
 }
@@ -121,7 +120,7 @@ func (e *engine) pass() time.Time {
 	for member, s := range e.searches {
 		if e.failure == nil && s.ready && (s.dirty || !s.retryAt.IsZero() && !now.Before(s.retryAt)) {
 			member.Guard(func() {
-				result := s.result(view{Reader: reader, settler: &e.settler, now: now, hadDatabase: e.hadDatabase})
+				result := s.result(view{Reader: reader, settler: &e.settler, now: now})
 				if e.fail(reader.Err()); e.failure == nil {
 					member.Send(result)
 				}
@@ -232,7 +231,6 @@ func (e *engine) rescan() (sysfs.Changes, error) {
 		e.rescanAt = time.Now().Add(retryDelay)
 		return changes, err
 	}
-	e.hadDatabase = e.hadDatabase || e.index.Reader().HasDatabase()
 	if e.failure != nil {
 		e.options.Log.Info("the host's devices can be read again")
 		e.failure = nil

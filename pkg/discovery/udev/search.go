@@ -25,6 +25,8 @@ type search struct {
 
 	// ready is false until all entries have been judged.
 	ready, dirty, ended bool
+	// hadDatabase tells a host that has lost its udev database from one that never had any.
+	hadDatabase bool
 	// retryAt is when to look again at a device that is still being built.
 	retryAt time.Time
 }
@@ -32,9 +34,8 @@ type search struct {
 // view is what a search needs from the engine to make a result.
 type view struct {
 	*sysfs.Reader
-	settler     *settler
-	now         time.Time
-	hadDatabase bool
+	settler *settler
+	now     time.Time
 }
 
 func newSearch(member *fanout.Member[*query]) *search {
@@ -105,10 +106,11 @@ func (s *search) swept() {
 func (s *search) result(v view) discovery.Result {
 	s.dirty, s.retryAt = false, time.Time{}
 	var result discovery.Result
+	s.hadDatabase = s.hadDatabase || v.HasDatabase()
 	if s.databaseTerm != "" && !v.HasDatabase() {
 		lack := s.databaseTerm + " needs the udev database, and the host's " + sysfs.DatabasePath +
 			" is missing; run udevd and mount /run/udev, or match with ATTRS in its place"
-		if v.hadDatabase {
+		if s.hadDatabase {
 			return discovery.Result{Err: errors.New(lack)}
 		}
 		result.Warnings = append(result.Warnings, lack)
