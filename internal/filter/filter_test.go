@@ -1,0 +1,60 @@
+package filter_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/petiole/petiole/internal/details"
+	"github.com/petiole/petiole/internal/filter"
+)
+
+func compile(t *testing.T, source string, compare filter.Comparison) (filter.Filter, []string, error) {
+	t.Helper()
+	settings, _, err := details.Decode[struct {
+		F *filter.Spec `yaml:"f"`
+	}]("f: " + source)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return settings.F.Compile("f", compare)
+}
+
+func TestPasses(t *testing.T) {
+	for _, c := range []struct {
+		source       string
+		compare      filter.Comparison
+		pass, refuse string
+		warnings     int
+	}{
+		{"", filter.Exact, "a", "", 0},
+		{"{action: Exclude, items: []}", filter.Exact, "a", "", 0},
+		{"{items: []}", filter.Exact, "", "a", 1},
+		{"{items: [ab]}", filter.Exact, "ab x,ab", "a abc AB", 0},
+		{"{action: Exclude, items: [ab]}", filter.Fold, "a abc", "AB x,ab", 0},
+		{"{items: [192.0.2.9/25, 'FE80::0:1']}", filter.Address, "192.0.2.1 ::ffff:192.0.2.1 fe80::1%eth0", "192.0.2.128 fe80::2 x", 0},
+	} {
+		f, warnings, err := compile(t, c.source, c.compare)
+		if err != nil || len(warnings) != c.warnings || f.Active() != (c.refuse != "") {
+			t.Errorf("%s: %v, %v, active %v", c.source, warnings, err, f.Active())
+		}
+		for want, devices := range map[bool]string{true: c.pass, false: c.refuse} {
+			for device := range strings.FieldsSeq(devices) {
+				if f.Passes(strings.Split(device, ",")...) != want {
+					t.Errorf("%s: passing %s should be %v", c.source, device, want)
+				}
+			}
+		}
+	}
+}
+
+func TestRefuses(t *testing.T) {
+	for source, want := range map[string]string{
+		"{action: Drop, items: []}": `column 13: f.action is "Drop"`,
+		"{action: Include}":         "f.items is required",
+		"{items: [192.0.2.300]}":    `f.items[0] is "192.0.2.300"; it must be an IP address`,
+	} {
+		if _, _, err := compile(t, source, filter.Address); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %s", source, err, want)
+		}
+	}
+}
