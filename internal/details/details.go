@@ -28,8 +28,8 @@ const (
 
 var (
 	yamlMessage = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
-	// Text copied from a web page is often indented with no-break spaces.
-	indentation = regexp.MustCompile("(?m)^[ \u00a0]+")
+	// Text copied from a web page often has no-break spaces where YAML needs plain ones.
+	layout = regexp.MustCompile(`(?m)^[ \x{a0}-]*(\w+:[ \x{a0}]+)?`)
 )
 
 // Decode reads source into a T, which is a struct whose fields have yaml tags.
@@ -68,7 +68,7 @@ func clean(source string) string {
 	if !strings.Contains(source, "\u00a0") {
 		return source
 	}
-	return indentation.ReplaceAllStringFunc(source, func(s string) string { return strings.ReplaceAll(s, "\u00a0", " ") })
+	return layout.ReplaceAllStringFunc(source, func(s string) string { return strings.ReplaceAll(s, "\u00a0", " ") })
 }
 
 // parse returns the one document that is not empty, or nil.
@@ -96,8 +96,12 @@ func syntaxError(err error, source string) error {
 	line, _ := strconv.Atoi(parts[1])
 	message := "not valid YAML: " + text.Printable(text.Cut(parts[2], maxMessageBytes))
 	for i, content := range strings.Split(source, "\n") {
-		if rest := strings.TrimLeft(content, " "); strings.HasPrefix(rest, "\t") {
-			return Position{Line: i + 1, Column: len(content) - len(rest) + 1}.Errorf("%s; indent with spaces, not tabs", message)
+		rest := strings.TrimLeft(content, " ")
+		switch start := (Position{Line: i + 1, Column: len(content) - len(rest) + 1}); {
+		case strings.HasPrefix(rest, "\t"):
+			return start.Errorf("%s; indent with spaces, not tabs", message)
+		case strings.HasPrefix(rest, "```"):
+			return start.Errorf("%s; remove the Markdown fences", message)
 		}
 	}
 	if strings.Contains(parts[2], "anchor") || strings.Contains(parts[2], "alphabetic") {

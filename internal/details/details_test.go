@@ -39,6 +39,7 @@ func TestDecodeValues(t *testing.T) {
 		"---\nudevRules:\n- a\n-\n- b\ngroupRecursive: 'true'\nusb:\n---\n": plain,
 		"udevRules:\n\u00a0 - a\n \u00a0- b\ngroupRecursive: true\n\x00":    plain,
 		`{"udevRules":["a","b"],"groupRecursive":true,"main":null}`:         plain,
+		"udevRules:\n-\u00a0a\u00a0b\ncount:\u00a01":                        {Rules: []string{"a\u00a0b"}, Count: 1},
 		"udevRules: a":                         {Rules: []string{"a"}},
 		"udevRules: []":                        {Rules: []string{}},
 		"usb: [{vendor: 0403, product: 1e10}]": {Units: []unit{{"0403", "1e10"}}},
@@ -71,6 +72,7 @@ func TestDecodeErrors(t *testing.T) {
 		{"count: 1\nport: 'x\n", "line 2: not valid YAML"},
 		{"count: 1\ncount: 2", `line 2, column 1: key "count" is already set on line 1`},
 		{"count: 1\n---\ncount: 2", "line 3, column 1: a second YAML document"},
+		{"```yaml\ncount: 1\n```", "remove the Markdown fences"},
 		{"- a", "the details must be written as key: value"},
 		{"{{ .Values.x }}: 1", "template"},
 		{"x: " + strings.Repeat("[", 40) + strings.Repeat("]", 40), "nested more than 32"},
@@ -116,6 +118,14 @@ func TestTextKnowsItsColumns(t *testing.T) {
 		got, _, err := details.Decode[settings](source)
 		if err != nil || got.Note.Within(3) != want {
 			t.Errorf("%q: got %v, %v; want %v", source, got.Note.Within(3), err, want)
+		}
+	}
+}
+
+func TestPermissions(t *testing.T) {
+	for written, want := range map[string]string{"": "rwm", " WR ": "rw", "mrw": "rwm", "m": "m", "rr": "", "rx": ""} {
+		if got, err := details.Permissions(details.Text{Value: written}); got != want || (err != nil) != (want == "") {
+			t.Errorf("%q: got %q, %v", written, got, err)
 		}
 	}
 }

@@ -6,7 +6,7 @@ import "strings"
 // all three if nothing was written.
 func Permissions(written Text) (string, error) {
 	const all = "rwm"
-	letters := strings.TrimSpace(written.Value)
+	letters := strings.ToLower(strings.TrimSpace(written.Value))
 	if letters == "" {
 		return all, nil
 	}

@@ -4,6 +4,7 @@
 package kernel_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -17,6 +18,7 @@ import (
 	"github.com/petiole/petiole/internal/handlertest"
 	"github.com/petiole/petiole/internal/suggest"
 	"github.com/petiole/petiole/internal/sysfstest"
+	"github.com/petiole/petiole/internal/uevent"
 	"github.com/petiole/petiole/pkg/discovery"
 	"github.com/petiole/petiole/pkg/discovery/path"
 	"github.com/petiole/petiole/pkg/discovery/udev"
@@ -152,6 +154,33 @@ func TestFlappingEndsInTheTruth(t *testing.T) {
 	must(t, l.remove())
 	must(t, last.add())
 	run.Nodes("/dev/" + last.name())
+}
+
+func TestOverflowIsToldAndSurvived(t *testing.T) {
+	l := newLoop(t)
+	socket, err := uevent.Open()
+	must(t, err)
+	for fd := range 256 { // Shrink our one uevent socket, so that a few events overflow it.
+		domain, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DOMAIN)
+		if protocol, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PROTOCOL); domain == unix.AF_NETLINK && protocol == unix.NETLINK_KOBJECT_UEVENT {
+			must(t, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, 0))
+		}
+	}
+	for range 5 {
+		must(t, l.add())
+		must(t, l.remove())
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+	defer cancel()
+	lost, heardAfter := false, false
+	must(t, socket.Run(ctx, func(uevent.Event) {
+		if heardAfter = lost; heardAfter {
+			cancel()
+		}
+	}, func() { lost = true }))
+	if !heardAfter {
+		t.Errorf("loss told: %v, and no event came after it", lost)
+	}
 }
 
 func TestSuggestionFindsARealNode(t *testing.T) {

@@ -17,6 +17,8 @@ import (
 const (
 	// slice is how long a sweep may keep events waiting.
 	slice = 2 * time.Millisecond
+	// Beyond maxSweeps, newcomers wait and then share one, and so share its reads.
+	maxSweeps = 4
 	// A scan is followed by a rest of restFactor times its length, and at least minRest.
 	restFactor = 10
 	minRest    = 100 * time.Millisecond
@@ -44,6 +46,7 @@ type engine struct {
 	settler  settler
 	searches map[*fanout.Member[*query]]*search
 	sweeps   []*sweep
+	waiting  []*search
 
 	// hearsKernel is true if the kernel tells of each device; deaf if it could, but does not.
 	hearsKernel, deaf bool
@@ -134,7 +137,7 @@ func (e *engine) pass() time.Time {
 		}
 		return e.rescanAt
 	}
-	if len(e.sweeps) > 0 {
+	if len(e.sweeps)+len(e.waiting) > 0 {
 		return now
 	}
 	return due
@@ -154,13 +157,15 @@ func (e *engine) admit() {
 		e.searches[member].ended = true
 		delete(e.searches, member)
 	}
-	var fresh []*search
 	for _, member := range joined {
 		e.searches[member] = newSearch(member)
-		fresh = append(fresh, e.searches[member])
+		e.waiting = append(e.waiting, e.searches[member])
 	}
-	if len(fresh) > 0 && e.failure == nil {
-		e.sweeps = append(e.sweeps, &sweep{entries: e.index.All(), searches: fresh})
+	switch {
+	case e.failure != nil:
+		e.waiting = nil // The sweep after the next good scan covers all.
+	case len(e.waiting) > 0 && len(e.sweeps) < maxSweeps:
+		e.sweeps, e.waiting = append(e.sweeps, &sweep{entries: e.index.All(), searches: e.waiting}), nil
 	}
 }
 
@@ -235,11 +240,12 @@ func (e *engine) rescan() (sysfs.Changes, error) {
 		e.options.Log.Info("the host's devices can be read again")
 		e.failure = nil
 	}
-	// A sweep in progress may have read old values, but starting it again could starve it.
+	// The new sweep covers all. The one nearest its end goes on, or a storm of scans could keep any from ending.
 	e.sweeps = slices.DeleteFunc(e.sweeps, func(w *sweep) bool { return len(w.entries) == 0 })
 	if len(e.sweeps) > 1 {
-		e.sweeps = e.sweeps[:1]
+		e.sweeps = []*sweep{slices.MinFunc(e.sweeps, func(a, b *sweep) int { return len(a.entries) - len(b.entries) })}
 	}
+	e.waiting = nil
 	e.sweeps = append(e.sweeps, &sweep{entries: e.index.All(), searches: slices.Collect(maps.Values(e.searches))})
 	return changes, nil
 }
