@@ -1,0 +1,52 @@
+# Gives a webcam to an unprivileged pod, with all of its video and sound nodes and none of another camera's.
+# `lsusb` shows your camera's ids.
+apiVersion: akri.sh/v0
+kind: Configuration
+metadata:
+  name: webcam
+spec:
+  discoveryHandler:
+    name: udev
+    discoveryDetails: |
+      usb:
+      - {vendor: 046d, product: 082d}
+  # The capture node.
+  containerPath: /dev/webcam
+  capacity: 1
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: webcam
+spec:
+  # A rolling update would wait for ever, since the old pod holds the only slot.
+  strategy: {type: Recreate}
+  selector:
+    matchLabels: {app: webcam}
+  template:
+    metadata:
+      labels: {app: webcam}
+    spec:
+      securityContext:
+        # video and audio on Debian. `kubectl petiole try` shows the first as DEVICE_GID.
+        supplementalGroups: [44, 29]
+      containers:
+        - name: main
+          image: busybox:1
+          command:
+            - sh
+            - -ec
+            - |
+              exec 3<>/dev/webcam
+              echo "user $(id -u) opened /dev/webcam"
+              trap 'exit 0' TERM
+              sleep 2147483647 & wait
+          resources:
+            limits:
+              akri.sh/webcam: 1
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65534
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
