@@ -209,9 +209,11 @@ spec:
       message: an agent may not change another node's holder, nor delete an Instance that has one
     - expression: request.operation == 'DELETE' || variables.changedLabels.all(side, side.all(k, !k.startsWith('seen-by.akri.sh/')))
       message: an agent may not change another node's seen-by label
+    # A holder that has lost sight of a shared device creates its Instance again with no node in it.
     - expression: >-
         request.operation == 'DELETE' || variables.updatesShared ||
-        variables.new.spec.?nodes.orValue([]) == [variables.node]
+        variables.new.spec.?nodes.orValue([]) == [variables.node] ||
+        (request.operation == 'CREATE' && variables.new.spec.?shared.orValue(false))
       message: a new or local Instance must list only the agent's own node
     - expression: >-
         variables.new.?metadata.?finalizers.orValue([]).all(f, f in variables.old.?metadata.?finalizers.orValue([]))
@@ -222,8 +224,8 @@ spec:
             variables.old.metadata[?k] == variables.new.metadata[?k]) &&
           side.spec.all(k, k in ['nodes', 'deviceUsage', 'capacity', 'brokerProperties'] ||
             variables.old.spec[?k] == variables.new.spec[?k]) &&
-          side.?status.orValue({}).all(k, k == 'holders' || variables.old.?status[?k] == variables.new.?status[?k])))
-      message: in a shared Instance an agent may change only its own entries, capacity and brokerProperties
+          side.?status.orValue({}).all(k, k in ['holders', 'presence', 'resourceName'] || variables.old.?status[?k] == variables.new.?status[?k])))
+      message: in a shared Instance an agent may change only its own entries, capacity, brokerProperties, presence and resourceName
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

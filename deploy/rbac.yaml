@@ -51,3 +51,13 @@ subjects:
   - kind: ServiceAccount
     name: petiole-agent
     namespace: petiole-system
+---
+# Bound nowhere. A RoleBinding to it lets discoveryProperties use one namespace's Secrets and ConfigMaps.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: petiole-references
+rules:
+  - apiGroups: [""]
+    resources: [secrets, configmaps]
+    verbs: [get]

@@ -25,8 +25,17 @@ type settings struct {
 	log        logging.Flags
 	kubeconfig string
 	listen     string
-	domains    string
 	version    bool
+}
+
+// list is a flag of words with commas between them.
+type list []string
+
+func (l *list) String() string { return strings.Join(*l, ",") }
+
+func (l *list) Set(value string) error {
+	*l = strings.Fields(strings.ReplaceAll(value, ",", " "))
+	return nil
 }
 
 func newFlags(s *settings, getenv func(string) string) *flag.FlagSet {
@@ -39,7 +48,9 @@ func newFlags(s *settings, getenv func(string) string) *flag.FlagSet {
 	flags.StringVar(&s.agent.LinkDir, "link-dir", "/run/petiole", "the folder of the stable links; the host must see it at the same path, and empty it at boot")
 	flags.StringVar(&s.handlers.HostRoot, "host-root", "/", "the folder that holds the host's sys, dev and run/udev")
 	flags.StringVar(&s.listen, "listen", defaultListen, "the address of /metrics, /healthz and /readyz; empty for none")
-	flags.StringVar(&s.domains, "allowed-domains", "squat.ai,devic.es", "the domains that spec.resourceName may use beside akri.sh, with commas between")
+	s.agent.AllowedDomains = []string{"squat.ai", "devic.es"}
+	flags.Var((*list)(&s.agent.AllowedDomains), "allowed-domains", "the `domains` that spec.resourceName may use beside akri.sh, with commas between")
+	flags.Var((*list)(&s.agent.ReferenceNamespaces), "reference-namespaces", "the `namespaces` whose Secrets and ConfigMaps any Configuration may use, with commas between")
 	flags.BoolVar(&s.agent.NamespacedNames, "namespaced-names", false, "name every new Configuration's resource <namespace>.akri.sh/<name>")
 	flags.BoolVar(&s.agent.Early, "early", false, "serve from the state file with no credentials and no port, until a full agent takes over")
 	flags.BoolVar(&s.agent.NoNodePatch, "no-node-patch", false, "leave it to the kubelet to report changed counts, up to 10 s later")
@@ -68,14 +79,10 @@ func (s *settings) complete(getenv func(string) string) error {
 	if _, _, err := net.SplitHostPort(s.listen); s.listen != "" && err != nil {
 		return fmt.Errorf("--listen: %w", err)
 	}
-	for domain := range strings.SplitSeq(s.domains, ",") {
-		if domain = strings.TrimSpace(domain); domain == "" {
-			continue
-		}
+	for _, domain := range s.agent.AllowedDomains {
 		if api.ValidateResourceName(domain+"/x") != nil {
 			return fmt.Errorf("--allowed-domains: %q cannot be the domain of a resource", domain)
 		}
-		s.agent.AllowedDomains = append(s.agent.AllowedDomains, domain)
 	}
 	var err error
 	if shared := getenv("DEBUG_ECHO_INSTANCES_SHARED"); shared != "" {

@@ -56,7 +56,7 @@ func run(ctx context.Context, args []string, getenv func(string) string, stdout,
 	if err != nil {
 		return err
 	}
-	s.agent.Log, s.handlers.Log = log, log
+	s.agent.Log, s.handlers.Log, s.agent.LocalHandlers = log, log, handlers.Local()
 	if s.agent.Handlers, err = handlers.BuiltIn(s.handlers); err != nil {
 		return err
 	}

@@ -129,6 +129,8 @@ spec:
                                 name:
                                   type: string
                                 namespace:
+                                  description: Namespace is the Configuration's own
+                                    if empty. The agent must allow any other.
                                   type: string
                                 optional:
                                   description: Optional leaves the property out when
@@ -145,6 +147,8 @@ spec:
                                 name:
                                   type: string
                                 namespace:
+                                  description: Namespace is the Configuration's own
+                                    if empty. The agent must allow any other.
                                   type: string
                                 optional:
                                   description: Optional leaves the property out when
@@ -195,6 +199,12 @@ spec:
                   ResourceName replaces akri.sh/<name> as the resource that pods request. Its domain must be
                   one that the agent allows. It cannot change.
                 maxLength: 308
+                type: string
+              sharingScope:
+                description: |-
+                  SharingScope is the key of a node label. Nodes share a network device only if they have the same
+                  value for it, which keeps apart sites that use the same private addresses.
+                maxLength: 317
                 type: string
             type: object
             x-kubernetes-validations:

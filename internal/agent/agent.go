@@ -40,8 +40,15 @@ type Options struct {
 	ProbeInterval time.Duration
 	OutageGrace   time.Duration
 
+	// ReferenceNamespaces may hold the Secrets and ConfigMaps of any Configuration.
+	ReferenceNamespaces []string
+	// ReferenceRefresh is the time between reads of those, and 45 s when zero.
+	ReferenceRefresh time.Duration
+
 	Handlers discovery.Handlers
-	Log      *slog.Logger
+	// LocalHandlers are those that answer at once, and need neither the network nor credentials.
+	LocalHandlers []string
+	Log           *slog.Logger
 }
 
 // Agent serves one node.
@@ -54,6 +61,7 @@ type Agent struct {
 	// Only the main loop uses these. Others go through ask.
 	inventory *inventory.Inventory
 	configs   configmap.Map
+	resolved  map[api.Key]resolution
 	outage    *api.Outage
 	startup   startup
 
@@ -80,6 +88,7 @@ func New(options Options) (*Agent, error) {
 		return nil, errors.New("an agent needs a logger, and an API client unless it is an early one")
 	}
 	a := &Agent{options: options, log: options.Log, calls: make(chan func()), links: state.LinkDir(options.LinkDir)}
+	a.resolved = map[api.Key]resolution{}
 	a.health = newHealth(a.log, a.healthChanged)
 	a.metrics = newMetrics(a)
 	a.startup.scanned = make(chan struct{})
@@ -88,7 +97,7 @@ func New(options Options) (*Agent, error) {
 
 	var err error
 	if a.inventory, err = inventory.New(inventory.Options{
-		Node: options.Node, LinkDir: options.LinkDir, Now: time.Now,
+		Node: options.Node, LinkDir: options.LinkDir, Now: time.Now, LocalHandlers: options.LocalHandlers,
 		AllowedDomains: options.AllowedDomains, NamespacedNames: options.NamespacedNames,
 	}); err != nil {
 		return nil, err

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/petiole/petiole/internal/inventory"
+	"github.com/petiole/petiole/internal/wake"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/kube"
 )
@@ -23,13 +24,16 @@ const recallWait = 3 * time.Second
 
 // cluster is the agent's API half. Nothing else waits for it.
 type cluster struct {
-	agent     *Agent
-	client    *kube.Client
-	recorder  *kube.Recorder
-	instances *instanceWriter
-	names     *queue[api.Key]
-	counts    *countWriter
-	report    *reportWriter
+	agent      *Agent
+	client     *kube.Client
+	recorder   *kube.Recorder
+	instances  *instanceWriter
+	shared     *sharedWriter
+	references *queue[api.Key]
+	names      *queue[api.Key]
+	counts     *countWriter
+	report     *reportWriter
+	connection wake.Signal
 	// watchNews keeps an older view of the watches from overwriting a newer one.
 	watchNews sync.Mutex
 }
@@ -37,13 +41,16 @@ type cluster struct {
 func newCluster(a *Agent) *cluster {
 	client := a.options.Client
 	c := &cluster{
-		agent:     a,
-		client:    client,
-		recorder:  kube.NewRecorder(client, kube.RecorderOptions{Component: "petiole-agent", Node: a.options.Node}),
-		instances: newInstanceWriter(a),
-		counts:    newCountWriter(a),
-		report:    newReportWriter(a),
+		agent:      a,
+		client:     client,
+		connection: wake.New(),
+		recorder:   kube.NewRecorder(client, kube.RecorderOptions{Component: "petiole-agent", Node: a.options.Node}),
+		shared:     newSharedWriter(a),
+		counts:     newCountWriter(a),
+		report:     newReportWriter(a),
 	}
+	c.instances = newInstanceWriter(a, c.shared)
+	c.references = newQueue(a, queueOptions{name: "references", workers: 2}, c.resolveReferences)
 	c.names = newQueue(a, queueOptions{name: "resource names", workers: 2, check: checkNames}, c.storeName)
 	return c
 }
@@ -57,6 +64,9 @@ func (c *cluster) start(ctx context.Context, group *sync.WaitGroup, hadState boo
 		"events":              c.recorder.Run,
 		"instance watch":      c.instances.watch,
 		"instances":           c.instances.queue.run,
+		"shared instances":    c.shared.queue.run,
+		"references":          c.references.run,
+		"connection":          c.followConnection,
 		"resource names":      c.names.run,
 		"node counts":         c.counts.queue.run,
 		"agent status watch":  c.report.watch,
@@ -71,14 +81,33 @@ func (c *cluster) changed(changes inventory.Changes) {
 	for _, key := range changes.Instances {
 		c.instances.queue.add(key)
 	}
+	for _, key := range changes.Shared {
+		c.shared.queue.add(key)
+	}
 	for _, key := range changes.Configurations {
 		if c.agent.inventory.NameToStore(key) != "" {
 			c.names.add(key)
 		}
 	}
 	if len(changes.Configurations) > 0 {
-		c.instances.reconsider()
-		c.report.changed()
+		c.reconsider()
+	}
+}
+
+// reconsider follows any news of Configurations.
+func (c *cluster) reconsider() {
+	c.instances.queue.unpark()
+	c.shared.queue.unpark()
+	c.report.changed()
+}
+
+// followConnection tells the inventory whether shared slots can be claimed.
+func (c *cluster) followConnection(ctx context.Context) {
+	a := c.agent
+	for c.connection.Wait(ctx) {
+		probe := a.health.get(checkAPI)
+		online := (probe.passed() || probe.unknown) && c.client.WatchErrors()["instances"] == nil
+		a.tell(ctx, func() { a.inventory.SetOnline(online) })
 	}
 }
 
@@ -91,8 +120,7 @@ func (c *cluster) watchConfigurations(ctx context.Context, hadState bool) {
 		}
 		a.tell(ctx, func() { a.takeConfigurations(event) })
 		if event.Kind == kube.Restarted {
-			c.instances.reconsider()
-			c.report.changed()
+			c.reconsider()
 			a.holders.wake()
 		}
 	})
@@ -138,6 +166,7 @@ func only[T any](event kube.Event[T]) *kube.Item[T] {
 }
 
 func (c *cluster) watchesChanged() {
+	c.connection.Raise()
 	c.watchNews.Lock()
 	defer c.watchNews.Unlock()
 	failures := c.client.WatchErrors()
@@ -204,6 +233,7 @@ func (c *cluster) availabilityChanged(ctx context.Context, availability kube.Ava
 		a.health.set(checkAPI, nil)
 	case metav1.ConditionUnknown:
 	}
+	c.connection.Raise()
 	if ended := availability.Ended; ended != nil {
 		a.record(kube.Notice{About: a.nodeReference(), Warning: true, Reason: "APIOutage", Message: fmt.Sprintf(
 			"the Petiole agent could not use the API server for %s, from %s: %s",

@@ -7,7 +7,6 @@ import (
 	"github.com/petiole/petiole/internal/guard"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/configmap"
-	"github.com/petiole/petiole/pkg/discovery"
 	"github.com/petiole/petiole/pkg/kube"
 )
 
@@ -103,10 +102,12 @@ func (a *Agent) retryConfiguration(ctx context.Context, key api.Key) (wrote bool
 func (a *Agent) steerDiscovery(ctx context.Context, key api.Key) {
 	handler := a.inventory.Discovery(key)
 	if handler == nil {
-		a.supervisor.Stop(key)
+		delete(a.resolved, key)
+	} else if request, ready := a.requestFor(key, handler); ready {
+		a.supervisor.Start(ctx, key, handler.Name, request)
 		return
 	}
-	a.supervisor.Start(ctx, key, handler.Name, discovery.NewRequest(handler))
+	a.supervisor.Stop(key)
 }
 
 func (a *Agent) takeReports() {

@@ -28,6 +28,7 @@ var (
 	checkWatches        = &check{"watches", api.ConditionAPISynced, "WatchFailing", false}
 	checkNode           = &check{"node", api.ConditionAPISynced, "NodeNotFound", false}
 	checkInstances      = &check{"instances", api.ConditionAPISynced, "InstanceNotWritten", false}
+	checkShared         = &check{"shared-instances", api.ConditionAPISynced, "InstanceNotWritten", false}
 	checkNames          = &check{"resource-names", api.ConditionAPISynced, "ResourceNameNotStored", false}
 	checkRelease        = &check{"release", api.ConditionAPISynced, "SlotsNotFreed", false}
 	checkCounts         = &check{"node-counts", api.ConditionAPISynced, "NodeCountsNotPatched", false}
@@ -37,7 +38,7 @@ var (
 func allChecks() []*check {
 	return []*check{
 		checkStarted, checkConfigurations, checkKubelet, checkPodResources, checkState, checkLinks, checkAPI,
-		checkWatches, checkNode, checkInstances, checkNames, checkRelease, checkCounts, checkReport,
+		checkWatches, checkNode, checkInstances, checkShared, checkNames, checkRelease, checkCounts, checkReport,
 	}
 }
 

@@ -17,26 +17,26 @@ import (
 
 const instanceWorkers = 4
 
-// instanceWriter keeps this node's Instances as the inventory wants them.
+// instanceWriter keeps this node's local Instances as the inventory wants them.
 type instanceWriter struct {
 	agent *Agent
 	api   kube.Resource[api.Instance]
 	label string
 	queue *queue[api.Key]
+	// shared gets the shared Instances that the one watch brings.
+	shared *sharedWriter
 	// recalled is closed once the inventory has seen the first snapshot.
 	recalled chan struct{}
 
 	mu sync.Mutex
 	// observed comes from the watch alone, and is nil until its first snapshot.
 	observed map[api.Key]*api.Instance
-	// undecided are the keys that the inventory could not judge yet.
-	undecided map[api.Key]struct{}
 }
 
-func newInstanceWriter(a *Agent) *instanceWriter {
+func newInstanceWriter(a *Agent, shared *sharedWriter) *instanceWriter {
 	w := &instanceWriter{
 		agent: a, api: a.options.Client.Instances(), label: api.SeenByLabel(a.options.Node),
-		recalled: make(chan struct{}), undecided: map[api.Key]struct{}{},
+		recalled: make(chan struct{}), shared: shared,
 	}
 	w.queue = newQueue(a, queueOptions{name: "instances", workers: instanceWorkers, check: checkInstances}, w.reconcile)
 	return w
@@ -48,16 +48,29 @@ func (w *instanceWriter) watch(ctx context.Context) {
 			w.replace(ctx, event.Snapshot)
 			return
 		}
-		instance := instanceOf(event.Item)
+		after := instanceOf(event.Item)
+		key := after.Key()
 		w.mu.Lock()
-		if event.Kind == kube.Deleted {
-			delete(w.observed, instance.Key())
-		} else {
-			w.observed[instance.Key()] = instance
+		before := w.observed[key]
+		if w.observed[key] = after; event.Kind == kube.Deleted {
+			after = nil
+			delete(w.observed, key)
 		}
 		w.mu.Unlock()
-		w.queue.add(instance.Key())
+		if before, after := ifShared(before), ifShared(after); before != nil || after != nil {
+			w.shared.observe(ctx, before, after)
+		}
+		if ifShared(after) == nil {
+			w.queue.add(key)
+		}
 	})
+}
+
+func ifShared(instance *api.Instance) *api.Instance {
+	if instance == nil || !instance.Spec.Shared {
+		return nil
+	}
+	return instance
 }
 
 // instanceOf gives an undecodable Instance an empty body, so that it gets overwritten.
@@ -70,9 +83,12 @@ func instanceOf(item kube.Item[api.Instance]) *api.Instance {
 
 func (w *instanceWriter) replace(ctx context.Context, snapshot []kube.Item[api.Instance]) {
 	observed := make(map[api.Key]*api.Instance, len(snapshot))
+	var shared []*api.Instance
 	for _, item := range snapshot {
 		instance := instanceOf(item)
-		observed[instance.Key()] = instance
+		if observed[instance.Key()] = instance; instance.Spec.Shared {
+			shared = append(shared, instance)
+		}
 	}
 	select {
 	case <-w.recalled:
@@ -85,6 +101,7 @@ func (w *instanceWriter) replace(ctx context.Context, snapshot []kube.Item[api.I
 		close(w.recalled)
 		w.agent.holders.wake()
 	}
+	w.shared.replace(ctx, shared)
 	w.mu.Lock()
 	keys := slices.Collect(maps.Keys(observed))
 	w.observed = observed
@@ -94,16 +111,6 @@ func (w *instanceWriter) replace(ctx context.Context, snapshot []kube.Item[api.I
 	for _, key := range slices.Concat(keys, wanted) {
 		w.queue.add(key)
 	}
-}
-
-// reconsider looks again at the Instances that were left alone for want of knowledge.
-func (w *instanceWriter) reconsider() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for key := range w.undecided {
-		w.queue.add(key)
-	}
-	clear(w.undecided)
 }
 
 func (w *instanceWriter) reconcile(ctx context.Context, key api.Key) (wrote bool, err error) {
@@ -136,8 +143,10 @@ func (w *instanceWriter) write(ctx context.Context, key api.Key, current *api.In
 		return false, err
 	case current == nil:
 		_, err = w.api.Create(ctx, want)
+	case !w.isOurs(current) && want == nil:
+		return false, nil
 	case !w.isOurs(current):
-		return false, w.yield(ctx, want, current)
+		return false, w.agent.yield(ctx, current)
 	case want == nil && current.DeletionTimestamp != nil:
 		return false, nil
 	case want == nil:
@@ -163,25 +172,19 @@ func (w *instanceWriter) wanted(ctx context.Context, key api.Key, current *api.I
 		if known {
 			return want
 		}
-		// Noted within the main loop, so that no change can slip in before it.
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.undecided[key] = struct{}{}
+		w.queue.park(key)
 		return current
 	})
 }
 
 func (w *instanceWriter) isOurs(instance *api.Instance) bool {
 	_, labelled := instance.Labels[w.label]
-	return labelled || slices.Equal(instance.Spec.Nodes, []string{w.agent.options.Node})
+	return !instance.Spec.Shared && (labelled || slices.Equal(instance.Spec.Nodes, []string{w.agent.options.Node}))
 }
 
-// yield makes way for another node's device that has the same digest.
-func (w *instanceWriter) yield(ctx context.Context, want, theirs *api.Instance) error {
-	if want == nil {
-		return nil
-	}
-	renamed, err := ask(ctx, w.agent, func() bool { return w.agent.inventory.Rename(want.Key()) })
+// yield makes way for another device that has the same digest.
+func (a *Agent) yield(ctx context.Context, theirs *api.Instance) error {
+	renamed, err := ask(ctx, a, func() bool { return a.inventory.Rename(theirs.Key()) })
 	if err == nil && !renamed {
 		return fmt.Errorf("the name belongs to a device of %v, and ours cannot be renamed while a pod holds it", theirs.Spec.Nodes)
 	}

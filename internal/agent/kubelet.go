@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/deviceplugin"
 )
 
@@ -23,21 +24,25 @@ func (a *Agent) pluginOptions() deviceplugin.Options {
 	return options
 }
 
-// allocator answers the kubelet from the inventory. It never calls the API server.
+// allocator answers the kubelet from the inventory. Only a shared device takes a call to the API server.
 type allocator struct{ *Agent }
 
 func (a allocator) Allocate(ctx context.Context, resource string, ids []string) (deviceplugin.Grant, error) {
 	type outcome struct {
 		grant   deviceplugin.Grant
 		refusal error
+		claims  []api.Key
 	}
 	began := time.Now()
 	result, err := ask(ctx, a.Agent, func() outcome {
 		grant, refusal := a.inventory.Allocate(resource, ids)
-		return outcome{grant, refusal}
+		return outcome{grant, refusal, a.inventory.Claims(resource, ids)}
 	})
 	if err == nil {
 		err = result.refusal
+	}
+	if err == nil && len(result.claims) > 0 {
+		err = a.claimShared(ctx, resource, ids, result.claims)
 	}
 	if err != nil {
 		a.metrics.allocations.WithLabelValues("refused").Inc()

@@ -111,16 +111,18 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	defer cancel()
 	reports, _ := ask(ctx, m.agent, m.agent.inventory.Reports) // Without an answer the series are missing, not zero.
 	// Akri's metric has no namespace.
-	instances := map[string]int{}
+	local, shared := map[string]int{}, map[string]int{}
 	for _, report := range reports {
-		instances[report.Name] += report.Instances
+		local[report.Name] += report.Instances - report.Shared
+		shared[report.Name] += report.Shared
 		gauge(m.devices, report.Devices, report.Namespace, report.Name)
 		gauge(m.slots, report.Slots, report.Namespace, report.Name)
 		gauge(m.held, report.Held, report.Namespace, report.Name)
 		gauge(m.failing, oneIf(report.Reason.Failed()), report.Namespace, report.Name)
 	}
-	for name, count := range instances {
-		gauge(m.instances, count, name, "false")
+	for name := range local {
+		gauge(m.instances, local[name], name, "false")
+		gauge(m.instances, shared[name], name, "true")
 	}
 }
 

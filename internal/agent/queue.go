@@ -3,8 +3,10 @@ package agent
 import (
 	"context"
 	"errors"
+	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"sync"
 	"time"
 
@@ -49,6 +51,8 @@ type queue[K comparable] struct {
 	items   map[K]*queued
 	order   []K
 	failing map[K]error
+	parked  map[K]struct{}
+	later   map[K]*time.Timer
 }
 
 // queued is a key that has work to do, or a history that still matters.
@@ -64,7 +68,10 @@ func newQueue[K comparable](a *Agent, options queueOptions, work func(context.Co
 	if options.burst == 0 {
 		options.burst, options.interval = defaultBurst, defaultInterval
 	}
-	return &queue[K]{agent: a, options: options, work: work, ready: wake.New(), items: map[K]*queued{}, failing: map[K]error{}}
+	return &queue[K]{
+		agent: a, options: options, work: work, ready: wake.New(),
+		items: map[K]*queued{}, failing: map[K]error{}, parked: map[K]struct{}{}, later: map[K]*time.Timer{},
+	}
 }
 
 // add never blocks.
@@ -82,6 +89,44 @@ func (q *queue[K]) add(key K) {
 	if !item.dirty {
 		item.dirty = true
 		q.schedule(key, item, 0)
+	}
+}
+
+// addAfter adds key after delay, in place of any earlier such wish.
+func (q *queue[K]) addAfter(key K, delay time.Duration) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if old := q.later[key]; old != nil {
+		old.Stop()
+	}
+	var timer *time.Timer
+	timer = time.AfterFunc(delay, func() {
+		q.mu.Lock()
+		if q.later[key] == timer {
+			delete(q.later, key)
+		}
+		q.mu.Unlock()
+		q.add(key)
+	})
+	q.later[key] = timer
+}
+
+// park sets aside a key that the inventory cannot judge yet. Call it within the main loop, so that
+// no change can slip in before it.
+func (q *queue[K]) park(key K) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.parked[key] = struct{}{}
+}
+
+// unpark adds the parked keys again.
+func (q *queue[K]) unpark() {
+	q.mu.Lock()
+	keys := slices.Collect(maps.Keys(q.parked))
+	clear(q.parked)
+	q.mu.Unlock()
+	for _, key := range keys {
+		q.add(key)
 	}
 }
 

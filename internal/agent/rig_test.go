@@ -40,10 +40,11 @@ func inDefault(name string) api.Key { return api.Key{Namespace: "default", Name:
 
 // bus is a handler whose devices the test plugs in. Its details choose a way to misbehave.
 type bus struct {
-	mu      sync.Mutex
-	devices []discovery.Device
-	changed chan struct{}
-	mended  bool
+	mu       sync.Mutex
+	devices  []discovery.Device
+	changed  chan struct{}
+	mended   bool
+	password string
 }
 
 func (b *bus) plug(devices ...discovery.Device) {
@@ -77,6 +78,7 @@ func (b *bus) Discover(ctx context.Context, request discovery.Request, report fu
 	for ctx.Err() == nil {
 		b.mu.Lock()
 		devices, changed := b.devices, b.changed
+		b.password = string(request.Properties["password"])
 		b.mu.Unlock()
 		report(discovery.Result{Devices: devices})
 		select {
@@ -94,6 +96,7 @@ func stick(id, node string) discovery.Device {
 // rig is one node: a stand-in kubelet and API server, and the agents that a test starts.
 type rig struct {
 	*testing.T
+	node              string
 	api               *apitest.Server
 	kubelet           *kubelettest.Kubelet
 	bus               *bus
@@ -121,8 +124,13 @@ func (l *logBuffer) String() string {
 func newRig(t *testing.T) *rig {
 	t.Helper()
 	t.Parallel()
+	return newNode(t, apitest.New(t, apitest.Options{}), testNode)
+}
+
+func newNode(t *testing.T, server *apitest.Server, node string) *rig {
+	t.Helper()
 	r := &rig{
-		T: t, api: apitest.New(t, apitest.Options{}), stateDir: t.TempDir(), linkDir: t.TempDir(),
+		T: t, node: node, api: server, stateDir: t.TempDir(), linkDir: t.TempDir(),
 		bus: &bus{changed: make(chan struct{}), devices: []discovery.Device{stick("foo0", "/dev/ttyUSB0")}},
 	}
 	var err error
@@ -137,7 +145,7 @@ func newRig(t *testing.T) *rig {
 		}
 	})
 	r.kubelet.AddPod(inDefault("agent"))
-	apitest.Put(r.api, apitest.Nodes, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: testNode}})
+	apitest.Put(r.api, apitest.Nodes, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: r.node}})
 	return r
 }
 
@@ -157,9 +165,9 @@ type process struct {
 func (r *rig) start(tune ...func(*Options)) *process {
 	r.Helper()
 	options := Options{
-		Node: testNode, PluginDir: r.kubelet.PluginDir(), PodResourcesDir: r.kubelet.PodResourcesDir(),
+		Node: r.node, PluginDir: r.kubelet.PluginDir(), PodResourcesDir: r.kubelet.PodResourcesDir(),
 		StateDir: r.stateDir, LinkDir: r.linkDir, Handlers: discovery.Handlers{"bus": r.bus},
-		OutageGrace: 100 * time.Millisecond, Log: slog.New(slog.NewTextHandler(&r.log, nil)),
+		LocalHandlers: []string{"bus"}, OutageGrace: 100 * time.Millisecond, Log: slog.New(slog.NewTextHandler(&r.log, nil)),
 	}
 	for _, change := range tune {
 		change(&options)
@@ -246,14 +254,22 @@ func (r *rig) waitInstance(what string, holds func(*api.Instance) bool) {
 
 func (r *rig) runPod(name, resourceName string) kubelettest.Admission {
 	r.Helper()
+	admission, err := r.tryPod(name, resourceName)
+	r.must(err)
+	return admission
+}
+
+func (r *rig) tryPod(name, resourceName string) (kubelettest.Admission, error) {
 	one := corev1.ResourceList{corev1.ResourceName(resourceName): resource.MustParse("1")}
 	apitest.Put(r.api, apitest.Pods, &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name},
-		Spec:       corev1.PodSpec{NodeName: testNode, Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Limits: one}}}},
+		Spec:       corev1.PodSpec{NodeName: r.node, Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Limits: one}}}},
 	})
 	admission, err := r.kubelet.Admit(inDefault(name), resourceName, 1)
-	r.must(err)
-	return admission
+	if err != nil {
+		r.endPod(name)
+	}
+	return admission, err
 }
 
 func (r *rig) endPod(name string) {
@@ -273,7 +289,7 @@ func (r *rig) waitEvent(reason, part string) {
 func (r *rig) waitStatus(what string, holds func(api.AgentReport) bool) {
 	r.Helper()
 	r.eventually("the AgentStatus to show "+what, func() bool {
-		status := apitest.Get[api.AgentStatus](r.api, apitest.AgentStatuses, api.Key{Name: testNode})
+		status := apitest.Get[api.AgentStatus](r.api, apitest.AgentStatuses, api.Key{Name: r.node})
 		return status != nil && holds(status.Status)
 	})
 }

@@ -13,6 +13,9 @@ import (
 // debugEchoSwitch is where Akri's debugEcho looks for the word OFFLINE.
 const debugEchoSwitch = "/tmp/debug-echo-availability.txt"
 
+// Local names the handlers that answer at once, and need neither the network nor credentials.
+func Local() []string { return []string{"debugEcho", "path", "udev"} }
+
 // Options configure the handlers.
 type Options struct {
 	HostRoot        string

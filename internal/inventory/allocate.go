@@ -10,7 +10,7 @@ import (
 	"github.com/petiole/petiole/pkg/deviceplugin"
 )
 
-// Allocate grants all of ids to one container, or none of them.
+// Allocate grants all of ids to one container, or none of them. For shared devices, see Claims.
 func (inv *Inventory) Allocate(resource string, ids []string) (deviceplugin.Grant, error) {
 	var devices []*device
 	asked := map[*device][]ticket{}
@@ -48,7 +48,7 @@ func (inv *Inventory) Allocate(resource string, ids []string) (deviceplugin.Gran
 				inv.grants++
 				h.pod, h.granted = api.Key{}, inv.grants
 			} else {
-				inv.take(d, t)
+				inv.take(d, t).tentative = d.sharing != nil
 			}
 		}
 		inv.refresh(d)
@@ -57,7 +57,7 @@ func (inv *Inventory) Allocate(resource string, ids []string) (deviceplugin.Gran
 }
 
 func (inv *Inventory) checkGrant(d *device, asked []ticket) error {
-	holders := len(d.holds)
+	holders := d.holders()
 	for _, t := range asked {
 		if d.holds[t] == nil {
 			holders++
@@ -71,6 +71,8 @@ func (inv *Inventory) checkGrant(d *device, asked []ticket) error {
 		return fmt.Errorf("%s is gone from node %s", d.instance, node)
 	case !slices.Contains(inv.offeredIn(d), asked[0].resource):
 		return fmt.Errorf("node %s no longer offers %s as %s", node, d.instance, asked[0].resource)
+	case !inv.claimable(d):
+		return fmt.Errorf("%s is shared, and node %s cannot claim it until it is in step with the API server", d.instance, node)
 	case holders > c.spec.Slots():
 		return fmt.Errorf("%s on node %s has no free slot: its capacity is %d, and it is held by %s",
 			d.instance, node, c.spec.Slots(), d.holderNames())
@@ -95,12 +97,12 @@ func (inv *Inventory) Prefer(resource string, available, mustInclude []string, s
 	for _, id := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(available, mustInclude)))) {
 		t := ticket{resource, id}
 		d := inv.deviceOf(t)
-		if d == nil || !slices.Contains(inv.offeredIn(d), resource) {
+		if d == nil || !inv.claimable(d) || !slices.Contains(inv.offeredIn(d), resource) {
 			continue
 		}
 		ch := byDevice[d]
 		if ch == nil {
-			ch = &choice{device: d, load: len(d.holds), room: d.config.spec.Slots() - len(d.holds)}
+			ch = &choice{device: d, load: d.holders(), room: d.config.spec.Slots() - d.holders()}
 			byDevice[d], choices = ch, append(choices, ch)
 		}
 		switch {

@@ -29,6 +29,8 @@ type config struct {
 	// inherited marks a spec that belongs to a deleted object of the same name. It only keeps
 	// the holders' links true.
 	inherited bool
+	// withheld marks a restored spec that lacks the values of its discoveryProperties.
+	withheld  bool
 	selected  bool
 	rejection fault
 	warnings  []string
@@ -83,10 +85,10 @@ func (inv *Inventory) Apply(entry configmap.Entry, warnings []string, faults []*
 	c.deleted, c.warnings = false, warnings
 	if c.rejection = inv.judge(entry, faults); c.rejection.reason == "" {
 		spec := withoutBrokers(entry.Spec)
-		if c.spec != nil && !reflect.DeepEqual(c.spec.DiscoveryHandler, spec.DiscoveryHandler) {
+		if c.spec != nil && !c.withheld && !reflect.DeepEqual(c.spec.DiscoveryHandler, spec.DiscoveryHandler) {
 			c.scan = scan{afterEdit: true}
 		}
-		c.spec, c.inherited = &spec, false
+		c.spec, c.inherited, c.withheld = &spec, false, false
 	}
 	inv.settle(c)
 }
@@ -149,7 +151,7 @@ func (inv *Inventory) SetLabels(labels map[string]string) {
 	maps.Copy(inv.labels, labels)
 	inv.dirty.save = true
 	for _, key := range sortedKeys(inv.configs) {
-		if c := inv.configs[key]; c.spec != nil && len(c.spec.NodeSelector) > 0 {
+		if c := inv.configs[key]; c.usesLabels() {
 			inv.settle(c)
 		}
 	}
@@ -166,12 +168,16 @@ func (inv *Inventory) selects(spec *api.ConfigurationSpec) bool {
 
 // awaitsLabels is true while it is unknown whether the Configuration selects this node.
 func (inv *Inventory) awaitsLabels(c *config) bool {
-	return inv.labels == nil && c.spec != nil && len(c.spec.NodeSelector) > 0
+	return inv.labels == nil && c.usesLabels()
+}
+
+func (c *config) usesLabels() bool {
+	return c.spec != nil && (len(c.spec.NodeSelector) > 0 || c.spec.SharingScope != "")
 }
 
 // settle derives everything that depends on one Configuration.
 func (inv *Inventory) settle(c *config) {
-	c.selected = c.spec != nil && inv.selects(c.spec)
+	c.selected = c.spec != nil && !inv.awaitsLabels(c) && inv.selects(c.spec)
 	if !c.tracking() && !inv.awaitsLabels(c) {
 		c.scan = scan{}
 		for _, d := range c.sortedDevices() {
@@ -179,7 +185,7 @@ func (inv *Inventory) settle(c *config) {
 		}
 	}
 	if c.tracking() {
-		inv.applyLimit(c)
+		inv.reinterpret(c)
 	}
 	inv.contend(c)
 	inv.refreshAll(c)
@@ -201,16 +207,16 @@ func (inv *Inventory) refreshAll(c *config) {
 
 // Discovery returns what must be discovered for key, or nil for nothing.
 func (inv *Inventory) Discovery(key api.Key) *api.DiscoveryHandler {
-	if c := inv.configs[key]; c != nil && c.tracking() {
+	if c := inv.configs[key]; c != nil && c.tracking() && !c.withheld {
 		return &c.spec.DiscoveryHandler
 	}
 	return nil
 }
 
-// Scanning reports whether some Configuration still waits for its handler's first answer.
+// Scanning reports whether some Configuration still waits for a local handler's first answer.
 func (inv *Inventory) Scanning() bool {
 	for _, c := range inv.configs {
-		if c.tracking() && !c.scan.done && c.scan.failure == "" {
+		if c.tracking() && !c.scan.done && c.scan.failure == "" && slices.Contains(inv.options.LocalHandlers, c.spec.DiscoveryHandler.Name) {
 			return true
 		}
 	}

@@ -30,14 +30,42 @@ type device struct {
 	holds map[ticket]*hold
 	// listed are its IDs in the kubelet's lists.
 	listed []ticket
+
+	// sharing is nil for a local device.
+	sharing *sharing
+	// agreed is what this node last saw the shared Instance agree with it on.
+	agreed *facts
 }
 
 func (d *device) key() api.Key { return api.Key{Namespace: d.config.key.Namespace, Name: d.instance} }
 
 // offered is true while new pods may be given the device.
-func (d *device) offered() bool { return d.present && d.config.serving() && d.config.resource != "" }
+func (d *device) offered() bool {
+	return d.present && d.config.serving() && d.config.resource != "" && (d.sharing == nil || d.sharing.named)
+}
 
-func (d *device) freeSlots() int { return max(0, d.config.spec.Slots()-len(d.holds)) }
+// holders counts the taken slots, on all nodes.
+func (d *device) holders() int {
+	if d.sharing == nil {
+		return len(d.holds)
+	}
+	return len(d.holds) + d.sharing.elsewhere
+}
+
+func (inv *Inventory) freeSlots(d *device) int {
+	if !inv.claimable(d) {
+		return 0
+	}
+	return max(0, d.config.spec.Slots()-d.holders())
+}
+
+func (inv *Inventory) touchInstance(d *device) {
+	if d.sharing != nil {
+		inv.dirty.shared.add(d.sharing.key)
+	} else {
+		inv.dirty.instances.add(d.key())
+	}
+}
 
 // properties are the handler's, overridden by the Configuration's.
 func (d *device) properties() map[string]string {
@@ -59,7 +87,10 @@ func (inv *Inventory) forget(d *device) {
 	inv.depart(d)
 	delete(d.config.devices, d.digest)
 	delete(inv.instances, d.key())
-	inv.dirty.instances.add(d.key())
+	if d.sharing != nil {
+		delete(inv.shared, d.sharing.key)
+	}
+	inv.touchInstance(d)
 	inv.dirty.save = true
 }
 
@@ -75,6 +106,11 @@ func (inv *Inventory) arrive(d *device, found discovery.Device) {
 		inv.notify(d.config, true, "DeviceRenumbered", fmt.Sprintf("%s on node %s went from %s to %s; %s must restart to reach it",
 			d.instance, inv.options.Node, before, after, d.holderNames()))
 	}
+	if d.sharing != nil && len(d.holds) > 0 && d.found.ID != "" && !maps.Equal(d.found.Properties, found.Properties) {
+		inv.notify(d.config, true, "DeviceChanged", fmt.Sprintf("%s has new properties, such as its address; %s keeps the old ones until it is replaced",
+			d.instance, d.holderNames()))
+	}
+	inv.share(d, found)
 	inv.leaveNodes(d)
 	d.found, d.present, d.verified = found, true, true
 	inv.useNodes(d)
@@ -102,7 +138,7 @@ func (inv *Inventory) verify(d *device) {
 	if !d.verified {
 		d.verified = true
 		inv.dirty.links.add(d.key())
-		inv.dirty.instances.add(d.key())
+		inv.touchInstance(d)
 	}
 }
 
@@ -124,6 +160,9 @@ func (d *device) holderNames() string {
 		if !slices.Contains(names, name) {
 			names = append(names, name)
 		}
+	}
+	if s := d.sharing; s != nil && s.elsewhere > 0 {
+		names = append(names, fmt.Sprintf("%d on other nodes", s.elsewhere))
 	}
 	if len(names) > shown {
 		names = append(names[:shown], fmt.Sprintf("%d more", len(names)-shown))

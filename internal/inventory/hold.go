@@ -23,6 +23,8 @@ type hold struct {
 	// pod is empty until the kubelet has listed the ID since its last grant.
 	pod     api.Key
 	granted Mark
+	// tentative is set from Allocate until the claim is in the shared Instance.
+	tentative bool
 }
 
 // Mark returns the present point in the order of grants.

@@ -68,14 +68,14 @@ func pairAcrossEdit(sightings []sighting, records []*device) {
 	for _, d := range records {
 		for _, node := range d.found.Nodes {
 			// An unverified record may be from before a reboot, when the nodes had other numbers.
-			if other := byNode[node.Path]; d.present && d.verified && !taken[d] && !node.Common && (other == nil || len(other.holds) == 0) {
+			if other := byNode[node.Path]; d.present && d.verified && d.sharing == nil && !taken[d] && !node.Common && (other == nil || len(other.holds) == 0) {
 				byNode[node.Path] = d
 			}
 		}
 	}
 	for i := range sightings {
 		s := &sightings[i]
-		if s.known != nil && s.known.present {
+		if s.known != nil && s.known.present || s.found.Shared {
 			continue
 		}
 		var best *device
@@ -101,7 +101,11 @@ func (inv *Inventory) newDigest(c *config, found discovery.Device, size int) str
 			// Many sticks can pass through one port under one ID.
 			id += "\x00" + found.Identity.Serial + "\x00" + found.Identity.Port
 		}
-		digest := api.Digest(id, inv.options.Node, size)
+		place := inv.options.Node
+		if found.Shared {
+			place = inv.labels[c.spec.SharingScope]
+		}
+		digest := api.Digest(id, place, size)
 		key := api.Key{Namespace: c.key.Namespace, Name: api.InstanceName(c.key.Name, digest)}
 		if inv.instances[key] == nil && (c.resource == "" || inv.occupant(c, api.DeviceResource(c.resource, digest)) == nil) {
 			return digest
@@ -109,7 +113,7 @@ func (inv *Inventory) newDigest(c *config, found discovery.Device, size int) str
 	}
 }
 
-// Rename gives a longer digest to the device whose Instance name belongs to another node. It fails
+// Rename gives a longer digest to the device whose Instance name belongs to another device. It fails
 // for a held device, whose IDs cannot change.
 func (inv *Inventory) Rename(instance api.Key) bool {
 	const maxDigestLength = 16
@@ -117,9 +121,22 @@ func (inv *Inventory) Rename(instance api.Key) bool {
 	if old == nil || !old.present || len(old.holds) > 0 || len(old.digest) >= maxDigestLength {
 		return false
 	}
-	d := inv.remember(old.config, inv.newDigest(old.config, old.found, len(old.digest)/2+1))
-	d.twin = old.twin
-	inv.forget(old)
-	inv.arrive(d, old.found)
+	inv.moveTo(old, inv.newDigest(old.config, old.found, len(old.digest)/2+1))
 	return true
+}
+
+// moveTo replaces an unheld device's record with one under another digest.
+func (inv *Inventory) moveTo(old *device, digest string) *device {
+	present := old.present
+	inv.forget(old)
+	d := inv.remember(old.config, digest)
+	d.found, d.twin, d.left, d.verified = old.found, old.twin, old.left, true
+	inv.share(d, d.found)
+	if d.sharing != nil {
+		d.sharing.failedClaims, d.sharing.settledClaims = old.sharing.failedClaims, old.sharing.settledClaims
+	}
+	if present {
+		inv.arrive(d, d.found)
+	}
+	return d
 }

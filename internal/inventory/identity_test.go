@@ -114,9 +114,8 @@ func TestEditThatRegroupsNodesKeepsTheDeviceAndItsHolder(t *testing.T) {
 
 func TestUnusableDeviceIsRefusedAlone(t *testing.T) {
 	for cause, bad := range map[string]discovery.Device{
-		"it has no ID":         {},
-		"shared between nodes": {ID: "camera", Shared: true},
-		"NUL":                  {ID: "odd", Properties: map[string]string{"NAME": "a\x00b"}},
+		"it has no ID": {},
+		"NUL":          {ID: "odd", Properties: map[string]string{"NAME": "a\x00b"}},
 	} {
 		b, key := echoBench(t, 1)
 		b.scan(key, bad, foo0())

@@ -8,28 +8,40 @@ import (
 	"github.com/petiole/petiole/pkg/api"
 )
 
-// Instance returns the Instance that must exist under key, or nil if none must. owner is the
+// Instance returns the local Instance that must exist under key, or nil if none must. owner is the
 // Configuration that an existing one names. When known is false, whatever exists must be left alone.
 func (inv *Inventory) Instance(key api.Key, owner string) (instance *api.Instance, known bool) {
 	d := inv.instances[key]
-	c := inv.configs[api.Key{Namespace: key.Namespace, Name: owner}]
+	if d != nil && d.sharing != nil {
+		d = nil
+	}
+	wanted, known := inv.wantsInstance(d, api.Key{Namespace: key.Namespace, Name: owner})
+	if !wanted {
+		return nil, known
+	}
+	return inv.describe(d), true
+}
+
+// wantsInstance judges a device, or an Instance of owner for which there is no device.
+func (inv *Inventory) wantsInstance(d *device, owner api.Key) (wanted, known bool) {
+	c := inv.configs[owner]
 	if d != nil {
 		c = d.config
 	}
 	switch {
 	case !inv.synced:
-		return nil, false
+		return false, false
 	case c == nil || c.deleted:
-		return nil, true
+		return false, true
 	case c.spec == nil || inv.awaitsLabels(c):
-		return nil, false
-	case d != nil && (d.present && c.serving() || d.verified && len(d.holds) > 0):
-		return inv.describe(d), true
+		return false, false
+	case d != nil && (d.present && c.serving() || (d.verified || d.sharing != nil) && len(d.holds) > 0):
+		return true, true
 	}
-	return nil, !c.tracking() || c.scan.done
+	return false, !c.tracking() || c.scan.done
 }
 
-// InstanceKeys names every device that is present or remembered.
+// InstanceKeys names every device, shared or not, that is present or remembered.
 func (inv *Inventory) InstanceKeys() []api.Key { return sortedKeys(inv.instances) }
 
 func (inv *Inventory) describe(d *device) *api.Instance {
@@ -48,37 +60,52 @@ func (inv *Inventory) describe(d *device) *api.Instance {
 			ConfigurationName: c.key.Name,
 			CDIName:           api.CDIName(c.key.Name, d.digest),
 			Capacity:          c.spec.Slots(),
-			Nodes:             []string{node},
 			DeviceUsage:       map[string]string{},
 			BrokerProperties:  d.properties(),
 		},
 		Status: api.InstanceStatus{Presence: api.Absent, ResourceName: inv.ownResource(d), Identity: d.found.Identity},
 	}
+	if d.present || d.sharing == nil {
+		instance.Spec.Nodes = []string{node}
+	}
 	if d.present {
 		instance.Status.Presence = api.Present
 	}
 	for _, h := range d.sortedHolds() {
-		holder := api.Holder{Slot: api.SlotID(d.instance, h.slot), Node: node, Resource: h.resource, ID: h.id}
-		if h.pod != (api.Key{}) {
-			holder.Pod = h.pod.String()
-		}
-		pooledID := ""
-		if h.pooled {
-			pooledID = h.id
-		}
-		instance.Spec.DeviceUsage[holder.Slot] = api.Usage(node, pooledID)
-		instance.Status.Holders = append(instance.Status.Holders, holder)
+		inv.enter(instance, h, api.SlotID(d.instance, h.slot))
 	}
 	return instance
+}
+
+// enter records a hold in an Instance.
+func (inv *Inventory) enter(instance *api.Instance, h *hold, slot string) {
+	holder := api.Holder{Slot: slot, Node: inv.options.Node, Resource: h.resource, ID: h.id}
+	if h.pod != (api.Key{}) {
+		holder.Pod = h.pod.String()
+	}
+	pooledID := ""
+	if h.pooled {
+		pooledID = h.id
+	}
+	instance.Spec.DeviceUsage[slot] = api.Usage(holder.Node, pooledID)
+	instance.Status.Holders = append(instance.Status.Holders, holder)
+}
+
+// digestOf returns the digest in an Instance's name, or "" if it has none.
+func digestOf(instance *api.Instance) string {
+	_, digest, _ := strings.Cut(instance.Spec.CDIName, "=")
+	if !validDigest(digest) || api.InstanceName(instance.Spec.ConfigurationName, digest) != instance.Name {
+		return ""
+	}
+	return digest
 }
 
 // Recall rebuilds a device's name and claims from the Instance that an earlier process wrote, in
 // case the state file is lost or behind. A claim that is over is released like any other.
 func (inv *Inventory) Recall(instance *api.Instance) {
 	key := api.Key{Namespace: instance.Namespace, Name: instance.Spec.ConfigurationName}
-	_, digest, _ := strings.Cut(instance.Spec.CDIName, "=")
-	identity := instance.Status.Identity
-	if instance.Spec.Shared || !validDigest(digest) || api.InstanceName(key.Name, digest) != instance.Name || identity.Port == "" {
+	digest, identity := digestOf(instance), instance.Status.Identity
+	if digest == "" || identity.Port == "" {
 		return
 	}
 	d := inv.instances[instance.Key()]
@@ -87,10 +114,11 @@ func (inv *Inventory) Recall(instance *api.Instance) {
 			return
 		}
 		d = inv.remember(inv.configFor(key), digest)
-		d.found.Identity, d.verified = identity, d.config.scan.done
+		d.found.Identity, d.found.Shared, d.verified = identity, instance.Spec.Shared, d.config.scan.done
+		inv.share(d, d.found)
 	}
 	for _, holder := range instance.Status.Holders {
-		full := d.found.ID != "" && len(d.holds) > 0 && d.freeSlots() == 0
+		full := d.found.ID != "" && len(d.holds) >= max(1, d.config.spec.Slots())
 		if holder.Node == inv.options.Node && !full {
 			inv.restoreHold(d, ticket{holder.Resource, holder.ID})
 		}

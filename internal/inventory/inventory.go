@@ -22,7 +22,9 @@ type Options struct {
 	AllowedDomains []string
 	// NamespacedNames gives every new Configuration <namespace>.akri.sh/<name>.
 	NamespacedNames bool
-	Now             func() time.Time
+	// LocalHandlers need no credentials. Other handlers' discoveryProperties are kept off the disk.
+	LocalHandlers []string
+	Now           func() time.Time
 }
 
 // Inventory is the state of one node.
@@ -31,6 +33,7 @@ type Inventory struct {
 
 	configs   map[api.Key]*config
 	instances map[api.Key]*device
+	shared    map[api.Key]*device
 	resources map[string]*resource
 	holds     map[ticket]*hold
 	// contenders are the Configurations that could take each pooled resource name.
@@ -46,6 +49,7 @@ type Inventory struct {
 	labels map[string]string
 	// synced is set once the API server has listed the Configurations.
 	synced bool
+	online bool
 	grants Mark
 
 	dirty dirt
@@ -64,6 +68,7 @@ func (s *set[T]) add(item T) {
 type dirt struct {
 	configs   set[api.Key]
 	instances set[api.Key]
+	shared    set[api.Key]
 	links     set[api.Key]
 	resources set[string]
 	notices   []Notice
@@ -79,6 +84,7 @@ func New(options Options) (*Inventory, error) {
 		options:    options,
 		configs:    map[api.Key]*config{},
 		instances:  map[api.Key]*device{},
+		shared:     map[api.Key]*device{},
 		resources:  map[string]*resource{},
 		holds:      map[ticket]*hold{},
 		contenders: map[string]set[*config]{},
@@ -102,8 +108,9 @@ type Changes struct {
 	Resources []Resource
 	// Configurations may have another Discovery, NameToStore or Report.
 	Configurations []api.Key
-	Instances      []api.Key
-	Notices        []Notice
+	// Instances are local ones, by name. Shared ones are by SharedKey.
+	Instances, Shared []api.Key
+	Notices           []Notice
 	// Save is set when Saved has changed.
 	Save bool
 }
@@ -121,6 +128,7 @@ func (inv *Inventory) Changes() Changes {
 	changes := Changes{
 		Configurations: configurations,
 		Instances:      sortedKeys(dirty.instances),
+		Shared:         sortedKeys(dirty.shared),
 		Notices:        dirty.notices,
 		Save:           dirty.save,
 	}

@@ -11,9 +11,8 @@ func (inv *Inventory) useNodes(d *device) {
 		if node.Common {
 			continue
 		}
-		users := append(inv.users[node.Path], d)
-		inv.users[node.Path] = users
-		inv.dirty.configs.add(users[0].config.key)
+		inv.users[node.Path] = append(inv.users[node.Path], d)
+		inv.dirty.configs.add(inv.users[node.Path][0].config.key)
 	}
 }
 

@@ -29,7 +29,7 @@ func (inv *Inventory) Listed(listing deviceplugin.Listing, begun Mark) (lacksSom
 			inv.strays[t] = holding.Pod
 		case h != nil && h.granted <= begun && h.pod != holding.Pod:
 			h.pod = holding.Pod
-			inv.dirty.instances.add(d.key())
+			inv.touchInstance(d)
 			inv.dirty.save = true
 		}
 	}

@@ -18,6 +18,8 @@ type Report struct {
 	api.ConfigurationReport
 	// Instances also counts the devices that are away but held.
 	Instances, Slots, Held int
+	// Shared is how many of the Instances are shared.
+	Shared int
 }
 
 // Reports covers the Configurations that concern this node, in order.
@@ -45,6 +47,9 @@ func (inv *Inventory) report(c *config) (report Report, concerned bool) {
 		for _, d := range c.sortedDevices() {
 			if d.present || len(d.holds) > 0 {
 				report.Instances++
+				if d.sharing != nil {
+					report.Shared++
+				}
 			}
 			if !d.present {
 				continue

@@ -96,7 +96,7 @@ func (inv *Inventory) refresh(d *device) {
 		want[held] = true
 	}
 	for _, name := range offeredIn {
-		free := d.freeSlots()
+		free := inv.freeSlots(d)
 		for i := range d.config.spec.Slots() {
 			if t := (ticket{name, api.SlotID(d.instance, i)}); d.holds[t] == nil {
 				want[t] = free > 0
@@ -113,7 +113,7 @@ func (inv *Inventory) refresh(d *device) {
 	for t, healthy := range want {
 		inv.list(d, t, healthy)
 	}
-	inv.dirty.instances.add(d.key())
+	inv.touchInstance(d)
 	inv.dirty.configs.add(d.config.key)
 	inv.dirty.save = true
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -29,11 +30,13 @@ type SavedConfiguration struct {
 	Generation int64     `json:"generation"`
 	Deleted    bool      `json:"deleted,omitempty"`
 	// Inherited marks a Spec that belongs to a deleted object of the same name.
-	Inherited    bool                   `json:"inherited,omitempty"`
-	Spec         *api.ConfigurationSpec `json:"spec,omitempty"`
-	StoredName   string                 `json:"storedName,omitempty"`
-	LastResource string                 `json:"lastResource,omitempty"`
-	Devices      []SavedDevice          `json:"devices,omitempty"`
+	Inherited bool                   `json:"inherited,omitempty"`
+	Spec      *api.ConfigurationSpec `json:"spec,omitempty"`
+	// Withheld marks a Spec whose discoveryProperties, which may be passwords, are left out.
+	Withheld     bool          `json:"withheld,omitempty"`
+	StoredName   string        `json:"storedName,omitempty"`
+	LastResource string        `json:"lastResource,omitempty"`
+	Devices      []SavedDevice `json:"devices,omitempty"`
 }
 
 // SavedDevice is a present or remembered device.
@@ -63,19 +66,34 @@ func (inv *Inventory) Saved() Saved {
 			Key: key, UID: c.uid, Created: c.created, Generation: c.generation, Deleted: c.deleted,
 			Inherited: c.inherited, Spec: c.spec, StoredName: c.stored, LastResource: c.lastResource,
 		}
+		if record.Withheld = c.withheld; c.spec != nil && inv.mayHoldPasswords(&c.spec.DiscoveryHandler) {
+			spec := *c.spec
+			spec.DiscoveryHandler.DiscoveryProperties = nil
+			record.Spec, record.Withheld = &spec, true
+		}
 		for _, d := range c.sortedDevices() {
+			if d.sharing != nil && !d.sharing.named && len(d.holds) == 0 {
+				continue
+			}
 			device := SavedDevice{Digest: d.digest, Device: d.found, Twin: d.twin, Present: d.present}
 			if !d.present {
 				device.Left = d.left
 			}
 			for _, h := range d.sortedHolds() {
-				device.Holds = append(device.Holds, SavedHold{h.resource, h.id, h.slot, h.pod})
+				if !h.tentative {
+					device.Holds = append(device.Holds, SavedHold{h.resource, h.id, h.slot, h.pod})
+				}
 			}
 			record.Devices = append(record.Devices, device)
 		}
 		saved.Configurations = append(saved.Configurations, record)
 	}
 	return saved
+}
+
+func (inv *Inventory) mayHoldPasswords(settings *api.DiscoveryHandler) bool {
+	return !slices.Contains(inv.options.LocalHandlers, settings.Name) &&
+		slices.ContainsFunc(settings.DiscoveryProperties, func(p api.DiscoveryProperty) bool { return p.Value != nil })
 }
 
 var digestForm = regexp.MustCompile(`^[0-9a-f]{6,32}$`)
@@ -124,6 +142,7 @@ func (inv *Inventory) Restore(saved Saved) []configmap.Entry {
 		c := inv.configFor(record.Key)
 		c.uid, c.created, c.generation, c.deleted = record.UID, record.Created, record.Generation, record.Deleted
 		c.spec, c.inherited, c.stored, c.lastResource = record.Spec, record.Inherited, record.StoredName, record.LastResource
+		c.withheld = record.Withheld
 		for _, device := range record.Devices {
 			inv.restoreDevice(c, device)
 		}
@@ -142,6 +161,9 @@ func (inv *Inventory) Restore(saved Saved) []configmap.Entry {
 func (inv *Inventory) restoreDevice(c *config, saved SavedDevice) {
 	d := inv.remember(c, saved.Digest)
 	d.found, d.twin, d.present, d.left = saved.Device, saved.Twin, saved.Present, saved.Left
+	if inv.share(d, d.found); d.sharing != nil {
+		d.sharing.named = true
+	}
 	if d.present {
 		inv.useNodes(d)
 	}

@@ -24,7 +24,7 @@ type scan struct {
 	refusal  fault
 	misses   []string
 	warnings []string
-	// latest is kept only while a limit leaves some of it out, for when there is room again.
+	// latest is kept only if its meaning can change: a limit leaves some of it out, or a sharing scope may apply.
 	latest *discovery.Result
 }
 
@@ -41,7 +41,10 @@ func (inv *Inventory) Observe(key api.Key, result discovery.Result) {
 	}
 	afterEdit := c.scan.afterEdit
 	c.scan = scan{done: true, misses: result.Misses, warnings: result.Warnings}
-	sightings := c.recognise(c.usable(result.Devices), afterEdit)
+	sightings := c.recognise(inv.usable(c, result.Devices), afterEdit)
+	if slices.ContainsFunc(result.Devices, func(found discovery.Device) bool { return found.Shared }) {
+		c.scan.latest = &result
+	}
 	if limit := c.deviceLimit(); len(sightings) > limit {
 		c.scan.latest = &result
 		c.scan.refusal = fault{api.ReasonLimitExceeded, fmt.Sprintf(
@@ -76,8 +79,8 @@ func (inv *Inventory) Observe(key api.Key, result discovery.Result) {
 
 func (c *config) deviceLimit() int { return min(api.MaxDevices, api.MaxSlots/max(1, c.spec.Slots())) }
 
-// applyLimit follows a change of capacity, which moves the limit on devices.
-func (inv *Inventory) applyLimit(c *config) {
+// reinterpret follows a change of sharing scope, or of capacity, which moves the limit on devices.
+func (inv *Inventory) reinterpret(c *config) {
 	result := c.scan.latest
 	if result == nil {
 		result = &discovery.Result{Misses: c.scan.misses, Warnings: c.scan.warnings}
@@ -86,7 +89,8 @@ func (inv *Inventory) applyLimit(c *config) {
 				result.Devices = append(result.Devices, d.found)
 			}
 		}
-		if len(result.Devices) <= c.deviceLimit() {
+		// Shared devices without a list are restored ones, and their scan is still to come.
+		if len(result.Devices) <= c.deviceLimit() || slices.ContainsFunc(result.Devices, func(d discovery.Device) bool { return d.Shared }) {
 			return
 		}
 	}
@@ -96,15 +100,19 @@ func (inv *Inventory) applyLimit(c *config) {
 }
 
 // usable leaves out the devices that cannot be offered, and notes why.
-func (c *config) usable(devices []discovery.Device) []discovery.Device {
+func (inv *Inventory) usable(c *config, devices []discovery.Device) []discovery.Device {
 	kept := make([]discovery.Device, 0, len(devices))
 	identities := make(map[api.Identity]bool, len(devices))
 	for _, found := range devices {
 		found.Identity.Port = cmp.Or(found.Identity.Port, found.ID)
+		err := checkDevice(found)
+		if err == nil && found.Shared {
+			found.Identity, err = inv.scoped(c, found)
+		}
 		if identities[found.Identity] {
 			continue
 		}
-		if err := checkDevice(found); err != nil {
+		if err != nil {
 			if c.scan.refusal.reason == "" {
 				c.scan.refusal = fault{api.ReasonDiscoveryFailed, fmt.Sprintf("device %q is not offered: %v", found.ID, err)}
 			}
@@ -119,11 +127,8 @@ func (c *config) usable(devices []discovery.Device) []discovery.Device {
 }
 
 func checkDevice(found discovery.Device) error {
-	switch {
-	case found.ID == "":
+	if found.ID == "" {
 		return errors.New("it has no ID")
-	case found.Shared:
-		return errors.New("it is shared between nodes, and this version serves only local devices")
 	}
 	if err := api.ValidateProperties(found.Properties); err != nil {
 		return fmt.Errorf("its properties: %w", err)

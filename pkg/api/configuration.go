@@ -67,6 +67,12 @@ type ConfigurationSpec struct {
 	// +optional
 	NodeSelector map[string]string `json:"nodeSelector,omitempty"`
 
+	// SharingScope is the key of a node label. Nodes share a network device only if they have the same
+	// value for it, which keeps apart sites that use the same private addresses.
+	// +kubebuilder:validation:MaxLength=317
+	// +optional
+	SharingScope string `json:"sharingScope,omitempty"`
+
 	// BrokerSpec is the workload to run for each device.
 	// +nullable
 	// +optional
@@ -126,6 +132,14 @@ type DiscoveryProperty struct {
 	ValueFrom *PropertySource `json:"valueFrom,omitempty"`
 }
 
+// Bytes returns the value that is given in place, or nil if there is none.
+func (p DiscoveryProperty) Bytes() []byte {
+	if p.Value == nil {
+		return nil
+	}
+	return []byte(*p.Value)
+}
+
 // PropertySource points at a key of a Secret or of a ConfigMap.
 //
 // +kubebuilder:validation:XValidation:rule="has(self.secretKeyRef) != has(self.configMapKeyRef)",message="needs exactly one of secretKeyRef and configMapKeyRef"
@@ -141,6 +155,7 @@ type KeyRef struct {
 	Name string `json:"name"`
 	// +optional
 	Key string `json:"key,omitempty"`
+	// Namespace is the Configuration's own if empty. The agent must allow any other.
 	// +optional
 	Namespace string `json:"namespace,omitempty"`
 	// Optional leaves the property out when the object or the key is missing.

@@ -75,6 +75,18 @@ func SeenByLabel(node string) string {
 	return "seen-by." + Group + "/" + shorten(node, maxNameLength)
 }
 
+// IdentityLabel marks a shared Instance with its IdentityHash.
+const IdentityLabel = Group + "/identity"
+
+// IdentityHash is the same on every node that sees one shared device for one Configuration.
+func IdentityHash(configuration string, identity Identity) string {
+	const hashBytes = 16
+	return Digest(configuration+"\x00"+identity.Serial+"\x00"+identity.Port, "", hashBytes)
+}
+
+// UsageNode returns the node in a deviceUsage value.
+func UsageNode(usage string) string { return usage[strings.LastIndex(usage, ":")+1:] }
+
 // Usage is the deviceUsage value of a slot that node holds. pooledID is the kubelet's device ID
 // when the slot was taken through the pooled resource, and empty otherwise.
 func Usage(node, pooledID string) string {

@@ -59,6 +59,9 @@ func (s *ConfigurationSpec) Validate() []*FieldError {
 	}
 	check("brokerProperties", ValidateProperties(s.BrokerProperties))
 	check("nodeSelector", validateSelector(s.NodeSelector))
+	if s.SharingScope != "" {
+		check("sharingScope", validateSelector(map[string]string{s.SharingScope: ""}))
+	}
 	if s.ResourceName != "" {
 		check("resourceName", ValidateResourceName(s.ResourceName))
 	}

@@ -61,6 +61,16 @@ func (m *Map) Get(key api.Key) (Entry, bool) {
 	return Entry{}, false
 }
 
+// All returns the entries, oldest first.
+func (m *Map) All() []Entry {
+	entries := make([]Entry, 0, len(m.entries))
+	for _, entry := range m.entries {
+		entries = append(entries, *entry)
+	}
+	slices.SortFunc(entries, byAge)
+	return entries
+}
+
 // Apply stores entry.
 func (m *Map) Apply(entry Entry) []Change {
 	if m.entries == nil {

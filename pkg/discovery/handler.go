@@ -29,11 +29,8 @@ type Request struct {
 func NewRequest(settings *api.DiscoveryHandler) Request {
 	request := Request{Details: settings.DiscoveryDetails, Properties: map[string][]byte{}}
 	for _, property := range settings.DiscoveryProperties {
-		switch {
-		case property.Value != nil:
-			request.Properties[property.Name] = []byte(*property.Value)
-		case property.ValueFrom == nil:
-			request.Properties[property.Name] = nil
+		if property.ValueFrom == nil {
+			request.Properties[property.Name] = property.Bytes()
 		}
 	}
 	return request

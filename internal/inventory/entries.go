@@ -1,0 +1,148 @@
+package inventory
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/petiole/petiole/pkg/api"
+)
+
+// Founding returns the Instance to create if a shared device has none, or nil if this node must be
+// in none. owner is the Configuration that an existing one names. When known is false, whatever
+// exists must be left alone.
+func (inv *Inventory) Founding(key api.Key, owner string) (instance *api.Instance, known bool) {
+	d := inv.shared[key]
+	wanted, known := inv.wantsInstance(d, api.Key{Namespace: key.Namespace, Name: owner})
+	if !wanted {
+		return nil, known
+	}
+	// It starts without claims, so that it yields if it turns out to be a duplicate.
+	instance = inv.describe(d)
+	instance.Spec.Shared, instance.Spec.DeviceUsage, instance.Status.Holders = true, nil, nil
+	instance.Labels[api.IdentityLabel] = key.Name
+	return instance, true
+}
+
+// Withdrawn returns current without this node, or nil if nobody else is left in it.
+func (inv *Inventory) Withdrawn(current *api.Instance) *api.Instance {
+	next := inv.without(current)
+	delete(next.Labels, api.SeenByLabel(inv.options.Node))
+	setPresence(next)
+	watched := slices.ContainsFunc(slices.Collect(maps.Keys(next.Labels)), func(label string) bool {
+		return strings.HasPrefix(label, api.SeenByLabel(""))
+	})
+	if len(next.Spec.Nodes) == 0 && len(inv.othersUsage(next)) == 0 && len(next.Status.Holders) == 0 && !watched {
+		return nil
+	}
+	return next
+}
+
+func (inv *Inventory) without(current *api.Instance) *api.Instance {
+	node := inv.options.Node
+	next := *current
+	next.ObjectMeta = *current.DeepCopy()
+	next.Spec.Nodes = slices.DeleteFunc(slices.Clone(current.Spec.Nodes), func(n string) bool { return n == node })
+	next.Status.Holders = slices.DeleteFunc(slices.Clone(current.Status.Holders), func(h api.Holder) bool { return h.Node == node })
+	next.Spec.DeviceUsage = inv.othersUsage(current)
+	return &next
+}
+
+func setPresence(instance *api.Instance) {
+	if instance.Status.Presence = api.Absent; len(instance.Spec.Nodes) > 0 {
+		instance.Status.Presence = api.Present
+	}
+}
+
+// Joined returns current with this node's entries made true, and all others untouched. With
+// claiming, the slots that Allocate has just granted are entered too, if they fit the capacity.
+func (inv *Inventory) Joined(key api.Key, current *api.Instance, claiming bool) (*api.Instance, error) {
+	d := inv.shared[key]
+	if d == nil || d.config.spec == nil {
+		return nil, fmt.Errorf("%s is gone from node %s", current.Name, inv.options.Node)
+	}
+	next, node := inv.without(current), inv.options.Node
+	if d.present && d.config.serving() {
+		next.Spec.Nodes = append(next.Spec.Nodes, node)
+	}
+	slices.Sort(next.Spec.Nodes)
+	setPresence(next)
+	inv.enterFacts(d, next)
+
+	entered := inv.enterHolds(d, current, next, claiming)
+	if holders, capacity := len(next.Spec.DeviceUsage), d.config.spec.Slots(); holders > capacity && claiming {
+		return nil, fmt.Errorf("%s has no free slot: its capacity is %d, and other nodes hold %d", current.Name, capacity, len(inv.othersUsage(current)))
+	} else if holders > capacity && entered {
+		inv.notify(d.config, true, "SlotGivenAway", fmt.Sprintf(
+			"%s now has %d holders, above its capacity of %d: a slot was given away while node %s still used it for %s",
+			current.Name, holders, capacity, node, d.holderNames()))
+	}
+
+	// A write that changes nothing keeps the resourceVersion, and so would not stop an earlier one
+	// that is still on its way. The label's value makes it change.
+	label := api.SeenByLabel(node)
+	if next.Labels == nil {
+		next.Labels = map[string]string{}
+	}
+	if claiming || d.sharing.failedClaims != d.sharing.settledClaims {
+		next.Labels[label] = api.Digest(current.ResourceVersion, next.Labels[label], fenceBytes)
+	}
+	next.Labels[label] = cmp.Or(next.Labels[label], "true")
+	return next, nil
+}
+
+const fenceBytes = 6
+
+// enterFacts writes what all nodes should agree on. Should they not, they must not take turns to
+// overwrite it: the first node always has its say, and the others only when their own view has changed.
+func (inv *Inventory) enterFacts(d *device, next *api.Instance) {
+	ours := facts{d.config.spec.Slots(), inv.ownResource(d), d.properties()}
+	if ours.equal(facts{next.Spec.Capacity, next.Status.ResourceName, next.Spec.BrokerProperties}) || d.agreed == nil {
+		d.agreed = &ours
+	}
+	first := len(next.Spec.Nodes) > 0 && next.Spec.Nodes[0] == inv.options.Node
+	if d.present && digestOf(next) == d.digest && (first || !ours.equal(*d.agreed)) {
+		next.Spec.Capacity, next.Status.ResourceName, next.Spec.BrokerProperties = ours.capacity, ours.resource, ours.properties
+	}
+}
+
+type facts struct {
+	capacity   int
+	resource   string
+	properties map[string]string
+}
+
+func (f facts) equal(other facts) bool {
+	return f.capacity == other.capacity && f.resource == other.resource && maps.Equal(f.properties, other.properties)
+}
+
+// enterHolds keeps each of this node's holds in the slot that it has, and gives the rest the lowest
+// free ones. A running pod is entered even beyond the capacity, so that no node adds another.
+func (inv *Inventory) enterHolds(d *device, current, next *api.Instance, claiming bool) (entered bool) {
+	node := inv.options.Node
+	slots := map[ticket]string{}
+	for _, holder := range current.Status.Holders {
+		if holder.Node == node && api.UsageNode(current.Spec.DeviceUsage[holder.Slot]) == node {
+			slots[ticket{holder.Resource, holder.ID}] = holder.Slot
+		}
+	}
+	var unplaced []*hold
+	for _, h := range d.sortedHolds() {
+		if slot := slots[h.ticket]; slot != "" && next.Spec.DeviceUsage[slot] == "" {
+			inv.enter(next, h, slot)
+		} else if claiming || !h.tentative {
+			unplaced = append(unplaced, h)
+		}
+	}
+	index := 0
+	for _, h := range unplaced {
+		for next.Spec.DeviceUsage[api.SlotID(next.Name, index)] != "" {
+			index++
+		}
+		inv.enter(next, h, api.SlotID(next.Name, index))
+	}
+	slices.SortStableFunc(next.Status.Holders, func(a, b api.Holder) int { return cmp.Compare(a.Slot, b.Slot) })
+	return len(unplaced) > 0
+}
