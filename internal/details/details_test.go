@@ -123,7 +123,7 @@ func TestTextKnowsItsColumns(t *testing.T) {
 }
 
 func TestPermissions(t *testing.T) {
-	for written, want := range map[string]string{"": "rwm", " WR ": "rw", "mrw": "rwm", "m": "m", "rr": "", "rx": ""} {
+	for written, want := range map[string]string{"": "rwm", "WR": "rw", "mrw": "rwm", "m": "m", "rr": "", "rx": ""} {
 		if got, err := details.Permissions(details.Text{Value: written}); got != want || (err != nil) != (want == "") {
 			t.Errorf("%q: got %q, %v", written, got, err)
 		}

@@ -1,6 +1,7 @@
 package sysfstest
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -119,6 +120,17 @@ func (h *Host) Write(hostPath, content string) {
 	h.must(os.Rename(temporary, h.Path(hostPath)))
 }
 
+// create writes a file that does not exist yet, in a folder that does.
+func (h *Host) create(hostPath, content string) bool {
+	file, err := os.OpenFile(h.Path(hostPath), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	if err != nil {
+		return false
+	}
+	_, err = file.WriteString(content)
+	h.must(errors.Join(err, file.Close()))
+	return true
+}
+
 func (h *Host) forget(entries Entries) {
 	devpaths := map[string]bool{}
 	for _, e := range entries {
@@ -129,8 +141,12 @@ func (h *Host) forget(entries Entries) {
 
 func (h *Host) writeSysfs(e Entry) {
 	folder := "/sys" + e.Devpath
+	h.mkdir(folder)
 	for name, value := range e.Attrs {
-		h.Write(folder+"/"+name, value+"\n")
+		// Nobody reads a new entry before its uevent file exists, so the quick way is safe for it.
+		if !h.create(folder+"/"+name, value+"\n") {
+			h.Write(folder+"/"+name, value+"\n")
+		}
 	}
 	for name, target := range e.Links {
 		h.link(folder+"/"+name, "/sys"+target)
@@ -255,6 +271,9 @@ func (h *Host) link(name, target string) {
 	h.mkdir(path.Dir(name))
 	relative, err := filepath.Rel(path.Dir(name), target)
 	h.must(err)
+	if os.Symlink(relative, h.Path(name)) == nil {
+		return
+	}
 	temporary := h.Path(path.Join(path.Dir(name), ".#"+path.Base(name)))
 	h.must(os.Symlink(relative, temporary))
 	h.must(os.Rename(temporary, h.Path(name)))
