@@ -68,7 +68,7 @@ func (s *Scenario) checkAgents() {
 	s.t.Helper()
 	nodes := []string{s.Node}
 	if s.reach == wholeLab {
-		nodes = []string{Node1, Node2}
+		nodes = s.Nodes
 	}
 	for _, node := range nodes {
 		pod, err := s.agentPod(node)

@@ -36,7 +36,7 @@ patches:
       metadata: {name: petiole-agent, namespace: petiole-system}
       spec:
         updateStrategy:
-          rollingUpdate: {maxUnavailable: 2}
+          rollingUpdate: {maxUnavailable: 100%%}
         template:
           metadata:
             annotations: {lab.local/image: "%x"}
@@ -88,7 +88,7 @@ func (l *Lab) deploy() error {
 
 // forgiveRestarts keeps an earlier run's restarts from failing this one.
 func (l *Lab) forgiveRestarts() error {
-	for _, node := range []string{Node1, Node2} {
+	for _, node := range l.Nodes {
 		pod, err := l.agentPod(node)
 		if err != nil {
 			return err
@@ -107,10 +107,10 @@ func (l *Lab) rolledOut() error {
 	if err != nil {
 		return err
 	}
-	if s := set.Status; s.ObservedGeneration < set.Generation || s.UpdatedNumberScheduled != 2 || s.NumberReady != 2 {
+	if s := set.Status; s.ObservedGeneration < set.Generation || int(s.UpdatedNumberScheduled) != len(l.Nodes) || int(s.NumberReady) != len(l.Nodes) {
 		return fmt.Errorf("the agents are not ready: %+v", s)
 	}
-	for _, node := range []string{Node1, Node2} {
+	for _, node := range l.Nodes {
 		if err := l.agentReady(node); err != nil {
 			return err
 		}

@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -28,6 +29,8 @@ import (
 const (
 	Node1 = "node1"
 	Node2 = "node2"
+	// Node3 exists under MainOn.
+	Node3 = "node3"
 )
 
 const (
@@ -37,10 +40,11 @@ const (
 	commandTimeout = 10 * time.Minute
 )
 
-// Lab is a running cluster of two nodes.
+// Lab is a running cluster of at least two nodes.
 type Lab struct {
 	// Root is the project's folder, and Dir the lab's.
 	Root, Dir string
+	Nodes     []string
 	// Config, Kube and Dynamic act as the administrator.
 	Config  *rest.Config
 	Kube    kubernetes.Interface
@@ -54,10 +58,13 @@ type Lab struct {
 
 // Main starts the lab, stores it in *lab, runs the tests and returns their exit code. A lab that was
 // whole already is reused and left running; so is a new one if LAB_KEEP is set.
-func Main(m *testing.M, lab **Lab) int {
+func Main(m *testing.M, lab **Lab) int { return MainOn(2, m, lab) }
+
+// MainOn is Main with at least that many nodes.
+func MainOn(nodes int, m *testing.M, lab **Lab) int {
 	l := &Lab{keep: os.Getenv("LAB_KEEP") != ""}
 	code := 1
-	err := l.start()
+	err := l.start(strconv.Itoa(nodes))
 	if err == nil {
 		*lab = l
 		code = m.Run()
@@ -73,7 +80,7 @@ func Main(m *testing.M, lab **Lab) int {
 	return code
 }
 
-func (l *Lab) start() error {
+func (l *Lab) start(nodes string) error {
 	goMod, err := exec.Command("go", "env", "GOMOD").Output()
 	if err != nil {
 		return fmt.Errorf("finding the project: %w", err)
@@ -85,11 +92,15 @@ func (l *Lab) start() error {
 	if l.Dir, err = l.Command("dir"); err != nil {
 		return err
 	}
-	if _, err := l.Command("status", "2"); err == nil && os.Getenv("LAB_FRESH") == "" {
+	if _, err := l.Command("status", nodes); err == nil && os.Getenv("LAB_FRESH") == "" {
 		fmt.Println("Reusing the lab in", l.Dir)
 		l.keep = true
-	} else if _, err := l.Command("up", "2"); err != nil {
+	} else if _, err := l.Command("up", nodes); err != nil {
 		return err
+	}
+	folders, _ := filepath.Glob(filepath.Join(l.Dir, "node[0-9]*")) // The pattern is well-formed.
+	for _, folder := range folders {
+		l.Nodes = append(l.Nodes, filepath.Base(folder))
 	}
 	if l.Config, err = clientcmd.BuildConfigFromFlags("", filepath.Join(l.Dir, "admin.conf")); err != nil {
 		return err
