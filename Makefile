@@ -11,7 +11,7 @@ IMAGE_PROGRAMS = $(filter-out kubectl-%,$(notdir $(wildcard cmd/*)))
 E2E = go test -tags e2e -count=1 -p 1 -parallel 32 -v $(if $(RUN),-run '$(RUN)')
 
 .DEFAULT_GOAL := help
-.PHONY: help build image generate check-generated test lint e2e e2e-full demo clean need-go need-lab
+.PHONY: help build image generate check-generated test lint e2e e2e-full e2e-usb demo clean need-go need-lab
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -50,6 +50,12 @@ e2e: need-lab image ## Run each scenario once on the lab, as root (RUN=regexp, L
 
 e2e-full: need-lab image ## Run the scenarios with their full counts
 	LAB_FULL=1 $(E2E) -timeout 3h ./test/...
+
+e2e-usb: need-go ## Test discovery on a real kernel's USB stack and udevd, under QEMU (RUN=regexp)
+	E2E_USB=1 CGO_ENABLED=0 $(E2E) -timeout 20m ./test/usb
+
+chaos: need-lab image ## Inject faults on the lab under pod churn, as root (SEED=1, FAULTS=200)
+	CHAOS_SEED=$(or $(SEED),1) CHAOS_FAULTS=$(or $(FAULTS),200) $(E2E) -timeout 3h ./test/chaos
 
 demo: ## Start the lab and give a pod a real device, as root
 	@hack/demo
