@@ -53,7 +53,7 @@ func (a *Agent) informed() {
 
 func (a *Agent) advanceStartup() {
 	s := &a.startup
-	if s.signaled && (s.pruned || !s.informed) || a.inventory.Scanning() {
+	if s.signaled && (s.pruned || !s.informed) || a.inventory.Scanning(a.options.LocalHandlers...) {
 		return
 	}
 	if !s.signaled {

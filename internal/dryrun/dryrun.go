@@ -60,6 +60,7 @@ func Run(ctx context.Context, options Options, configurations []api.Configuratio
 		}
 	}
 	inv.Synced()
+	inv.SetOnline(true)
 
 	r := run{inventory: inv, configurations: configurations, misses: map[api.Key][]string{}}
 	tooLate := time.After(options.Patience)
@@ -81,6 +82,11 @@ func Run(ctx context.Context, options Options, configurations []api.Configuratio
 		for _, report := range supervisor.Take() {
 			inv.Observe(report.Key, report.Result)
 			r.misses[report.Key] = report.Misses
+		}
+		// As if this were the only node.
+		for _, key := range inv.SharedKeys() {
+			instance, _ := inv.Founding(key, "")
+			inv.SetShared(key, instance, true)
 		}
 		inv.Expire()
 		inv.Changes() // They would pile up.

@@ -104,6 +104,9 @@ func (r run) describe(c Configuration, saved inventory.SavedDevice) (Device, err
 		device.Devnodes = append(device.Devnodes, node.Path)
 	}
 	instance, _ := r.inventory.Instance(key, c.Name)
+	if saved.Shared {
+		instance, _ = r.inventory.Founding(api.Key{Namespace: c.Namespace, Name: api.IdentityHash(c.Name, saved.Identity)}, c.Name)
+	}
 	if instance == nil || c.Resource == "" {
 		return device, nil
 	}

@@ -213,10 +213,12 @@ func (inv *Inventory) Discovery(key api.Key) *api.DiscoveryHandler {
 	return nil
 }
 
-// Scanning reports whether some Configuration still waits for a local handler's first answer.
-func (inv *Inventory) Scanning() bool {
+// Scanning reports whether some Configuration still waits for its handler's first answer. If
+// handlers are named, only they count.
+func (inv *Inventory) Scanning(handlers ...string) bool {
 	for _, c := range inv.configs {
-		if c.tracking() && !c.scan.done && c.scan.failure == "" && slices.Contains(inv.options.LocalHandlers, c.spec.DiscoveryHandler.Name) {
+		if c.tracking() && !c.scan.done && c.scan.failure == "" &&
+			(len(handlers) == 0 || slices.Contains(handlers, c.spec.DiscoveryHandler.Name)) {
 			return true
 		}
 	}
