@@ -168,7 +168,7 @@ func (l *look) addDevice(g group, found [][]match, n int) error {
 			continue
 		}
 		inContainer[place] = true
-		device.Properties["DEVICE_PATH"] = cmp.Or(device.Properties["DEVICE_PATH"], m.name)
+		device.Properties["DEVICE_PATH"] = cmp.Or(device.Properties["DEVICE_PATH"], place)
 		if w.mount {
 			device.Mounts = append(device.Mounts, discovery.Mount{HostPath: m.name, ContainerPath: place, ReadOnly: w.readOnly})
 			continue

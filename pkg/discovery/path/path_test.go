@@ -93,7 +93,7 @@ groups:
 	id := conbee + ",/dev/dri/renderD128,/dev/snd,/sys/class/gpio,/opt/vc/lib"
 	want := []discovery.Device{{
 		ID: id, Identity: api.Identity{Port: id},
-		Properties: map[string]string{"DEVICE_PATH": conbee, "DEVICE_GID": strconv.Itoa(os.Getgid())},
+		Properties: map[string]string{"DEVICE_PATH": "/dev/zigbee", "DEVICE_GID": strconv.Itoa(os.Getgid())},
 		Nodes: []discovery.Node{
 			{Role: "path0", Path: "/dev/ttyACM0", StablePath: conbee, ContainerPath: "/dev/zigbee", Permissions: "rw"},
 			{Role: "path1", Path: "/dev/dri/renderD128", ContainerPath: "/gpu/renderD128", Permissions: "r"},
