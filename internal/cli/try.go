@@ -42,7 +42,7 @@ discovery fails, and 0 otherwise, even when nothing matches.`,
 	flags.BoolVarP(&t.watch, "watch", "w", false, "go on, and print each change")
 	flags.StringVarP(&t.output, "output", "o", "text", "text or json; with --watch, json is one line for each change")
 	flags.StringVar(&t.options.Node, "node-name", "", "the node's name, on which the devices' names depend (default: the host name)")
-	flags.StringToStringVar(&t.options.Labels, "node-labels", nil, "the node's labels, as key=value,...; without them, nodeSelector is ignored")
+	flags.StringToStringVar(&t.options.Labels, "node-labels", nil, "the node's labels, as key=value,...; without them, nodeSelector and sharingScope are ignored")
 	flags.DurationVar(&t.options.Patience, "timeout", time.Minute, "how long to wait for the first scan")
 	return command
 }
@@ -127,9 +127,9 @@ func (t *try) load(command *cobra.Command, args []string) ([]api.Configuration, 
 	var configurations []api.Configuration
 	for _, loaded := range all.configurations {
 		c := loaded.Object
-		if len(c.Spec.NodeSelector) > 0 && t.options.Labels == nil {
-			say(stderr, "%s: note: nodeSelector is ignored; to test it, give --node-labels", loaded.Place())
-			c.Spec.NodeSelector = nil
+		if (len(c.Spec.NodeSelector) > 0 || c.Spec.SharingScope != "") && t.options.Labels == nil {
+			say(stderr, "%s: note: nodeSelector and sharingScope are ignored without --node-labels", loaded.Place())
+			c.Spec.NodeSelector, c.Spec.SharingScope = nil, ""
 		}
 		if slices.ContainsFunc(c.Spec.DiscoveryHandler.DiscoveryProperties, func(p api.DiscoveryProperty) bool { return p.ValueFrom != nil }) {
 			say(stderr, "%s: note: discoveryProperties with valueFrom are left out, as they need a cluster", loaded.Place())

@@ -40,6 +40,7 @@ type Device struct {
 
 	Configuration api.Key      `json:"configuration"`
 	Identity      api.Identity `json:"identity"`
+	Shared        bool         `json:"shared,omitempty"`
 	// Resources are those through which a pod can get it, the pooled one first.
 	Resources []string `json:"resources"`
 	// Pod is nil if no pod can have the device.
@@ -98,7 +99,7 @@ func (r run) describe(c Configuration, saved inventory.SavedDevice) (Device, err
 	key := api.Key{Namespace: c.Namespace, Name: api.InstanceName(c.Name, saved.Digest)}
 	device := Device{
 		Name: key.Name, ID: saved.ID, Devnodes: []string{}, Properties: saved.Properties,
-		Configuration: c.Key, Identity: saved.Identity, Resources: []string{},
+		Configuration: c.Key, Identity: saved.Identity, Shared: saved.Shared, Resources: []string{},
 	}
 	for _, node := range saved.Nodes {
 		device.Devnodes = append(device.Devnodes, node.Path)

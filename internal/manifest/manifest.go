@@ -82,7 +82,7 @@ func Read(name string, source io.Reader) *File {
 	for i, line := range lines {
 		lines[i] = strings.TrimPrefix(line, "\ufeff") // Files that were joined keep their marks.
 		if separator.MatchString(lines[i]) {
-			f.readPart(part{lines: lines[start:i], offset: start})
+			f.readPart(part{lines: append(lines[start:i:i], ""), offset: start})
 			start = i + 1
 		}
 	}
@@ -104,7 +104,7 @@ func (f *File) readPart(p part) {
 	if p.onlyDirectives() {
 		return
 	}
-	documents := yaml.NewDecoder(strings.NewReader(strings.Join(p.lines, "\n") + "\n"))
+	documents := yaml.NewDecoder(strings.NewReader(strings.Join(p.lines, "\n")))
 	for {
 		var document yaml.Node
 		if err := documents.Decode(&document); errors.Is(err, io.EOF) {
@@ -125,7 +125,7 @@ func (f *File) readPart(p part) {
 
 func (p part) onlyDirectives() bool {
 	for _, line := range p.lines {
-		if line = strings.TrimSpace(line); line != "" && line[0] != '#' && !strings.HasPrefix(line, "%YAML") {
+		if line = strings.TrimSpace(line); line != "" && line != "..." && line[0] != '#' && !strings.HasPrefix(line, "%YAML") {
 			return false
 		}
 	}
