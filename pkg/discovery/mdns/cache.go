@@ -1,0 +1,233 @@
+package mdns
+
+import (
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/petiole/petiole/internal/dnswire"
+	"github.com/petiole/petiole/internal/multicast"
+	"github.com/petiole/petiole/pkg/api"
+)
+
+const (
+	// lastSecond is how long a withdrawn record stays, so that another responder can still vouch for it.
+	lastSecond = time.Second
+	// maxTTL is RFC 6762's usual one. A device that is switched off says no goodbye, so more is not believed.
+	maxTTL        = 75 * time.Minute
+	maxAddresses  = 16
+	maxCacheBytes = 4 << 20
+	// entryOverhead is about what an entry costs in the maps.
+	entryOverhead = 200
+)
+
+// entry is a cached record.
+type entry struct {
+	dnswire.Data
+	ttl            time.Duration
+	heard, expires time.Time
+	// refresh is when to ask for it again, or zero.
+	refresh time.Time
+	// replaced and goodbye mark one that is in its last second.
+	replaced, goodbye bool
+}
+
+// interest is a question whose answers are kept.
+type interest struct {
+	// name has the case in which it was first heard.
+	name    dnswire.Name
+	entries []*entry
+	// next is when to ask if answers are lacking, and gap the time until the try after that.
+	next time.Time
+	gap  time.Duration
+	// tries counts those since the last answer.
+	tries int
+}
+
+// cache holds the records of one link that lead from a browsed type to an address, and no others.
+type cache struct {
+	// interests are by folded name.
+	interests map[dnswire.Question]*interest
+	bytes     int
+	full      bool
+	// changed is set when a list could differ.
+	changed bool
+	// due is when there may be something to ask or to drop.
+	due time.Time
+	// departed are instances that have said goodbye, by folded name.
+	departed []dnswire.Name
+}
+
+func newCache() *cache { return &cache{interests: map[dnswire.Question]*interest{}} }
+
+func cost(key dnswire.Question, data dnswire.Data) int {
+	return entryOverhead + len(key.Name) + len(data.Target) + len(data.Text)
+}
+
+func (c *cache) entries(name dnswire.Name, kind dnswire.Type) []*entry {
+	if i := c.interests[dnswire.Question{Name: name.Fold(), Type: kind}]; i != nil {
+		return i.entries
+	}
+	return nil
+}
+
+// want returns the interest in a question, which is due at once if it is new.
+func (c *cache) want(name dnswire.Name, kind dnswire.Type, now time.Time) *interest {
+	key := dnswire.Question{Name: name.Fold(), Type: kind}
+	if c.interests[key] == nil {
+		c.interests[key], c.due = &interest{name: name, next: now}, now
+	}
+	return c.interests[key]
+}
+
+// follow returns the questions that a record leads to.
+func follow(kind dnswire.Type) []dnswire.Type {
+	switch kind {
+	case dnswire.PTR:
+		return []dnswire.Type{dnswire.SRV, dnswire.TXT}
+	case dnswire.SRV:
+		return []dnswire.Type{dnswire.A, dnswire.AAAA}
+	}
+	return nil
+}
+
+// add takes in one response, whose records may be in any order.
+func (c *cache) add(records []dnswire.Record, now time.Time) {
+	for _, kind := range []dnswire.Type{dnswire.PTR, dnswire.SRV, dnswire.TXT, dnswire.A, dnswire.AAAA} {
+		for _, record := range records {
+			key := dnswire.Question{Name: record.Name.Fold(), Type: kind}
+			if i := c.interests[key]; record.Type == kind && i != nil && plausible(key, record) {
+				c.store(key, i, record, now)
+			}
+		}
+	}
+}
+
+func plausible(key dnswire.Question, record dnswire.Record) bool {
+	switch record.Type {
+	case dnswire.PTR:
+		_, parent := record.Target.Cut()
+		return parent.Fold() == baseType(key.Name)
+	case dnswire.SRV:
+		return record.Target != ""
+	case dnswire.A, dnswire.AAAA:
+		return !record.Address.Is4In6() && (record.Address.IsGlobalUnicast() || record.Address.IsLinkLocalUnicast())
+	}
+	return true
+}
+
+func (c *cache) store(key dnswire.Question, i *interest, record dnswire.Record, now time.Time) {
+	var e *entry
+	if at := slices.IndexFunc(i.entries, func(e *entry) bool { return sameData(e.Data, record.Data) }); at >= 0 {
+		e = i.entries[at]
+	}
+	if record.TTL == 0 {
+		if e != nil && !e.goodbye {
+			e.goodbye = true
+			c.retire(e, now)
+		}
+		return
+	}
+	switch single := record.Type == dnswire.SRV || record.Type == dnswire.TXT; {
+	case e != nil:
+		c.changed = c.changed || e.replaced || e.goodbye
+	case c.bytes >= maxCacheBytes || len(i.entries) >= limit(record.Type):
+		c.changed, c.full = c.changed || !c.full, true
+		return
+	case single && len(i.entries) > 0: // The newest counts, as an instance has one of each.
+		e = i.entries[0]
+		c.bytes += cost(key, record.Data) - cost(key, e.Data)
+		e.Data, c.changed, c.due = record.Data, true, now
+	default:
+		e = &entry{Data: record.Data}
+		i.entries, c.bytes, c.changed = append(i.entries, e), c.bytes+cost(key, record.Data), true
+		if record.Type == dnswire.SRV {
+			c.hurry(record.Name, dnswire.TXT, now)
+			c.hurry(record.Target, dnswire.A, now)
+			c.hurry(record.Target, dnswire.AAAA, now)
+		}
+	}
+	ttl := min(time.Duration(record.TTL)*time.Second, maxTTL)
+	*e = entry{Data: e.Data, ttl: ttl, heard: now, expires: now.Add(ttl)}
+	e.refresh = now.Add(ttl*80/100 + rand.N(ttl/50)) // Nodes then do not all ask at once.
+	c.due = multicast.Earlier(c.due, e.refresh)
+	for _, kind := range follow(record.Type) {
+		c.want(record.Target, kind, now)
+	}
+	if record.Type == dnswire.PTR { // It is shared, so there is no last answer, and nothing to flush.
+		return
+	}
+	i.tries, i.gap = 0, 0
+	for _, other := range i.entries {
+		if record.Flush && now.Sub(other.heard) > lastSecond && !other.replaced {
+			other.replaced = true
+			c.retire(other, now)
+		}
+	}
+}
+
+func sameData(a, b dnswire.Data) bool {
+	if len(a.Target) != len(b.Target) {
+		return false
+	}
+	for i := range len(a.Target) {
+		if a.Target[i]|0x20 != b.Target[i]|0x20 { // Spares most pairs the folding.
+			return false
+		}
+	}
+	a.Target, b.Target = a.Target.Fold(), b.Target.Fold()
+	return a == b
+}
+
+func limit(kind dnswire.Type) int {
+	if kind == dnswire.PTR {
+		return 2 * api.MaxDevices
+	}
+	return maxAddresses
+}
+
+func (c *cache) retire(e *entry, now time.Time) {
+	e.expires, e.refresh = multicast.Earlier(e.expires, now.Add(lastSecond)), time.Time{}
+	c.changed, c.due = true, multicast.Earlier(c.due, e.expires)
+}
+
+// sweep drops expired records, and all that the browsed types no longer lead to.
+func (c *cache) sweep(types []dnswire.Name, now time.Time) {
+	old, before := c.interests, c.bytes
+	c.interests, c.bytes = make(map[dnswire.Question]*interest, len(old)), 0
+	var keep func(name dnswire.Name, kind dnswire.Type)
+	keep = func(name dnswire.Name, kind dnswire.Type) {
+		key := dnswire.Question{Name: name.Fold(), Type: kind}
+		if c.interests[key] != nil {
+			return
+		}
+		c.interests[key] = old[key]
+		i := c.want(name, kind, now)
+		i.entries = slices.DeleteFunc(i.entries, func(e *entry) bool { return c.expire(key, i, e, now) })
+		for _, e := range i.entries {
+			c.bytes += cost(key, e.Data)
+			for _, next := range follow(kind) {
+				keep(e.Target, next)
+			}
+		}
+	}
+	for _, name := range types {
+		keep(name, dnswire.PTR)
+	}
+	c.full = c.full && c.bytes >= before
+}
+
+func (c *cache) expire(key dnswire.Question, i *interest, e *entry, now time.Time) bool {
+	switch {
+	case now.Before(e.expires):
+		return false
+	case e.goodbye && key.Type == dnswire.PTR:
+		c.departed = append(c.departed, e.Target.Fold())
+	case e.goodbye && key.Type == dnswire.SRV:
+		c.departed = append(c.departed, key.Name)
+	case !e.goodbye && !e.replaced: // Look for it while its grace time lasts.
+		i.next, i.gap, i.tries = now, 0, 0
+	}
+	c.changed = true
+	return true
+}

@@ -1,0 +1,176 @@
+package mdns
+
+import (
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/net/dns/dnsmessage"
+
+	"github.com/petiole/petiole/internal/dnswire"
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/discovery"
+)
+
+// bench drives a cache and a watcher as the engine does, on a clock of its own.
+type bench struct {
+	tb      testing.TB
+	cache   *cache
+	watcher *watcher
+	now     time.Time
+	result  discovery.Result
+	asked   []dnsmessage.Message
+}
+
+func newBench(tb testing.TB, more string) *bench {
+	q, _, err := parse(printers + more)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	b := &bench{tb: tb, cache: newCache(), watcher: newWatcher(q), now: time.Unix(1e9, 0)}
+	b.cache.restart(q.types, b.now)
+	b.wait(2 * time.Second)
+	return b
+}
+
+func (b *bench) hear(records ...dnsmessage.Resource) { b.hearPacket(pack(b.tb, records...)) }
+
+func (b *bench) hearPacket(packet []byte) {
+	records, _ := dnswire.ParseResponse(packet)
+	b.cache.add(records, b.now)
+}
+
+func (b *bench) wait(span time.Duration) {
+	c, w := b.cache, b.watcher
+	for end := b.now.Add(span); b.now.Before(end); b.now = b.now.Add(100 * time.Millisecond) {
+		if !b.now.Before(c.due) {
+			c.sweep(w.types, b.now)
+			for _, packed := range c.queries(b.now) {
+				var message dnsmessage.Message
+				_ = message.Unpack(packed) // It refuses some names that are allowed.
+				b.asked = append(b.asked, message)
+			}
+		}
+		w.dirty, w.departed, c.changed, c.departed = w.dirty || c.changed, c.departed, false, nil
+		if result, ok := w.advance(b.now, []*cache{c}, nil, nil); ok {
+			b.result = result
+		}
+	}
+}
+
+func (b *bench) expect(after time.Duration, addresses string) {
+	b.tb.Helper()
+	b.wait(after)
+	var got []string
+	for _, device := range b.result.Devices {
+		got = append(got, device.Properties["MDNS_IP_ADDRESSES"])
+	}
+	if strings.Join(got, " ") != addresses {
+		b.tb.Fatalf("got %+v, want %q", b.result, addresses)
+	}
+}
+
+func (b *bench) questions(kind dnsmessage.Type) (count int) {
+	for _, message := range b.asked {
+		if slices.ContainsFunc(message.Questions, func(q dnsmessage.Question) bool { return q.Type == kind }) {
+			count++
+		}
+	}
+	return count
+}
+
+func TestTTLThenGrace(t *testing.T) {
+	b := newBench(t, "graceSeconds: 20")
+	b.hear(service("a", "192.0.2.10", 100)...)
+	b.expect(75*time.Second, "192.0.2.10")
+	early := b.questions(dnsmessage.TypeSRV)
+	b.expect(24*time.Second, "192.0.2.10")
+	if late := b.questions(dnsmessage.TypeSRV); early != 0 || late < 4 || late > 7 {
+		t.Errorf("%d questions in the first 75%% of the TTL, and %d after", early, late)
+	}
+	b.expect(19*time.Second, "192.0.2.10")
+	b.expect(4*time.Second, "")
+}
+
+func TestGoodbyeSkipsGraceUnlessTakenBack(t *testing.T) {
+	b := newBench(t, "")
+	alive, goodbye := service("a", "192.0.2.10", 120), service("a", "192.0.2.10", 0)
+	b.hear(alive...)
+	b.hear(goodbye...)
+	b.expect(time.Second/2, "192.0.2.10")
+	b.hear(alive...)
+	b.expect(5*time.Second, "192.0.2.10")
+	b.hear(goodbye[0])
+	b.expect(1200*time.Millisecond, "")
+}
+
+func TestAddressesMoveAtOnceAndFadeSlowly(t *testing.T) {
+	b := newBench(t, "graceSeconds: 20")
+	records := service("a", "192.0.2.10", 1000)
+	for _, address := range []string{"fe80::1", "2001:db8::10"} {
+		records = append(records, dnsmessage.Resource{Header: records[3].Header, Body: &dnsmessage.AAAAResource{AAAA: netip.MustParseAddr(address).As16()}})
+	}
+	slices.Reverse(records)
+	b.hear(records...)
+	b.expect(2*time.Second, "192.0.2.10,2001:db8::10")
+	b.hear(service("a", "192.0.2.20", 10)[3])
+	b.expect(time.Millisecond, "192.0.2.20,2001:db8::10")
+	b.expect(25*time.Second, "192.0.2.20,2001:db8::10")
+	b.expect(10*time.Second, "2001:db8::10")
+}
+
+func TestMissingTXT(t *testing.T) {
+	plain, filtered := newBench(t, ""), newBench(t, "txt: {action: Exclude, items: [private]}")
+	for _, b := range []*bench{plain, filtered} {
+		b.hear(slices.Delete(service("a", "192.0.2.10", 120), 2, 3)...)
+		b.expect(time.Second/2, "")
+	}
+	plain.expect(time.Second, "192.0.2.10")
+	if filtered.expect(time.Minute, ""); len(filtered.result.Misses) != 1 || !strings.Contains(filtered.result.Misses[0], "has not given its TXT") {
+		t.Errorf("got %+v", filtered.result)
+	}
+}
+
+func TestQuietNetworkCostsFewQueries(t *testing.T) {
+	b := newBench(t, "")
+	b.hear(service("a", "192.0.2.10", 4500)...)
+	b.asked = nil
+	b.wait(30 * time.Minute)
+	if len(b.asked) > 25 || !slices.ContainsFunc(b.asked, func(m dnsmessage.Message) bool { return len(m.Answers) == 1 }) {
+		t.Errorf("%d queries in half an hour, or none with the known answer", len(b.asked))
+	}
+}
+
+func TestCacheIsBounded(t *testing.T) {
+	b := newBench(t, "")
+	b.hear(service("unasked", "192.0.2.10", 120)[1:]...)
+	if b.cache.bytes != 0 {
+		t.Errorf("%d bytes of what nobody asked for", b.cache.bytes)
+	}
+	long := slices.Repeat([]string{strings.Repeat("x", 255)}, 30)
+	for i := range 700 {
+		b.hear(service(strconv.Itoa(i), "192.0.2.10", 120, long...)...)
+	}
+	if b.wait(time.Millisecond); b.cache.bytes > maxCacheBytes+dnswire.MaxMessageBytes || len(b.result.Devices) < 400 || len(b.result.Warnings) != 1 {
+		t.Errorf("%d bytes, %d devices, %q", b.cache.bytes, len(b.result.Devices), b.result.Warnings)
+	}
+}
+
+func FuzzPropertiesAreValid(f *testing.F) {
+	f.Add(pack(f, service("a", "192.0.2.10", 2, "k=\x00v")...), pack(f, service("a", "192.0.2.11", 0)...))
+	f.Fuzz(func(t *testing.T, first, second []byte) {
+		b := newBench(t, "")
+		for _, packet := range [][]byte{first, second} {
+			b.hearPacket(packet)
+			b.wait(1500 * time.Millisecond)
+			for _, device := range b.result.Devices {
+				if err := api.ValidateProperties(device.Properties); err != nil {
+					t.Error(err)
+				}
+			}
+		}
+	})
+}

@@ -1,0 +1,169 @@
+package mdns
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/petiole/petiole/internal/dnswire"
+	"github.com/petiole/petiole/internal/fanout"
+	"github.com/petiole/petiole/internal/multicast"
+)
+
+const (
+	port = 5353
+	// passGap lets the packets of one announcement, on both versions of IP, make one result.
+	passGap = 30 * time.Millisecond
+)
+
+// engine serves all Configurations from one goroutine, which never waits for the network.
+type engine struct {
+	network *multicast.Network
+	caches  map[multicast.Link]*cache
+	members map[*fanout.Member[*query]]*watcher
+}
+
+func (h *Handler) run(ctx context.Context, session *fanout.Session[*query]) error {
+	e := &engine{
+		network: multicast.Open(multicast.Protocol{
+			Group4: netip.AddrPortFrom(netip.MustParseAddr("224.0.0.251"), port),
+			Group6: netip.AddrPortFrom(netip.MustParseAddr("ff02::fb"), port),
+			Hops:   255,
+		}, h.log, session.Go),
+		caches:  map[multicast.Link]*cache{},
+		members: map[*fanout.Member[*query]]*watcher{},
+	}
+	defer e.network.Close()
+	timer := time.NewTimer(time.Hour)
+	defer timer.Stop()
+	var armed time.Time
+	var pace fanout.Pace
+	for pace.Wait(ctx) {
+		var due time.Time
+		select {
+		case <-ctx.Done():
+		case <-session.Changed():
+			due = time.Now()
+			e.changeMembers(session.Changes())
+		case <-e.network.Changed():
+			due = time.Now()
+			e.syncNetwork()
+		case <-e.network.Ready():
+			due = e.hear(time.Now())
+		case <-timer.C:
+			armed, due = time.Time{}, e.advance(time.Now())
+		}
+		if due.IsZero() {
+			continue
+		}
+		if soonest := time.Now().Add(passGap); due.Before(soonest) {
+			due = soonest
+		}
+		armed = multicast.Earlier(armed, due)
+		timer.Reset(time.Until(armed))
+	}
+	return nil
+}
+
+func (e *engine) changeMembers(joined, left []*fanout.Member[*query]) {
+	for _, member := range left {
+		delete(e.members, member)
+	}
+	for _, member := range joined {
+		e.members[member] = newWatcher(member.Query)
+	}
+	e.syncNetwork()
+	for link, c := range e.caches {
+		c.restart(e.typesOn(link), time.Now())
+	}
+}
+
+func (e *engine) syncNetwork() {
+	var selections []multicast.Selection
+	for _, w := range e.members {
+		selections = append(selections, w.interfaces)
+	}
+	fresh := e.network.Sync(selections)
+	caches := map[multicast.Link]*cache{}
+	for _, link := range e.network.Links() {
+		if caches[link] = e.caches[link]; caches[link] == nil {
+			caches[link] = newCache()
+		}
+		if slices.Contains(fresh, link) {
+			caches[link].restart(e.typesOn(link), time.Now())
+		}
+	}
+	for link := range e.caches {
+		for _, w := range e.members {
+			w.dirty = w.dirty || caches[link] == nil
+		}
+	}
+	e.caches = caches
+}
+
+func (e *engine) typesOn(link multicast.Link) []dnswire.Name {
+	var types []dnswire.Name
+	for _, w := range e.members {
+		if w.interfaces.Has(link.Name) {
+			types = append(types, w.types...)
+		}
+	}
+	return types
+}
+
+// hear returns when the packets make a pass necessary. Most on a network are about other things.
+func (e *engine) hear(now time.Time) (due time.Time) {
+	for _, packet := range e.network.Take() {
+		c := e.caches[packet.Link]
+		if c == nil || packet.From.Port() != port {
+			continue
+		}
+		records, _ := dnswire.ParseResponse(packet.Data) // The records before a fault are good.
+		c.add(records, now)
+		if due = multicast.Earlier(due, c.due); c.changed {
+			due = now
+		}
+	}
+	return due
+}
+
+// advance does what is due, and returns when it should be called again.
+func (e *engine) advance(now time.Time) (next time.Time) {
+	for link, c := range e.caches {
+		if !c.due.IsZero() && !now.Before(c.due) {
+			c.sweep(e.typesOn(link), now)
+			for _, message := range c.queries(now) {
+				e.network.Send(link, message)
+			}
+		}
+		for _, w := range e.members {
+			if w.interfaces.Has(link.Name) {
+				w.dirty = w.dirty || c.changed
+				w.departed = append(w.departed, c.departed...)
+			}
+		}
+		c.changed, c.departed = false, nil
+		next = multicast.Earlier(next, c.due)
+	}
+	for member, w := range e.members {
+		member.Guard(func() {
+			warnings, err := e.network.Health(w.interfaces)
+			if result, ok := w.advance(now, e.cachesOf(w), warnings, err); ok {
+				member.Send(result)
+			}
+		})
+		next = multicast.Earlier(next, w.lookAgain)
+	}
+	return next
+}
+
+func (e *engine) cachesOf(w *watcher) []*cache {
+	var caches []*cache
+	for _, link := range e.network.Links() {
+		if w.interfaces.Has(link.Name) {
+			caches = append(caches, e.caches[link])
+		}
+	}
+	return caches
+}

@@ -1,0 +1,165 @@
+package mdns
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/petiole/petiole/internal/dnswire"
+	"github.com/petiole/petiole/internal/multicast"
+	"github.com/petiole/petiole/internal/text"
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/discovery"
+)
+
+const (
+	maxTXTEntries   = 100
+	addressProperty = "MDNS_IP_ADDRESS"
+)
+
+// instance is one service instance, as all links together tell it.
+type instance struct {
+	name dnswire.Name
+	// location has the SRV record's Target and Port. The Target is empty if there is none.
+	location  dnswire.Data
+	addresses []netip.Addr
+	// retiring are addresses that the device has just withdrawn.
+	retiring []netip.Addr
+	txt      []string
+	hasTXT   bool
+	// askingTXT is set until a question for the TXT record has had time to be answered.
+	askingTXT bool
+}
+
+// instances returns those of the types, by folded name.
+func instances(caches []*cache, types []dnswire.Name) map[dnswire.Name]*instance {
+	found := map[dnswire.Name]*instance{}
+	for _, c := range caches {
+		for _, browsed := range types {
+			for _, pointer := range c.entries(browsed, dnswire.PTR) {
+				key := pointer.Target.Fold()
+				if found[key] == nil {
+					label, _ := pointer.Target.Cut()
+					found[key] = &instance{name: dnswire.NewName(label) + baseType(browsed)}
+				}
+			}
+		}
+	}
+	for key, i := range found {
+		i.resolve(key, caches)
+	}
+	return found
+}
+
+func (i *instance) resolve(key dnswire.Name, caches []*cache) {
+	// The newest record counts: a link that missed a change still has the old one.
+	newest := func(kind dnswire.Type) (best *entry) {
+		for _, c := range caches {
+			for _, e := range c.entries(key, kind) {
+				if best == nil || e.heard.After(best.heard) {
+					best = e
+				}
+			}
+		}
+		return best
+	}
+	if e := newest(dnswire.TXT); e != nil {
+		i.txt, i.hasTXT = readTXT(e.Data), true
+	}
+	e := newest(dnswire.SRV)
+	if e == nil {
+		return
+	}
+	i.location = e.Data
+	for _, c := range caches {
+		if asked := c.interests[dnswire.Question{Name: key, Type: dnswire.TXT}]; asked != nil && asked.tries < 2 {
+			i.askingTXT = !i.hasTXT
+		}
+		for _, address := range slices.Concat(c.entries(e.Target, dnswire.A), c.entries(e.Target, dnswire.AAAA)) {
+			if address.replaced || address.goodbye {
+				i.retiring = append(i.retiring, address.Address)
+			} else {
+				i.addresses = append(i.addresses, address.Address)
+			}
+		}
+	}
+	if i.addresses == nil {
+		i.addresses = i.retiring
+	}
+	slices.SortFunc(i.addresses, multicast.CompareAddresses)
+	i.addresses = slices.Compact(i.addresses)
+}
+
+// fading reports whether only worse kinds of address than before's are left, though the device has not
+// withdrawn that one. The records of a device that has fallen silent do not all expire at once.
+func (i *instance) fading(before discovery.Device) bool {
+	old, err := netip.ParseAddr(before.Properties[addressProperty])
+	return err == nil && multicast.Rank(i.addresses[0]) > multicast.Rank(old) && !slices.Contains(i.retiring, old)
+}
+
+// readTXT keeps the first entry of each key, as RFC 6763 says.
+func readTXT(data dnswire.Data) []string {
+	var entries []string
+	seen := map[string]bool{}
+	for _, entry := range data.Strings() {
+		key, _, _ := strings.Cut(entry, "=")
+		if key = strings.ToLower(key); key != "" && !seen[key] && len(entries) < maxTXTEntries {
+			seen[key], entries = true, append(entries, entry)
+		}
+	}
+	return entries
+}
+
+func (i *instance) addressTexts() []string {
+	var texts []string
+	for _, address := range i.addresses {
+		// It needs a zone, which differs from node to node, so it is given only if there is nothing else.
+		if !address.Is6() || !address.IsLinkLocalUnicast() || i.addresses[0].Is6() && i.addresses[0].IsLinkLocalUnicast() {
+			texts = append(texts, address.String())
+		}
+	}
+	return texts
+}
+
+// device prefers the first address that wanted passes.
+func (i *instance) device(wanted func(...string) bool) discovery.Device {
+	label, kind := i.name.Cut()
+	addresses := i.addressTexts()
+	properties := map[string]string{
+		"MDNS_NAME":         variableValue(label),
+		"MDNS_SERVICE_TYPE": strings.TrimSuffix(kind.String(), ".local"),
+		"MDNS_HOST":         i.location.Target.Fold().String(),
+		"MDNS_PORT":         strconv.Itoa(int(i.location.Port)),
+		addressProperty:     addresses[max(0, slices.IndexFunc(addresses, func(a string) bool { return wanted(a) }))],
+		"MDNS_IP_ADDRESSES": strings.Join(addresses, ","),
+	}
+	for _, entry := range i.txt {
+		key, value, _ := strings.Cut(entry, "=")
+		name := "MDNS_TXT_" + strings.Map(variableLetter, key)
+		properties[name] = cmp.Or(properties[name], variableValue(value))
+	}
+	name := i.name.String()
+	return discovery.Device{ID: name, Identity: api.Identity{Serial: name, Port: name}, Shared: true, Properties: properties}
+}
+
+func variableLetter(r rune) rune {
+	switch {
+	case 'a' <= r && r <= 'z':
+		return r - 'a' + 'A'
+	case 'A' <= r && r <= 'Z' || '0' <= r && r <= '9':
+		return r
+	}
+	return '_'
+}
+
+// variableValue spells out bytes that neither the environment nor JSON can carry.
+func variableValue(value string) string {
+	if !utf8.ValidString(value) {
+		quoted := strconv.Quote(value)
+		return quoted[1 : len(quoted)-1]
+	}
+	return text.Printable(value)
+}

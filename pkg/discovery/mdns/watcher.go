@@ -1,0 +1,141 @@
+package mdns
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/petiole/petiole/internal/dnswire"
+	"github.com/petiole/petiole/internal/multicast"
+	"github.com/petiole/petiole/internal/presence"
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/discovery"
+)
+
+// graceTick is how often the grace time is counted down, while a device is in it.
+const graceTick = time.Second
+
+// watcher is what one Configuration has been told.
+type watcher struct {
+	*query
+	devices *presence.Set[dnswire.Name, discovery.Device]
+	// lingering is set while a device's records have expired and its grace time has not.
+	lingering bool
+	// listEnds is when the first scan after a start or a failure ends, and zero before it begins.
+	listEnds time.Time
+	warnings []string
+
+	dirty     bool
+	departed  []dnswire.Name
+	lookAgain time.Time
+}
+
+func newWatcher(q *query) *watcher {
+	return &watcher{query: q, devices: presence.New[dnswire.Name, discovery.Device](q.grace)}
+}
+
+// advance returns a result if there is news to tell. warnings and failure are the network's.
+func (w *watcher) advance(now time.Time, caches []*cache, warnings []string, failure error) (result discovery.Result, ok bool) {
+	for _, name := range w.departed {
+		w.devices.Forget(name)
+	}
+	w.departed = nil
+	if failure != nil {
+		w.listEnds, w.lookAgain, w.lingering = time.Time{}, time.Time{}, false
+		return discovery.Result{Err: failure}, true
+	}
+	if w.listEnds.IsZero() {
+		w.listEnds = now.Add(w.timeout)
+	}
+	if now.Before(w.listEnds) {
+		w.lookAgain = w.listEnds
+		return result, false
+	}
+	if !w.dirty && slices.Equal(warnings, w.warnings) && (w.lookAgain.IsZero() || now.Before(w.lookAgain)) {
+		return result, false
+	}
+	w.dirty, w.warnings = false, warnings
+	return w.list(now, caches), true
+}
+
+func (w *watcher) list(now time.Time, caches []*cache) discovery.Result {
+	var misses []string
+	warnings := slices.Clone(w.warnings)
+	live := 0
+	fading := map[dnswire.Name]*instance{}
+	for key, i := range instances(caches, w.types) {
+		before, known := w.devices.Get(key)
+		name := `"` + i.name.String() + `"`
+		switch miss, lack := w.miss(i), w.lack(i, known); {
+		case miss != "":
+			w.devices.Forget(key)
+			misses = append(misses, name+" is left out by the "+miss)
+		case lack != "":
+			if !known {
+				misses = append(misses, name+" has not given its "+lack)
+			}
+		case known && i.fading(before):
+			fading[key] = i
+		case known || w.devices.Len() < 2*api.MaxDevices:
+			w.devices.Saw(key, i.device(w.ips.Passes))
+			live++
+			if first := i.addresses[0]; first.Is6() && first.IsLinkLocalUnicast() {
+				warnings = append(warnings, name+" has only a link-local address: a pod needs hostNetwork, and must add the interface as its zone")
+			}
+		}
+	}
+	if !w.lingering { // The time since the last list is not time that anything was missing.
+		w.devices.Failed()
+	}
+	for _, gone := range w.devices.Scanned(now) {
+		if i := fading[gone]; i != nil {
+			w.devices.Saw(gone, i.device(w.ips.Passes))
+		}
+	}
+	w.lookAgain = time.Time{}
+	if w.lingering = w.devices.Len() > live; w.lingering {
+		w.lookAgain = now.Add(graceTick)
+	}
+	if slices.ContainsFunc(caches, func(c *cache) bool { return c.full }) {
+		warnings = append(warnings, fmt.Sprintf("some records are ignored: an interface keeps %d MiB of them, %d instances of a type and %d addresses of a host",
+			maxCacheBytes>>20, limit(dnswire.PTR), maxAddresses))
+	}
+	result := discovery.Result{Misses: multicast.Notes(misses), Warnings: multicast.Notes(warnings)}
+	for _, device := range w.devices.All() {
+		result.Devices = append(result.Devices, device)
+	}
+	slices.SortFunc(result.Devices, func(a, b discovery.Device) int { return strings.Compare(a.ID, b.ID) })
+	return result
+}
+
+// miss names the filter that leaves an instance out. It judges only what is known.
+func (w *watcher) miss(i *instance) string {
+	var addresses []string
+	for _, address := range i.addresses {
+		addresses = append(addresses, address.String())
+	}
+	switch label, _ := i.name.Cut(); {
+	case !w.names.Passes(label):
+		return "names filter"
+	case i.hasTXT && !w.txt.Passes(i.txt...):
+		return "txt filter: it has " + cmp.Or(strings.Join(i.txt, ", "), "none")
+	case addresses != nil && !w.ips.Passes(addresses...):
+		return "ipAddresses filter: it has " + strings.Join(addresses, ", ")
+	}
+	return ""
+}
+
+// lack names what is needed before an instance can be offered.
+func (w *watcher) lack(i *instance, known bool) string {
+	switch {
+	case i.location.Target == "":
+		return "host and port (an SRV record)"
+	case i.addresses == nil:
+		return "address (an A or AAAA record for " + i.location.Target.String() + ")"
+	case !i.hasTXT && (w.txt.Active() || i.askingTXT && !known):
+		return "TXT record"
+	}
+	return ""
+}

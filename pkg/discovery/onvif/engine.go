@@ -1,0 +1,221 @@
+package onvif
+
+import (
+	"context"
+	"encoding/xml"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/petiole/petiole/internal/details"
+	"github.com/petiole/petiole/internal/fanout"
+	"github.com/petiole/petiole/internal/multicast"
+	"github.com/petiole/petiole/internal/wsdiscovery"
+)
+
+const (
+	// secondProbe is when a scan asks again, for the newer type. Most cameras answer both, so
+	// one lost packet does not hide them. They may take 500 ms, and the shortest scan is 1 s.
+	secondProbe = 250 * time.Millisecond
+	// minScanGap bounds the scans that announcements and flapping interfaces can cause.
+	minScanGap = 500 * time.Millisecond
+)
+
+// engine serves all Configurations from one goroutine, which never waits for the network.
+type engine struct {
+	network   *multicast.Network
+	inquiries *inquiries
+	members   map[*fanout.Member[*query]]*watcher
+
+	scanned  time.Time // When the last scan began.
+	nextScan time.Time
+	// repeat is when the scan's second probe is due, or zero.
+	repeat time.Time
+}
+
+func (h *Handler) run(ctx context.Context, session *fanout.Session[*query]) error {
+	e := &engine{
+		network: multicast.Open(multicast.Protocol{
+			Group4:         netip.AddrPortFrom(netip.MustParseAddr("239.255.255.250"), wsdiscovery.Port),
+			Group6:         netip.AddrPortFrom(netip.MustParseAddr("ff02::c"), wsdiscovery.Port),
+			Hops:           1,
+			UnicastReplies: true,
+		}, h.log, session.Go),
+		inquiries: newInquiries(session.Go),
+		members:   map[*fanout.Member[*query]]*watcher{},
+	}
+	defer e.network.Close()
+	timer := time.NewTimer(time.Hour)
+	defer timer.Stop()
+	var pace fanout.Pace
+	for pace.Wait(ctx) {
+		select {
+		case <-ctx.Done():
+		case <-timer.C:
+		case <-session.Changed():
+			e.changeMembers(session.Changes())
+		case <-e.network.Changed():
+			e.syncNetwork()
+		case <-e.network.Ready():
+		case <-e.inquiries.ready:
+		}
+		for _, packet := range e.network.Take() {
+			e.hear(packet, time.Now())
+		}
+		timer.Reset(time.Until(e.advance(time.Now())))
+	}
+	return nil
+}
+
+func (e *engine) changeMembers(joined, left []*fanout.Member[*query]) {
+	for _, member := range left {
+		delete(e.members, member)
+	}
+	for _, member := range joined {
+		e.members[member] = newWatcher(member.Query)
+		e.scanSoon()
+	}
+	e.syncNetwork()
+}
+
+func (e *engine) syncNetwork() {
+	var selections []multicast.Selection
+	for _, w := range e.members {
+		if w.multicast {
+			selections = append(selections, w.interfaces)
+		}
+	}
+	before := e.network.Links()
+	if fresh := e.network.Sync(selections); len(fresh) > 0 || !slices.Equal(before, e.network.Links()) {
+		e.scanSoon()
+	}
+}
+
+func (e *engine) scanSoon() { e.nextScan = multicast.Earlier(e.nextScan, e.scanned.Add(minScanGap)) }
+
+// advance does what is due, and returns when it should be called again.
+func (e *engine) advance(now time.Time) time.Time {
+	if len(e.members) == 0 {
+		return now.Add(time.Hour)
+	}
+	if !now.Before(e.nextScan) {
+		e.scan(now)
+	}
+	if !e.repeat.IsZero() && !now.Before(e.repeat) {
+		e.repeat = time.Time{}
+		e.probe(wsdiscovery.Probe("tds", xml.Name{Space: deviceSpace, Local: deviceType}))
+	}
+	learnt := e.inquiries.collect(now)
+	next := multicast.Earlier(e.nextScan, e.repeat)
+	for member, w := range e.members {
+		w.dirty = w.dirty || learnt
+		member.Guard(func() {
+			if result, ok := w.advance(now, e.inquiries); ok {
+				member.Send(result)
+			}
+		})
+		next = multicast.Earlier(next, multicast.Earlier(w.scanEnds, w.lookAgain))
+	}
+	e.inquiries.start()
+	return next
+}
+
+func (e *engine) scan(now time.Time) {
+	e.inquiries.prune(now)
+	failures := e.probe(wsdiscovery.Probe("dn", xml.Name{Space: transmitterSpace, Local: transmitterType}))
+	e.scanned, e.repeat, e.nextScan = now, now.Add(secondProbe), time.Time{}
+	for _, w := range e.members {
+		warnings, err := e.health(w.query, failures)
+		w.beginScan(now, warnings, err)
+		e.nextScan = multicast.Earlier(e.nextScan, now.Add(w.interval))
+	}
+}
+
+// probe returns the outcome for each listed address.
+func (e *engine) probe(message []byte) map[netip.AddrPort]error {
+	for _, link := range e.network.Links() {
+		e.network.Send(link, message)
+	}
+	outcomes := map[netip.AddrPort]error{}
+	for _, w := range e.members {
+		for _, address := range w.addresses {
+			if _, done := outcomes[address]; !done {
+				outcomes[address] = e.network.SendTo(address, message)
+			}
+		}
+	}
+	return outcomes
+}
+
+// health returns an error if the scan has asked nobody on q's behalf.
+func (e *engine) health(q *query, outcomes map[netip.AddrPort]error) (warnings []string, err error) {
+	asked := false
+	if q.multicast {
+		if warnings, err = e.network.Health(q.interfaces); err != nil {
+			warnings = append(warnings, err.Error())
+		}
+		asked = err == nil
+	}
+	for _, address := range q.addresses {
+		if failure := outcomes[address]; failure == nil {
+			asked = true
+		} else {
+			err = fmt.Errorf("cannot probe %s: %w", address.Addr(), failure)
+			warnings = append(warnings, err.Error())
+		}
+	}
+	if !asked {
+		return nil, err
+	}
+	return warnings, nil
+}
+
+func (e *engine) hear(packet multicast.Packet, now time.Time) {
+	sender := packet.From.Addr()
+	var audience []*watcher
+	for _, w := range e.members {
+		if w.hears(packet.Link, sender) {
+			audience = append(audience, w)
+		}
+	}
+	if audience == nil {
+		return
+	}
+	ignore := func(why string) {
+		for _, w := range audience {
+			w.ignore(sender, why)
+		}
+	}
+	message, err := wsdiscovery.Parse(packet.Data)
+	switch {
+	case err != nil:
+		ignore("sent a reply that is " + err.Error())
+	case message.Kind == wsdiscovery.Fault:
+		ignore("answered with the fault " + details.Quote(message.Reason))
+	}
+	for _, target := range message.Targets {
+		key := routeKey{uuid: target.Endpoint, link: packet.Link, sender: sender}
+		switch hello := message.Kind == wsdiscovery.Hello; {
+		case message.Kind == wsdiscovery.Bye:
+			for _, w := range audience {
+				if w.bye(key) { // The Bye may be a late copy, or be for one of its addresses.
+					e.nextScan = multicast.Earlier(e.nextScan, now.Add(time.Second))
+				}
+			}
+		case hello && (len(target.Types) == 0 || isCamera(target) && (len(target.XAddrs) == 0 || target.Scopes == "")):
+			e.scanSoon() // A Hello may leave these out, and filters must not judge half a description.
+		case !isCamera(target):
+			ignore("is not an ONVIF camera")
+		case target.Endpoint == "":
+			ignore("answered without an endpoint address")
+		case len(target.Endpoint) > maxUUIDBytes || len(target.Scopes) > maxScopesBytes:
+			ignore(fmt.Sprintf("has an endpoint address over %d bytes, or scopes over %d", maxUUIDBytes, maxScopesBytes))
+		default:
+			heard := route{routeKey: key, description: describe(target), since: now, last: now}
+			for _, w := range audience {
+				w.saw(heard, hello)
+			}
+		}
+	}
+}

@@ -1,0 +1,159 @@
+package onvif
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/petiole/petiole/internal/backoff"
+	"github.com/petiole/petiole/internal/guard"
+	"github.com/petiole/petiole/internal/wake"
+)
+
+const (
+	maxRunning = 32
+	// Cameras count failed logins and lock the account, commonly for half an hour.
+	afterRefusal = time.Hour
+	firstRetry   = 10 * time.Second
+	lastRetry    = 10 * time.Minute
+)
+
+// inquiryKey has no address, so that a camera that moves does not see a wrong password again.
+type inquiryKey struct {
+	uuid  string
+	login login
+}
+
+// inquiry is the asking of one camera for its network interfaces, with one login.
+type inquiry struct {
+	inquiryKey
+	facts facts
+	err   error
+	// url is where it was last asked.
+	url             string
+	began, needed   time.Time
+	busy            bool
+	tried, answered bool
+	retryAt         time.Time
+	retry           backoff.Backoff
+}
+
+type outcome struct {
+	inquiry *inquiry
+	facts   facts
+	err     error
+}
+
+// inquiries are shared by all Configurations. Only the calls themselves run outside the engine's goroutine.
+type inquiries struct {
+	spawn    func(func(context.Context) error)
+	ready    wake.Signal
+	outcomes chan outcome
+	all      map[inquiryKey]*inquiry
+	waiting  []*inquiry
+	running  int
+}
+
+func newInquiries(spawn func(func(context.Context) error)) *inquiries {
+	return &inquiries{spawn: spawn, ready: wake.New(), outcomes: make(chan outcome, maxRunning), all: map[inquiryKey]*inquiry{}}
+}
+
+// about returns what is known, and queues a call if one is due.
+func (s *inquiries) about(r route, with login, now time.Time) *inquiry {
+	key, url := inquiryKey{r.uuid, with}, r.urlAt(r.sender)
+	i := s.all[key]
+	if i == nil {
+		i = &inquiry{inquiryKey: key, began: now, retry: backoff.Backoff{Min: firstRetry, Max: lastRetry}}
+		if len(s.all) >= maxRoutes {
+			i.tried, i.err = true, errors.New("too many cameras have been asked")
+			return i
+		}
+		s.all[key] = i
+	}
+	i.needed = now
+	var due bool
+	switch {
+	case !i.tried:
+		due = true
+	case i.err == nil: // Again only if it has moved, and its facts are stale.
+		due = url != i.url && r.sender.Is4() && !slices.Contains(i.facts.ips, r.sender.String())
+	default:
+		due = !now.Before(i.retryAt) || url != i.url && !errors.Is(i.err, errRefused)
+	}
+	if due && !i.busy {
+		i.busy, i.url = true, url
+		s.waiting = append(s.waiting, i)
+	}
+	return i
+}
+
+func (s *inquiries) start() {
+	for ; s.running < maxRunning && len(s.waiting) > 0; s.running++ {
+		i := s.waiting[0]
+		s.waiting = s.waiting[1:]
+		call := &deviceService{url: i.url, login: i.login}
+		s.spawn(func(ctx context.Context) error {
+			done := outcome{inquiry: i}
+			done.err = guard.Do(func() (err error) {
+				done.facts, err = call.networkInterfaces(ctx)
+				return err
+			})
+			s.outcomes <- done
+			s.ready.Raise()
+			return nil
+		})
+	}
+}
+
+// collect takes in finished calls, and reports whether there were any.
+func (s *inquiries) collect(now time.Time) bool {
+	count := len(s.outcomes)
+	for range count {
+		done := <-s.outcomes
+		s.running--
+		i := done.inquiry
+		i.busy, i.tried, i.err = false, true, done.err
+		switch {
+		case done.err == nil:
+			i.facts, i.answered = done.facts, true
+			i.retry.Reset()
+		case errors.Is(done.err, errRefused):
+			i.retryAt = now.Add(afterRefusal)
+		default:
+			i.retryAt = now.Add(i.retry.Next())
+		}
+	}
+	return count > 0
+}
+
+// prune forgets cameras that have gone, but not before a refused login may be tried again.
+func (s *inquiries) prune(now time.Time) {
+	var latest time.Time
+	for _, i := range s.all {
+		if i.needed.After(latest) {
+			latest = i.needed
+		}
+	}
+	for key, i := range s.all {
+		// Measured from the latest use, as scans may be far apart.
+		if !i.busy && latest.Sub(i.needed) > lastRetry && now.After(i.retryAt) {
+			delete(s.all, key)
+		}
+	}
+}
+
+// problem completes "camera X ...", or is empty.
+func (i *inquiry) problem(needsMAC bool) string {
+	switch {
+	case i.err == nil:
+		return ""
+	case errors.Is(i.err, errRefused):
+		return "refused the login: check the user name and password in discoveryProperties; it is tried again when they change, or in an hour"
+	case !errors.Is(i.err, errNeedsLogin):
+		return "did not give its MAC address: " + i.err.Error()
+	case needsMAC:
+		return "needs a login before it gives its MAC address: add one to discoveryProperties"
+	}
+	return ""
+}

@@ -1,0 +1,124 @@
+package onvif
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/petiole/petiole/internal/multicast"
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/discovery"
+)
+
+const (
+	urlProperty  = "ONVIF_DEVICE_SERVICE_URL"
+	uuidProperty = "ONVIF_DEVICE_UUID"
+	ipProperty   = "ONVIF_DEVICE_IP_ADDRESS"
+	macProperty  = "ONVIF_DEVICE_MAC_ADDRESS"
+)
+
+// list is the cameras of one Configuration, judged.
+type list struct {
+	devices          []discovery.Device
+	offered          map[string]facts
+	misses, warnings []string
+	// waitingUntil is set if a new camera is held back for its MAC address.
+	waitingUntil time.Time
+}
+
+// patience is how long a new camera is held back, so that its properties do not change just after it appears.
+func (q *query) patience() time.Duration {
+	if q.macs.Active() { // Without an answer it cannot be offered at all.
+		return callTimeout
+	}
+	return time.Second
+}
+
+func (w *watcher) list(now time.Time, asked *inquiries) *list {
+	l := &list{offered: map[string]facts{}}
+	for _, uuid := range slices.Sorted(maps.Keys(w.cameras)) {
+		var c camera
+		for _, key := range w.cameras[uuid] {
+			r, _ := w.routes.Get(key)
+			c = append(c, r)
+		}
+		w.judge(l, c.current(), now, asked)
+	}
+	return l
+}
+
+func (w *watcher) judge(l *list, c camera, now time.Time, asked *inquiries) {
+	chosen := c.choose(w.ips.Passes)
+	uuid, addresses := chosen.uuid, c.addresses()
+	name := fmt.Sprintf("camera %s at %s", uuid, chosen.host)
+	miss := func(key string, values []string) {
+		l.misses = append(l.misses, fmt.Sprintf("%s is left out by the %s filter: it has %s", name, key, cmp.Or(strings.Join(values, ", "), "none")))
+	}
+	// A camera that these filters leave out is not called, and never sees a login.
+	switch {
+	case !w.uuids.Passes(uuid):
+		miss("uuids", []string{uuid})
+		return
+	case !w.ips.Passes(addresses...):
+		miss("ipAddresses", addresses)
+		return
+	case w.scopes.Active() && !w.scopes.Passes(chosen.scopeList()...):
+		miss("scopes", strings.Fields(chosen.scopes))
+		return
+	}
+
+	inquiry := asked.about(chosen.route, w.logins.of(uuid), now)
+	known := inquiry.facts
+	before, wasOffered := w.offered[uuid]
+	if !inquiry.answered {
+		known = before
+	}
+	if until := inquiry.began.Add(w.patience()); !wasOffered && !inquiry.tried && now.Before(until) {
+		l.waitingUntil = multicast.Earlier(l.waitingUntil, until)
+		return
+	}
+	// Akri judges the address that a camera reports, which differs behind NAT. What it hid stays hidden.
+	if addresses = append(addresses, known.ips...); !w.ips.Passes(addresses...) {
+		miss("ipAddresses", addresses)
+		return
+	}
+	if problem := inquiry.problem(w.macs.Active()); problem != "" {
+		l.warnings = append(l.warnings, name+" "+problem)
+	}
+	if w.macs.Active() && len(known.macs) == 0 {
+		l.misses = append(l.misses, name+" is left out by the macAddresses filter: its MAC address is not known")
+		return
+	}
+	if !w.macs.Passes(known.macs...) {
+		miss("macAddresses", known.macs)
+		return
+	}
+	l.warnings = append(l.warnings, oddities(c, chosen, name)...)
+
+	service := chosen.urlAt(chosen.host)
+	properties := map[string]string{urlProperty: service, uuidProperty: uuid, ipProperty: chosen.host.String()}
+	if len(known.macs) > 0 {
+		properties[macProperty] = known.macs[0]
+	}
+	l.offered[uuid] = known
+	l.devices = append(l.devices, discovery.Device{
+		ID: service + "-" + uuid, Identity: api.Identity{Serial: uuid, Port: uuid}, Shared: true, Properties: properties,
+	})
+}
+
+func oddities(c camera, chosen choice, name string) (warnings []string) {
+	if chosen.host.Is6() && chosen.host.IsLinkLocalUnicast() {
+		warnings = append(warnings, fmt.Sprintf(
+			"%s has only a link-local address: a pod needs hostNetwork, and must add the zone %%%s", name, chosen.sender.Zone()))
+	}
+	for _, r := range c {
+		if r.sender.Is4() && chosen.sender.Is4() && r.sender != chosen.sender && !r.lists(chosen.sender) && !chosen.lists(r.sender) &&
+			r.lists(r.sender) && chosen.lists(chosen.sender) {
+			warnings = append(warnings, fmt.Sprintf("%s has the same UUID as the one at %s, so they count as one", name, r.sender))
+		}
+	}
+	return warnings
+}

@@ -1,0 +1,228 @@
+package onvif
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/petiole/petiole/internal/soap"
+)
+
+const (
+	callTimeout    = 3 * time.Second
+	maxReplyBytes  = 64 << 10
+	maxHeaderBytes = 16 << 10
+	maxFacts       = 16
+	// Clocks that differ by less than sameClock would get the same verdict.
+	sameClock = 3 * time.Second
+	// maxLogins is how often one inquiry presents its login, in whatever form.
+	maxLogins = 2
+)
+
+var (
+	errNeedsLogin = errors.New("a login is needed")
+	errRefused    = errors.New("the login was refused")
+)
+
+// facts are what GetNetworkInterfaces tells.
+type facts struct{ macs, ips []string }
+
+// deviceService calls one camera. Its errors never quote the camera, which could echo the login.
+type deviceService struct {
+	url   string
+	login login
+}
+
+// reply is an HTTP response.
+type reply struct {
+	status int
+	header http.Header
+	body   *soap.Element
+	// unread is why there is no body.
+	unread error
+}
+
+// networkInterfaces asks without a login first, which costs no attempt and tells which form is wanted.
+func (d *deviceService) networkInterfaces(ctx context.Context) (facts, error) {
+	const operation = "GetNetworkInterfaces"
+	last, err := d.call(ctx, operation, "", "")
+	if err != nil {
+		return facts{}, err
+	}
+	if last.wantsLogin() && d.login == (login{}) {
+		return facts{}, errNeedsLogin
+	}
+	var skews []time.Duration
+	triedDigest, askedClock := false, false
+	for attempt := 0; last.wantsLogin(); attempt++ {
+		if attempt == maxLogins {
+			return facts{}, errRefused
+		}
+		var token, authorization string
+		if challenge := digestChallenge(last.header); challenge != nil && !triedDigest {
+			authorization, triedDigest = challenge.answer(d.login, d.url), true
+		} else {
+			if !askedClock {
+				skews, askedClock = d.skews(ctx), true
+			}
+			if len(skews) == 0 {
+				return facts{}, errRefused
+			}
+			token, skews = usernameToken(d.login, time.Now().Add(skews[0])), skews[1:]
+		}
+		if last, err = d.call(ctx, operation, token, authorization); err != nil {
+			return facts{}, err
+		}
+	}
+	return last.facts()
+}
+
+// skews returns how far the camera's clock may be from ours, the likeliest first.
+func (d *deviceService) skews(ctx context.Context) []time.Duration {
+	var skews []time.Duration
+	add := func(clock time.Time) {
+		skew := time.Until(clock)
+		if !slices.ContainsFunc(skews, func(other time.Duration) bool { return (skew - other).Abs() < sameClock }) {
+			skews = append(skews, skew)
+		}
+	}
+	if r, err := d.call(ctx, "GetSystemDateAndTime", "", ""); err == nil {
+		if clock, ok := readClock(r.body.Find("GetSystemDateAndTimeResponse", "SystemDateAndTime", "UTCDateTime")); ok {
+			add(clock)
+		}
+		// That call may need a login, omit UTC, or give local time as UTC.
+		if clock, err := http.ParseTime(r.header.Get("Date")); err == nil {
+			add(clock)
+		}
+	}
+	add(time.Now())
+	return skews
+}
+
+func readClock(e *soap.Element) (clock time.Time, ok bool) {
+	ok = true
+	number := func(path ...string) int {
+		n, err := strconv.Atoi(e.Find(path...).Text())
+		ok = ok && err == nil
+		return n
+	}
+	clock = time.Date(number("Date", "Year"), time.Month(number("Date", "Month")), number("Date", "Day"),
+		number("Time", "Hour"), number("Time", "Minute"), number("Time", "Second"), 0, time.UTC)
+	return clock, ok
+}
+
+func (d *deviceService) call(ctx context.Context, operation, token, authorization string) (reply, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if token != "" {
+		token = "<s:Header>" + token + "</s:Header>"
+	}
+	envelope := `<?xml version="1.0" encoding="UTF-8"?><s:Envelope xmlns:s="http://www.w3.org/2003/05/soap-envelope">` +
+		token + `<s:Body><` + operation + ` xmlns="` + deviceSpace + `"/></s:Body></s:Envelope>`
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, d.url, strings.NewReader(envelope))
+	if err != nil {
+		return reply{}, errors.New("its service URL is not valid")
+	}
+	request.Header.Set("Content-Type", `application/soap+xml; charset=utf-8; action="`+deviceSpace+"/"+operation+`"`)
+	if authorization != "" {
+		request.Header.Set("Authorization", authorization)
+	}
+	// A bare Transport follows no redirect and uses no proxy.
+	transport := &http.Transport{
+		DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: maxHeaderBytes,
+		// Cameras sign their own certificates. Only digests are sent, as over plain HTTP.
+		TLSClientConfig: &tls.Config{InsecureSkipVerify: true},
+		DialContext:     dialWithin(ctx),
+	}
+	response, err := transport.RoundTrip(request)
+	if err != nil {
+		return reply{}, steady(cmp.Or(ctx.Err(), err))
+	}
+	defer response.Body.Close()
+	r := reply{status: response.StatusCode, header: response.Header}
+	switch content, err := io.ReadAll(io.LimitReader(response.Body, maxReplyBytes+1)); {
+	case len(content) > maxReplyBytes:
+		r.unread = fmt.Errorf("its reply is over %d bytes", maxReplyBytes)
+	case err != nil:
+		r.unread = steady(cmp.Or(ctx.Err(), err))
+	default:
+		r.body, r.unread = soap.Body(content)
+	}
+	return r, nil
+}
+
+// dialWithin ends a dial with its call. A Transport would let it run on.
+func dialWithin(ctx context.Context) func(context.Context, string, string) (net.Conn, error) {
+	return func(_ context.Context, network, address string) (net.Conn, error) {
+		// Go's own table of zones can be a minute old.
+		if target, err := netip.ParseAddrPort(address); err == nil && target.Addr().Zone() != "" {
+			if found, err := net.InterfaceByName(target.Addr().Zone()); err == nil {
+				address = netip.AddrPortFrom(target.Addr().WithZone(strconv.Itoa(found.Index)), target.Port()).String()
+			}
+		}
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		if err == nil {
+			context.AfterFunc(ctx, func() { _ = conn.Close() })
+		}
+		return conn, err
+	}
+}
+
+// steady words a failure the same way each time: without our port, or anything that the camera sent.
+func steady(err error) error {
+	if cause, ok := errors.AsType[*os.SyscallError](err); ok {
+		return cause
+	}
+	if errors.Is(err, context.DeadlineExceeded) || os.IsTimeout(err) {
+		return fmt.Errorf("no answer in %s", callTimeout)
+	}
+	return errors.New("the connection ended without an HTTP reply, or TLS failed")
+}
+
+func (r reply) wantsLogin() bool {
+	if r.status == http.StatusUnauthorized || r.status == http.StatusForbidden {
+		return true
+	}
+	fault := r.body.Find("Fault")
+	words := strings.ToLower(fault.Find("Code", "Subcode", "Value").Text() + fault.Find("Code", "Subcode", "Subcode", "Value").Text() +
+		fault.Find("Reason", "Text").Text() + fault.Find("faultcode").Text() + fault.Find("faultstring").Text())
+	return strings.Contains(words, "authoriz") || strings.Contains(words, "authentic") || strings.Contains(words, "security")
+}
+
+func (r reply) facts() (facts, error) {
+	answer := r.body.Find("GetNetworkInterfacesResponse")
+	switch {
+	case r.status/100 == 3:
+		return facts{}, errors.New("it answered with a redirect, which is not followed")
+	case r.status != http.StatusOK:
+		return facts{}, fmt.Errorf("it answered with HTTP status %d", r.status)
+	case r.unread != nil:
+		return facts{}, r.unread
+	case answer == nil:
+		return facts{}, errors.New("its reply is not a GetNetworkInterfacesResponse")
+	}
+	var f facts
+	for _, e := range answer.All("NetworkInterfaces") {
+		if mac := e.Find("Info", "HwAddress").Text(); strings.Trim(plainMAC(mac), "0:") != "" && len(f.macs) < maxFacts {
+			f.macs = append(f.macs, mac)
+		}
+		config := e.Find("IPv4", "Config")
+		for _, holder := range slices.Concat(config.All("Manual"), config.All("FromDHCP"), config.All("LinkLocal")) {
+			if address, err := netip.ParseAddr(holder.Find("Address").Text()); err == nil && address.Is4() && usable(address) && len(f.ips) < maxFacts {
+				f.ips = append(f.ips, address.String())
+			}
+		}
+	}
+	return f, nil
+}

@@ -1,0 +1,148 @@
+package onvif
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/petiole/petiole/internal/details"
+	"github.com/petiole/petiole/internal/filter"
+	"github.com/petiole/petiole/internal/multicast"
+	"github.com/petiole/petiole/internal/presence"
+	"github.com/petiole/petiole/internal/wsdiscovery"
+)
+
+const (
+	maxAddresses       = 1000
+	maxIntervalSeconds = 24 * 60 * 60
+)
+
+type settings struct {
+	IPAddresses  *filter.Spec   `yaml:"ipAddresses"`
+	MACAddresses *filter.Spec   `yaml:"macAddresses"`
+	Scopes       *filter.Spec   `yaml:"scopes"`
+	UUIDs        *filter.Spec   `yaml:"uuids"`
+	Timeout      details.Text   `yaml:"discoveryTimeoutSeconds"`
+	Interval     details.Text   `yaml:"scanIntervalSeconds"`
+	Grace        details.Text   `yaml:"graceSeconds"`
+	Interfaces   []details.Text `yaml:"interfaces"`
+	Multicast    *bool          `yaml:"multicast"`
+	Addresses    []details.Text `yaml:"addresses"`
+}
+
+// query is what one Configuration asks for.
+type query struct {
+	ips, macs, scopes, uuids filter.Filter
+	timeout, interval, grace time.Duration
+
+	multicast  bool
+	interfaces multicast.Selection
+	addresses  []netip.AddrPort
+	listed     map[netip.Addr]bool
+
+	logins        logins
+	loginWarnings []string
+}
+
+func parse(source string, interval time.Duration) (*query, []string, error) {
+	s, warnings, err := details.Decode[settings](source)
+	if err != nil {
+		return nil, warnings, err
+	}
+	q := &query{interval: interval, multicast: s.Multicast == nil || *s.Multicast}
+	for _, f := range []struct {
+		name    string
+		spec    *filter.Spec
+		compare filter.Comparison
+		into    *filter.Filter
+	}{
+		{"ipAddresses", s.IPAddresses, filter.Address, &q.ips},
+		{"macAddresses", s.MACAddresses, compareMAC, &q.macs},
+		{"scopes", s.Scopes, filter.Exact, &q.scopes},
+		{"uuids", s.UUIDs, compareUUID, &q.uuids},
+	} {
+		var more []string
+		if *f.into, more, err = f.spec.Compile(f.name, f.compare); err != nil {
+			return nil, warnings, err
+		}
+		warnings = append(warnings, more...)
+	}
+	more, err := q.readTimes(s)
+	if warnings = append(warnings, more...); err != nil {
+		return nil, warnings, err
+	}
+	if q.interfaces, err = multicast.Select(s.Interfaces); err != nil {
+		return nil, warnings, err
+	}
+	if err := q.readAddresses(s.Addresses); err != nil {
+		return nil, warnings, err
+	}
+	if !q.multicast && len(q.addresses) == 0 {
+		return nil, warnings, details.Missing("with multicast: false, addresses is required: a list of the cameras' IP addresses", warnings)
+	}
+	return q, warnings, nil
+}
+
+func (q *query) readTimes(s settings) (warnings []string, err error) {
+	if q.grace, err = presence.Grace(s.Grace); err != nil {
+		return nil, err
+	}
+	if word := strings.TrimSpace(s.Interval.Value); word != "" {
+		seconds, err := strconv.Atoi(word)
+		if err != nil || seconds < 1 || seconds > maxIntervalSeconds {
+			return nil, s.Interval.Errorf("scanIntervalSeconds is %s; it must be a whole number from 1 to %d", details.Quote(word), maxIntervalSeconds)
+		}
+		q.interval = time.Duration(seconds) * time.Second
+	}
+	q.timeout, warnings, err = multicast.ScanTime(s.Timeout, time.Second)
+	return warnings, err
+}
+
+func (q *query) readAddresses(written []details.Text) error {
+	if len(written) > maxAddresses {
+		return written[maxAddresses].Errorf("there are %d addresses; the limit is %d", len(written), maxAddresses)
+	}
+	q.listed = map[netip.Addr]bool{}
+	for i, item := range written {
+		word := strings.TrimSpace(item.Value)
+		target, err := netip.ParseAddrPort(word)
+		if err != nil {
+			address, _ := netip.ParseAddr(word)
+			target = netip.AddrPortFrom(address, wsdiscovery.Port)
+		}
+		address := target.Addr().Unmap()
+		if !address.IsValid() || address.IsMulticast() || address.IsUnspecified() || target.Port() == 0 {
+			// The item is not quoted, as it may be a URL with a password.
+			return item.Errorf("addresses[%d] must be one camera's IP address, such as 192.0.2.10; add a UDP port only if it is not %d", i, wsdiscovery.Port)
+		}
+		if address.Is6() && address.IsLinkLocalUnicast() && address.Zone() == "" {
+			return item.Errorf("addresses[%d] is link-local, so it needs an interface, as in %s%%eth0", i, address)
+		}
+		q.addresses, q.listed[address] = append(q.addresses, netip.AddrPortFrom(address, target.Port())), true
+	}
+	return nil
+}
+
+func compareUUID(item string) (func(string) bool, error) {
+	return filter.Exact(wsdiscovery.Endpoint(item))
+}
+
+func compareMAC(item string) (func(string) bool, error) {
+	wanted := plainMAC(item)
+	if wanted == "" {
+		return nil, errors.New("it must be a MAC address, such as 00:00:5e:00:53:01")
+	}
+	return func(value string) bool { return plainMAC(value) == wanted }, nil
+}
+
+// plainMAC gives all spellings of a MAC address the same one. It is empty for anything else.
+func plainMAC(written string) string {
+	address, err := net.ParseMAC(strings.TrimSpace(written))
+	if err != nil {
+		return ""
+	}
+	return address.String()
+}

@@ -1,0 +1,168 @@
+package onvif
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/petiole/petiole/internal/multicast"
+	"github.com/petiole/petiole/internal/presence"
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/discovery"
+)
+
+const (
+	maxRoutes          = 4 * api.MaxDevices
+	maxRoutesPerCamera = 16
+	maxStrangers       = 64
+	// reportGap turns a crowd of cameras into few results.
+	reportGap = 20 * time.Millisecond
+)
+
+// watcher is what one Configuration has heard.
+type watcher struct {
+	*query
+	routes *presence.Set[routeKey, route]
+	// cameras indexes routes by UUID.
+	cameras map[string][]routeKey
+	// strangers answered and are not cameras.
+	strangers *presence.Set[netip.Addr, string]
+	// offered has the cameras of the last result, with the MAC address that they were given.
+	offered map[string]facts
+	full    bool
+
+	// scanEnds is zero between scans.
+	scanEnds     time.Time
+	scanWarnings []string
+	failure      error
+	// listened is when the first scan after a start or a failure ended. Until then the list is not known.
+	listened time.Time
+	// reported is when the last list was given, or zero if there has been none since the last failure.
+	reported time.Time
+
+	dirty     bool
+	lookAgain time.Time
+}
+
+func newWatcher(q *query) *watcher {
+	return &watcher{
+		query:     q,
+		routes:    presence.New[routeKey, route](q.grace),
+		cameras:   map[string][]routeKey{},
+		strangers: presence.New[netip.Addr, string](q.grace),
+	}
+}
+
+func (w *watcher) hears(link multicast.Link, sender netip.Addr) bool {
+	if link.Name == "" {
+		return w.listed[sender]
+	}
+	return w.multicast && w.interfaces.Has(link.Name)
+}
+
+func (w *watcher) ignore(sender netip.Addr, why string) {
+	if _, known := w.strangers.Get(sender); known || w.strangers.Len() < maxStrangers {
+		w.strangers.Saw(sender, why)
+	}
+}
+
+func (w *watcher) saw(heard route, announced bool) {
+	old, known := w.routes.Get(heard.routeKey)
+	switch {
+	case known:
+		if !announced {
+			heard.since = old.since
+		}
+		if old.equal(heard.description) && !announced {
+			heard.description = old.description
+		} else {
+			w.dirty = true
+		}
+	case w.routes.Len() >= maxRoutes || len(w.cameras[heard.uuid]) >= maxRoutesPerCamera:
+		w.full = true
+		return
+	default:
+		w.cameras[heard.uuid] = append(w.cameras[heard.uuid], heard.routeKey)
+		w.dirty = true
+	}
+	w.routes.Saw(heard.routeKey, heard)
+}
+
+// bye drops a camera, if the goodbye comes from one of its own addresses.
+func (w *watcher) bye(key routeKey) bool {
+	keys := w.cameras[key.uuid]
+	if !slices.ContainsFunc(keys, func(k routeKey) bool { return k.sender == key.sender }) {
+		return false
+	}
+	for _, k := range keys {
+		w.routes.Forget(k)
+	}
+	delete(w.cameras, key.uuid)
+	w.dirty = true
+	return true
+}
+
+func (w *watcher) beginScan(now time.Time, warnings []string, failure error) {
+	w.scanWarnings, w.failure = warnings, failure
+	if failure != nil {
+		w.routes.Failed()
+		w.scanEnds, w.listened, w.reported, w.dirty = time.Time{}, time.Time{}, time.Time{}, true
+	} else if w.scanEnds.IsZero() {
+		w.scanEnds = now.Add(w.timeout)
+	}
+}
+
+func (w *watcher) endScan(now time.Time) {
+	w.strangers.Scanned(now)
+	for _, gone := range w.routes.Scanned(now) {
+		w.cameras[gone.uuid] = slices.DeleteFunc(w.cameras[gone.uuid], func(k routeKey) bool { return k == gone })
+		if len(w.cameras[gone.uuid]) == 0 {
+			delete(w.cameras, gone.uuid)
+		}
+		w.full = false
+	}
+	w.scanEnds, w.dirty = time.Time{}, true
+	w.listened = multicast.Earlier(w.listened, now)
+}
+
+// advance returns a result if there is news to tell.
+func (w *watcher) advance(now time.Time, asked *inquiries) (result discovery.Result, ok bool) {
+	if !w.scanEnds.IsZero() && !now.Before(w.scanEnds) {
+		w.endScan(now)
+	}
+	if !w.dirty && (w.lookAgain.IsZero() || now.Before(w.lookAgain)) {
+		return result, false
+	}
+	if soonest := w.reported.Add(reportGap); now.Before(soonest) {
+		w.lookAgain = soonest
+		return result, false
+	}
+	w.dirty, w.lookAgain = false, time.Time{}
+	if w.failure != nil {
+		return discovery.Result{Err: w.failure}, true
+	}
+	list := w.list(now, asked) // Even during the first scan, as it starts the inquiries.
+	w.lookAgain = list.waitingUntil
+	if w.listened.IsZero() {
+		return result, false
+	}
+	// A first list that left out a camera would withdraw it.
+	if last := w.listened.Add(w.patience()); w.reported.IsZero() && !list.waitingUntil.IsZero() && now.Before(last) {
+		w.lookAgain = multicast.Earlier(w.lookAgain, last)
+		return result, false
+	}
+	w.reported, w.offered = now, list.offered
+	if w.full {
+		list.warnings = append(list.warnings, fmt.Sprintf("some replies are ignored: the limits are %d addresses in all, and %d for one UUID", maxRoutes, maxRoutesPerCamera))
+	}
+	var strangers []string
+	for address, why := range w.strangers.All() {
+		strangers = append(strangers, address.String()+" "+why)
+	}
+	return discovery.Result{
+		Devices:  list.devices,
+		Misses:   slices.Concat(multicast.Notes(list.misses), multicast.Notes(strangers)),
+		Warnings: slices.Concat(multicast.Notes(slices.Concat(w.loginWarnings, w.scanWarnings)), multicast.Notes(list.warnings)),
+	}, true
+}
