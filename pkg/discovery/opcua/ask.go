@@ -1,0 +1,152 @@
+package opcua
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/petiole/petiole/internal/guard"
+)
+
+const (
+	connectTimeout = 3 * time.Second
+	replyTimeout   = 3 * time.Second
+	lookupTimeout  = 2 * time.Second
+)
+
+// network is all of the handler's I/O.
+type network interface {
+	lookup(ctx context.Context, host string) ([]netip.Addr, error)
+	dial(ctx context.Context, to netip.AddrPort) (net.Conn, error)
+}
+
+type hostNetwork struct{}
+
+func (hostNetwork) lookup(ctx context.Context, host string) ([]netip.Addr, error) {
+	return net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+}
+
+func (hostNetwork) dial(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
+	return new(net.Dialer).DialContext(ctx, "tcp", to.String())
+}
+
+// blindError is a fault of this node, which tells nothing about the server.
+type blindError struct{ error }
+
+func isBlind(err error) bool { return errors.As(err, new(blindError)) }
+
+// reply is the outcome of one FindServers call.
+type reply struct {
+	from         netip.AddrPort
+	applications []application
+	err          error
+}
+
+type question struct {
+	url string
+	to  netip.AddrPort
+}
+
+// replies lets all Configurations share a call: a PLC takes few connections.
+type replies struct {
+	mu     sync.Mutex
+	recent map[question]*call
+}
+
+type call struct {
+	done chan struct{}
+	// ended is zero if the caller gave up.
+	ended time.Time
+	reply
+}
+
+// ask returns a reply that is younger than maxAge.
+func (h *Handler) ask(ctx context.Context, q question, maxAge time.Duration) reply {
+	for ctx.Err() == nil {
+		c, mine := h.replies.join(q, maxAge)
+		if mine {
+			c.from = q.to
+			c.err = guard.Do(func() (err error) { c.applications, err = h.exchange(ctx, q); return err })
+			if ctx.Err() == nil {
+				c.ended = time.Now()
+			}
+			close(c.done)
+			time.AfterFunc(maxAge, func() { h.replies.drop(q, c) })
+		}
+		select {
+		case <-ctx.Done():
+		case <-c.done:
+			if !c.ended.IsZero() {
+				return c.reply
+			}
+		}
+	}
+	return reply{err: ctx.Err()}
+}
+
+func (r *replies) join(q question, maxAge time.Duration) (c *call, mine bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if c = r.recent[q]; c != nil {
+		select {
+		case <-c.done:
+			if time.Since(c.ended) < maxAge {
+				return c, false
+			}
+		default:
+			return c, false
+		}
+	}
+	if r.recent == nil {
+		r.recent = map[question]*call{}
+	}
+	r.recent[q] = &call{done: make(chan struct{})}
+	return r.recent[q], true
+}
+
+func (r *replies) drop(q question, c *call) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.recent[q] == c {
+		delete(r.recent, q)
+	}
+}
+
+func (h *Handler) exchange(ctx context.Context, q question) ([]application, error) {
+	dialing, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	conn, err := h.network.dial(dialing, q.to)
+	if err != nil {
+		return nil, plain(err)
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	if err := conn.SetDeadline(time.Now().Add(replyTimeout)); err != nil {
+		return nil, plain(err)
+	}
+	found, err := findServers(conn, q.url)
+	return found, plain(err)
+}
+
+// plain leaves out our own port, which would make each failure a new message.
+func plain(err error) error {
+	errno, isErrno := errors.AsType[syscall.Errno](err)
+	switch {
+	case errno == syscall.EMFILE || errno == syscall.ENFILE || errno == syscall.ENOBUFS || errno == syscall.ENOMEM:
+		return blindError{fmt.Errorf("this node cannot open a connection: %w", errno)}
+	case isErrno:
+		return errno
+	case errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("no answer within %s", replyTimeout)
+	case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF):
+		return errors.New("it closed the connection")
+	}
+	return err
+}

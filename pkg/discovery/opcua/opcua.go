@@ -1,0 +1,84 @@
+// Package opcua finds OPC UA servers by asking them, or a discovery server, to describe themselves.
+package opcua
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"reflect"
+	"sync"
+	"time"
+
+	"github.com/petiole/petiole/internal/backoff"
+	"github.com/petiole/petiole/internal/guard"
+	"github.com/petiole/petiole/pkg/discovery"
+)
+
+// Name is the handler's name in a Configuration.
+const Name = "opcua"
+
+// gather lets the answers of one scan arrive together.
+const gather = 20 * time.Millisecond
+
+// Options configure a Handler.
+type Options struct {
+	Log *slog.Logger
+}
+
+// Handler reports one device for each OPC UA server that this node can reach.
+type Handler struct {
+	log     *slog.Logger
+	network network
+	replies replies
+}
+
+// New returns a Handler. It does no I/O until Discover.
+func New(options Options) (*Handler, error) {
+	if options.Log == nil {
+		return nil, errors.New("the opcua handler needs a logger")
+	}
+	return &Handler{log: options.Log, network: hostNetwork{}}, nil
+}
+
+// Validate implements [discovery.Handler].
+func (h *Handler) Validate(source string) ([]string, error) {
+	_, warnings, err := parseSettings(source)
+	return warnings, err
+}
+
+// Discover implements [discovery.Handler].
+func (h *Handler) Discover(ctx context.Context, request discovery.Request, report func(discovery.Result)) error {
+	wanted, _, err := parseSettings(request.Details)
+	if err != nil {
+		return err
+	}
+	var scanners sync.WaitGroup
+	defer scanners.Wait()
+	scanning, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	seen := newView(wanted, h.log)
+	for i, asked := range wanted.urls {
+		s := &scanner{handler: h, settings: wanted, asked: asked, source: seen.sources[i]}
+		scanners.Go(func() {
+			if err := guard.Do(func() error { return s.run(scanning) }); err != nil {
+				stop(err)
+			}
+		})
+	}
+	var last *discovery.Result
+	for {
+		if result, known := seen.result(); known && !reflect.DeepEqual(last, &result) {
+			last = &result
+			report(result)
+		}
+		if !seen.changed.Wait(scanning) || !backoff.Sleep(scanning, gather, nil) {
+			break
+		}
+	}
+	select {
+	case <-ctx.Done():
+		return nil
+	default:
+		return context.Cause(scanning)
+	}
+}

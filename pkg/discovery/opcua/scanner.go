@@ -1,0 +1,225 @@
+package opcua
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/gopcua/opcua/ua"
+
+	"github.com/petiole/petiole/internal/backoff"
+	"github.com/petiole/petiole/internal/details"
+	"github.com/petiole/petiole/internal/guard"
+)
+
+// maxChecks is how many of one discovery server's servers are checked at once.
+const maxChecks = 64
+
+// server is an application that this node has reached.
+type server struct {
+	uri, name string
+	// url is what pods get, and address is where it led.
+	url     string
+	address netip.AddrPort
+	// identity comes from the details and the reply alone, so all nodes agree on it.
+	identity string
+	// direct is true if the details name the server itself; local if they do so as localhost.
+	direct, local bool
+}
+
+// scanner asks one configured URL, at its own pace.
+type scanner struct {
+	handler  *Handler
+	settings *settings
+	asked    location
+	source   *source
+	names    names
+}
+
+func (s *scanner) run(ctx context.Context) error {
+	for {
+		s.names.nextScan()
+		outcome := s.scan(ctx)
+		if ctx.Err() == nil {
+			s.source.scanned(outcome)
+		}
+		if !backoff.Sleep(ctx, s.settings.interval, nil) {
+			return nil
+		}
+	}
+}
+
+func (s *scanner) scan(ctx context.Context) outcome {
+	answer := s.reach(ctx, s.asked, true)
+	if answer.err != nil {
+		return outcome{err: answer.err}
+	}
+	var result outcome
+	var checks sync.WaitGroup
+	turns := make(chan struct{}, maxChecks)
+	faults := make([]error, len(answer.applications))
+	for i, app := range answer.applications {
+		if why := s.unwanted(app); why != "" {
+			result.misses = append(result.misses, fmt.Sprintf("%s lists %s, %s", s.asked.url, details.Quote(app.name), why))
+			continue
+		}
+		turns <- struct{}{}
+		checks.Go(func() {
+			defer func() { <-turns }()
+			faults[i] = guard.Do(func() error {
+				found, err := s.locate(ctx, app, answer)
+				if err == nil {
+					s.source.saw(found)
+				}
+				return err
+			})
+		})
+	}
+	checks.Wait()
+	for i, fault := range faults {
+		if fault != nil {
+			result.warnings = append(result.warnings, fmt.Sprintf("%s lists %s, %v", s.asked.url, details.Quote(answer.applications[i].name), fault))
+		}
+	}
+	if len(answer.applications) == 0 {
+		result.misses = []string{s.asked.url + " answers, and lists no server"}
+	}
+	slices.Sort(result.misses)
+	slices.Sort(result.warnings)
+	return result
+}
+
+func (s *scanner) unwanted(app application) string {
+	switch {
+	case app.kind == ua.ApplicationTypeDiscoveryServer:
+		return "which is a discovery server"
+	case app.kind == ua.ApplicationTypeClientAndServer && !s.settings.clientAndServer:
+		return "which is a client as well as a server; set includeClientAndServer: true to offer it"
+	case app.kind != ua.ApplicationTypeServer && app.kind != ua.ApplicationTypeClientAndServer:
+		return "which is not a server"
+	case !s.settings.names.Passes(app.name):
+		return "which applicationNames leaves out"
+	}
+	return ""
+}
+
+// reach asks the first of a URL's addresses that answers. Only the details can send us to this node's
+// own loopback, never a reply.
+func (s *scanner) reach(ctx context.Context, at location, configured bool) reply {
+	addresses, err := s.names.resolve(ctx, s.handler.network, at.host)
+	for _, address := range addresses[:min(len(addresses), maxAddresses)] {
+		if selfish(address) && !configured {
+			continue
+		}
+		answer := s.handler.ask(ctx, question{at.url, netip.AddrPortFrom(address, at.port)}, s.settings.interval)
+		if answer.err == nil {
+			return answer
+		}
+		err = cmp.Or(err, answer.err)
+	}
+	return reply{err: cmp.Or(err, errors.New("its name leads back to this node"))}
+}
+
+// locate finds a URL that leads from this node to app.
+func (s *scanner) locate(ctx context.Context, app application, answer reply) (server, error) {
+	// Whoever is asked must list itself, so a list of one is a server that speaks for itself.
+	if len(answer.applications) == 1 {
+		return s.locateSelf(ctx, app, answer.from), nil
+	}
+	if len(app.urls) == 0 {
+		return server{}, errors.New("which has no opc.tcp URL")
+	}
+	candidates := slices.DeleteFunc(slices.Clone(app.urls), location.selfish)
+	// A server whose name means nothing here is most often on its discovery server's machine.
+	for _, at := range app.urls {
+		if beside := s.asked.with(at.port, at.path); !slices.Contains(candidates, beside) {
+			candidates = append(candidates, beside)
+		}
+	}
+	var faults []string
+	for _, at := range candidates {
+		address, err := s.confirm(ctx, app, at)
+		if err == nil {
+			found := server{uri: app.uri, name: app.name, url: at.url, address: address, local: selfish(address.Addr())}
+			found.identity = s.identify(app, at, address)
+			return found, nil
+		}
+		faults = append(faults, fmt.Sprintf("%s: %v", at.url, err))
+	}
+	return server{}, fmt.Errorf("which this node cannot reach (%s)", strings.Join(faults, "; "))
+}
+
+// confirm checks that app, and not some other server, answers at a URL.
+func (s *scanner) confirm(ctx context.Context, app application, at location) (netip.AddrPort, error) {
+	answer := s.reach(ctx, at, at.host == s.asked.host)
+	if answer.err != nil {
+		return netip.AddrPort{}, answer.err
+	}
+	// A discovery server lists app too, without being it.
+	directory := slices.ContainsFunc(answer.applications, func(a application) bool { return a.kind == ua.ApplicationTypeDiscoveryServer })
+	if directory || !slices.ContainsFunc(answer.applications, func(a application) bool { return a.uri == app.uri }) {
+		return netip.AddrPort{}, errors.New("another application answers there")
+	}
+	return answer.from, nil
+}
+
+// locateSelf keeps the URL that the server advertises if that leads to it, as its certificate names
+// that host. Otherwise the configured one is known to work.
+func (s *scanner) locateSelf(ctx context.Context, app application, from netip.AddrPort) server {
+	found := server{uri: app.uri, name: app.name, url: s.asked.url, address: from, direct: true, local: selfish(from.Addr())}
+	path := ""
+	if len(app.urls) > 0 {
+		path = app.urls[0].path
+	}
+	found.identity = identity(s.asked, path)
+	if strings.Trim(s.asked.path, "/") == "" && strings.Trim(path, "/") != "" {
+		found.url = s.asked.with(s.asked.port, path).url
+	}
+	for _, at := range app.urls {
+		var leads bool
+		switch {
+		case at.selfish():
+		case found.local: // Unlike localhost, this works from a pod's own network.
+			address, err := s.confirm(ctx, app, at)
+			if leads = err == nil; leads {
+				found.address = address
+			}
+		case at.port == from.Port():
+			addresses, _ := s.names.resolve(ctx, s.handler.network, at.host) // A name that fails leads nowhere.
+			leads = slices.Contains(addresses, from.Addr()) && !slices.ContainsFunc(addresses, selfish)
+		}
+		if leads {
+			found.url = at.url
+			break
+		}
+	}
+	return found
+}
+
+// identify names a server that a discovery server lists. Application URIs are no use: units of one
+// model often share one.
+func (s *scanner) identify(app application, chosen location, address netip.AddrPort) string {
+	path := app.urls[0].path
+	for _, configured := range s.settings.urls {
+		if at := configured.hostPort(); at == chosen.hostPort() || at == address.String() {
+			return identity(configured, path)
+		}
+	}
+	for _, at := range app.urls {
+		switch {
+		case at.selfish():
+		case strings.ContainsAny(at.host, ".:"):
+			return identity(at, path)
+		default: // Clones of one machine have one bare name.
+			return identity(at, path) + " via " + s.asked.host
+		}
+	}
+	return identity(s.asked.with(app.urls[0].port, ""), path)
+}
+
+func identity(at location, path string) string { return at.hostPort() + strings.TrimRight(path, "/") }

@@ -1,0 +1,84 @@
+package opcua
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/petiole/petiole/internal/details"
+	"github.com/petiole/petiole/internal/filter"
+	"github.com/petiole/petiole/internal/presence"
+)
+
+const (
+	defaultURL         = "opc.tcp://localhost:4840/"
+	defaultInterval    = 10 * time.Second
+	maxIntervalSeconds = 3600
+	maxURLs            = 1000
+)
+
+type written struct {
+	Method *struct {
+		Standard *struct {
+			URLs []details.Text `yaml:"discoveryUrls"`
+		} `yaml:"standard"`
+	} `yaml:"opcuaDiscoveryMethod"`
+	Names           *filter.Spec `yaml:"applicationNames"`
+	ClientAndServer bool         `yaml:"includeClientAndServer"`
+	Interval        details.Text `yaml:"scanIntervalSeconds"`
+	Grace           details.Text `yaml:"graceSeconds"`
+}
+
+type settings struct {
+	urls            []location
+	names           filter.Filter
+	clientAndServer bool
+	interval, grace time.Duration
+}
+
+func parseSettings(source string) (*settings, []string, error) {
+	w, warnings, err := details.Decode[written](source)
+	if err != nil {
+		return nil, warnings, err
+	}
+	// A bare "standard:" reads as absent, and is fine unless a key was misspelt.
+	if w.Method == nil || w.Method.Standard == nil && len(warnings) > 0 {
+		return nil, warnings, details.Missing("opcuaDiscoveryMethod.standard is required, with the list discoveryUrls", warnings)
+	}
+	urls := []details.Text{{Value: defaultURL}}
+	if w.Method.Standard != nil && w.Method.Standard.URLs != nil {
+		urls = w.Method.Standard.URLs
+	}
+	if len(urls) > maxURLs {
+		return nil, warnings, urls[maxURLs].Errorf("there are %d discoveryUrls; the limit is %d", len(urls), maxURLs)
+	}
+	if len(urls) == 0 {
+		warnings = append(warnings, "discoveryUrls is empty, so no server is asked")
+	}
+	s := &settings{clientAndServer: w.ClientAndServer, interval: defaultInterval}
+	for i, url := range urls {
+		at, err := parseLocation(url.Value)
+		if err != nil { // The URL may hold a password, so it is not repeated.
+			return nil, warnings, url.Errorf("discoveryUrls[%d] %v", i, err)
+		}
+		s.urls = append(s.urls, at)
+	}
+	// Where two URLs lead to one server the first counts, and reordering the list must not change which.
+	slices.SortFunc(s.urls, func(a, b location) int { return strings.Compare(a.url, b.url) })
+	s.urls = slices.Compact(s.urls)
+
+	if word := strings.TrimSpace(w.Interval.Value); word != "" {
+		seconds, err := strconv.Atoi(word)
+		if err != nil || seconds < 1 || seconds > maxIntervalSeconds {
+			return nil, warnings, w.Interval.Errorf("scanIntervalSeconds is %s; it must be a whole number from 1 to %d", details.Quote(word), maxIntervalSeconds)
+		}
+		s.interval = time.Duration(seconds) * time.Second
+	}
+	if s.grace, err = presence.Grace(w.Grace); err != nil {
+		return nil, warnings, err
+	}
+	names, more, err := w.Names.Compile("applicationNames", filter.Exact)
+	s.names = names
+	return s, append(warnings, more...), err
+}

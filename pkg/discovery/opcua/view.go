@@ -1,0 +1,168 @@
+package opcua
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/petiole/petiole/internal/presence"
+	"github.com/petiole/petiole/internal/wake"
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/discovery"
+)
+
+const maxLines = 10
+
+// outcome is the end of one URL's scan.
+type outcome struct {
+	err              error
+	misses, warnings []string
+}
+
+// view is what one Configuration's scanners have seen.
+type view struct {
+	log     *slog.Logger
+	changed wake.Signal
+
+	mu      sync.Mutex
+	sources []*source
+}
+
+// source is one configured URL. Its view's lock guards it.
+type source struct {
+	view    *view
+	url     string
+	servers *presence.Set[string, server]
+	// hope holds the URL itself until it has failed for the grace time. It does so from the start,
+	// since the agent may know its servers from before a restart.
+	hope *presence.Set[string, struct{}]
+	last *outcome
+}
+
+func newView(wanted *settings, log *slog.Logger) *view {
+	v := &view{log: log, changed: wake.New()}
+	for _, at := range wanted.urls {
+		s := &source{view: v, url: at.url, servers: presence.New[string, server](wanted.grace), hope: presence.New[string, struct{}](wanted.grace)}
+		s.hope.Saw(s.url, struct{}{})
+		s.hope.Scanned(time.Now())
+		v.sources = append(v.sources, s)
+	}
+	return v
+}
+
+func (s *source) saw(found server) {
+	s.view.mu.Lock()
+	defer s.view.mu.Unlock()
+	before, known := s.servers.Get(found.identity)
+	if !known && s.servers.Len() >= api.MaxDevices {
+		return
+	}
+	s.servers.Saw(found.identity, found)
+	if before != found {
+		s.view.changed.Raise()
+	}
+}
+
+func (s *source) scanned(result outcome) {
+	s.view.mu.Lock()
+	defer s.view.mu.Unlock()
+	if s.last == nil || (s.last.err == nil) != (result.err == nil) {
+		s.view.log.Debug("Asked an OPC UA URL", "url", s.url, "error", result.err)
+	}
+	s.last = &result
+	if result.err == nil {
+		s.hope.Saw(s.url, struct{}{})
+	}
+	if isBlind(result.err) {
+		s.servers.Failed()
+		s.hope.Failed()
+	} else {
+		now := time.Now()
+		s.servers.Scanned(now)
+		s.hope.Scanned(now)
+	}
+	s.view.changed.Raise()
+}
+
+// result is unknown until each URL has been tried: a shorter list would remove the slower servers.
+func (v *view) result() (result discovery.Result, known bool) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	var servers []server
+	var failures, misses, warnings []string
+	undecided := false
+	for _, s := range v.sources {
+		if s.last == nil {
+			return result, false
+		}
+		if s.last.err != nil {
+			failures = append(failures, fmt.Sprintf("%s: %v", s.url, s.last.err))
+			undecided = undecided || s.hope.Len() > 0 || isBlind(s.last.err)
+		}
+		misses, warnings = append(misses, s.last.misses...), append(warnings, s.last.warnings...)
+		start := len(servers)
+		for _, found := range s.servers.All() {
+			servers = append(servers, found)
+		}
+		slices.SortFunc(servers[start:], func(a, b server) int { return strings.Compare(a.identity, b.identity) })
+	}
+	if undecided && len(failures) == len(v.sources) {
+		return discovery.Result{Err: errors.New("no OPC UA server answers: " + strings.Join(few(failures), "; "))}, true
+	}
+	devices, notes := toDevices(servers)
+	result = discovery.Result{Devices: devices, Warnings: few(slices.Concat(failures, warnings, notes))}
+	if len(devices) == 0 {
+		result.Misses = few(slices.Concat(failures, warnings, misses))
+	}
+	return result, true
+}
+
+// toDevices makes one device of a server that several URLs lead to. What the details name directly counts first.
+func toDevices(servers []server) (devices []discovery.Device, warnings []string) {
+	type process struct {
+		address netip.AddrPort
+		uri     string
+	}
+	processes, identities, urls := map[process]bool{}, map[string]server{}, map[string]bool{}
+	for _, direct := range []bool{true, false} {
+		for _, s := range servers {
+			if s.direct != direct || processes[process{s.address, s.uri}] || urls[s.url] {
+				continue
+			}
+			if first, taken := identities[s.identity]; taken {
+				if first.address != s.address {
+					warnings = append(warnings, fmt.Sprintf("%s and %s both call themselves %s, so only the first is offered; list each in discoveryUrls", first.url, s.url, s.identity))
+				}
+				continue
+			}
+			processes[process{s.address, s.uri}], identities[s.identity], urls[s.url] = true, s, true
+			if selfish(s.address.Addr()) {
+				warnings = append(warnings, s.url+" is on this node's loopback, so only pods with hostNetwork: true can reach it")
+			}
+			devices = append(devices, discovery.Device{
+				ID:       s.url,
+				Identity: api.Identity{Serial: s.identity, Port: s.identity},
+				Shared:   !s.local,
+				Properties: map[string]string{
+					"OPCUA_DISCOVERY_URL":    s.url,
+					"OPCUA_APPLICATION_URI":  s.uri,
+					"OPCUA_APPLICATION_NAME": s.name,
+				},
+			})
+		}
+	}
+	slices.SortFunc(devices, func(a, b discovery.Device) int { return strings.Compare(a.ID, b.ID) })
+	return devices, warnings
+}
+
+func few(lines []string) []string {
+	if len(lines) <= maxLines {
+		return lines
+	}
+	return append(lines[:maxLines:maxLines], fmt.Sprintf("and %d more", len(lines)-maxLines))
+}
