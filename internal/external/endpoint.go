@@ -1,0 +1,127 @@
+package external
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/petiole/petiole/internal/details"
+	"github.com/petiole/petiole/internal/handlerproto"
+	"github.com/petiole/petiole/internal/text"
+)
+
+const (
+	maxNameBytes     = 253
+	maxEndpointBytes = 512
+)
+
+// endpoint is one program that serves a name. The Registry's lock guards all but target.
+type endpoint struct {
+	record
+	target target
+	// registrations counts the repeats, each of which is a reason to dial at once.
+	registrations int
+	streams       int
+	// downSince is zero unless the last attempt failed to reach a handler.
+	downSince time.Time
+}
+
+// target is what to dial.
+type target struct{ network, address string }
+
+func isPlain(s string, limit int) bool {
+	return s != "" && len(s) <= limit && utf8.ValidString(s) && text.Printable(s) == s
+}
+
+func checkName(name string) error {
+	if !isPlain(name, maxNameBytes) {
+		return fmt.Errorf("its name must be 1 to %d bytes of printable text", maxNameBytes)
+	}
+	return nil
+}
+
+func locate(registered record, dir string) (target, error) {
+	if !isPlain(registered.Endpoint, maxEndpointBytes) {
+		return target{}, fmt.Errorf("its endpoint must be 1 to %d bytes of printable text", maxEndpointBytes)
+	}
+	if registered.Network {
+		return locateNetwork(registered.Endpoint)
+	}
+	return locateSocket(registered.Endpoint, dir)
+}
+
+func locateNetwork(written string) (target, error) {
+	if !strings.Contains(written, "://") {
+		written = "http://" + written
+	}
+	if parsed, err := url.Parse(written); err == nil && parsed.Scheme == "http" && parsed.User == nil {
+		host, port, _ := net.SplitHostPort(parsed.Host)
+		if number, err := strconv.ParseUint(port, 10, 16); err == nil && number > 0 && host != "" {
+			return target{"tcp", parsed.Host}, nil
+		}
+	}
+	return target{}, errors.New("a NETWORK endpoint must be http://host:port, with no TLS and no login")
+}
+
+// locateSocket never leaves dir: elsewhere, anybody might take the socket's place.
+func locateSocket(written, dir string) (target, error) {
+	path := filepath.Clean(strings.TrimPrefix(written, "unix://"))
+	if !filepath.IsAbs(path) || path == "/" {
+		return target{}, fmt.Errorf("its endpoint %s must be the absolute path of a socket, or have the type NETWORK", details.Quote(written))
+	}
+	if !strings.HasPrefix(path, dir+"/") { // The handler's container may have the folder at another path.
+		path = filepath.Join(dir, filepath.Base(path))
+	}
+	switch {
+	case filepath.Base(path) == handlerproto.RegistrationSocket:
+		return target{}, errors.New("its endpoint is the agent's own socket")
+	case len(path) > handlerproto.MaxSocketPath:
+		return target{}, fmt.Errorf("its socket's path has %d bytes; the limit is %d", len(path), handlerproto.MaxSocketPath)
+	}
+	return target{"unix", path}, nil
+}
+
+// secureDir closes the folder to all but its owner, since a handler can have any host path mounted in a pod.
+func secureDir(dir string) error {
+	if extra := len(filepath.Join(dir, handlerproto.RegistrationSocket)) - handlerproto.MaxSocketPath; extra > 0 {
+		return fmt.Errorf("the path %s is %d bytes too long to hold a socket", dir, extra)
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	mode, err := ownDir(dir)
+	if err != nil || mode.Perm() == 0o700 {
+		return err
+	}
+	return os.Chmod(dir, 0o700)
+}
+
+// checkDir refuses a folder in which somebody else could have put a socket.
+func checkDir(dir string) error {
+	mode, err := ownDir(dir)
+	if err == nil && mode&0o022 != 0 {
+		return fmt.Errorf("other users may write to %s", dir)
+	}
+	return err
+}
+
+func ownDir(dir string) (fs.FileMode, error) {
+	info, err := os.Stat(dir)
+	switch {
+	case err != nil:
+		return 0, err
+	case info.Mode()&fs.ModeSticky != 0:
+		return 0, fmt.Errorf("%s is a folder that users share; handlers need one of their own", dir)
+	case !isOurs(info):
+		return 0, fmt.Errorf("%s belongs to another user; it must belong to user %d", dir, os.Geteuid())
+	}
+	return info.Mode(), nil
+}

@@ -1,0 +1,159 @@
+package external
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/petiole/petiole/internal/backoff"
+	"github.com/petiole/petiole/internal/guard"
+	"github.com/petiole/petiole/internal/handlerproto"
+	"github.com/petiole/petiole/internal/text"
+	"github.com/petiole/petiole/internal/wake"
+)
+
+const (
+	firstRetry  = 100 * time.Millisecond
+	lastRetry   = 5 * time.Second
+	steadyAfter = 30 * time.Second
+	// A stream is read at up to 1,000 lists and 4 MB a second.
+	listCost = time.Millisecond
+	byteCost = 250 * time.Nanosecond
+	// Shorter values would blot out ordinary words.
+	minSecretBytes = 4
+)
+
+// ErrSilent marks a handler that is connected and has sent no list. That is normal while it has no devices.
+var ErrSilent = errors.New("it is connected and has sent no list yet; many handlers send none until they find a device")
+
+// ownPort is in the text of a network error, and would make each failure a new message.
+var ownPort = regexp.MustCompile(`\S+->`)
+
+// feed is one endpoint's stream for one Configuration.
+type feed struct {
+	handler  *handler
+	endpoint *endpoint
+	request  handlerproto.Request
+	changed  wake.Signal
+	redial   wake.Signal
+	stop     context.CancelFunc
+
+	// The Registry's lock guards the rest.
+	registrations int
+	// list is the last one heard. It is current while err is nil.
+	list *list
+	err  error
+}
+
+func (f *feed) update(change func()) {
+	f.handler.registry.mu.Lock()
+	defer f.handler.registry.mu.Unlock()
+	change()
+	f.changed.Raise()
+}
+
+func (f *feed) run(ctx context.Context) {
+	retry := backoff.Backoff{Min: firstRetry, Max: lastRetry}
+	for {
+		began, reached := time.Now(), false
+		err := guard.Do(func() (err error) { reached, err = f.stream(ctx); return err })
+		if ctx.Err() != nil {
+			return
+		}
+		f.update(func() {
+			f.err = err
+			f.handler.attempted(f.endpoint, reached)
+		})
+		if time.Since(began) > steadyAfter {
+			retry.Reset()
+		}
+		if !backoff.Sleep(ctx, firstRetry, nil) || !backoff.Sleep(ctx, retry.Next(), f.redial) {
+			return
+		}
+	}
+}
+
+// stream follows one call to its end. reached tells whether a handler was there at all.
+func (f *feed) stream(ctx context.Context) (reached bool, err error) {
+	registry, target := f.handler.registry, f.endpoint.target
+	if target.network == "unix" {
+		if err := checkDir(registry.options.Dir); err != nil {
+			return false, err
+		}
+	}
+	client, err := handlerproto.Dial(ctx, target.network, target.address)
+	if err != nil {
+		return false, fmt.Errorf("it cannot be reached: %s", ownPort.ReplaceAllString(err.Error(), ""))
+	}
+	defer client.Close()
+	stream, err := client.Discover(ctx, f.request)
+	if err != nil {
+		return false, f.explain(err)
+	}
+	// The Registry's lock guards these two. A stream counts once it has shown a handler, by a list or by staying open.
+	waiting, counted := true, false
+	confirm := func() {
+		if waiting {
+			waiting, counted = false, true
+			f.endpoint.streams++
+			f.endpoint.downSince = time.Time{}
+		}
+	}
+	defer f.update(func() {
+		if waiting = false; counted {
+			f.endpoint.streams--
+		}
+	})
+	defer time.AfterFunc(registry.timing.silence, func() {
+		f.update(func() {
+			if waiting {
+				f.err = ErrSilent
+				confirm()
+			}
+		})
+	}).Stop()
+	for heard := false; ; heard = true {
+		response, size, err := stream.Next()
+		switch {
+		case errors.Is(err, io.EOF) && heard: // Its list stands until we have asked again.
+			return true, nil
+		case errors.Is(err, io.EOF):
+			return true, errors.New("it ended the call without a list")
+		case err != nil:
+			return status.Code(err) != codes.Unimplemented, f.explain(err)
+		}
+		checked := checkList(response)
+		f.update(func() {
+			f.list, f.err = checked, nil
+			confirm()
+			if len(checked.devices) > 0 && !f.endpoint.HadDevices {
+				f.endpoint.HadDevices = true
+				registry.chores.Raise()
+			}
+		})
+		backoff.Sleep(ctx, max(listCost, time.Duration(size)*byteCost), nil)
+	}
+}
+
+// explain makes a handler's error fit for a status, which more people may read than a Secret.
+func (f *feed) explain(err error) error {
+	failure := status.Convert(err)
+	message := failure.Message()
+	for _, value := range f.request.Properties {
+		if secret := strings.TrimSpace(string(value)); len(secret) >= minSecretBytes {
+			message = strings.ReplaceAll(message, secret, "[hidden]")
+		}
+	}
+	message = text.Printable(text.Cut(message, maxMessageBytes))
+	if failure.Code() == codes.InvalidArgument {
+		return fmt.Errorf("it rejects spec.discoveryHandler.discoveryDetails: %s", message)
+	}
+	return fmt.Errorf("the call failed (%s): %s", failure.Code(), ownPort.ReplaceAllString(message, ""))
+}

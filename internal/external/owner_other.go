@@ -1,0 +1,7 @@
+//go:build !unix
+
+package external
+
+import "io/fs"
+
+func isOurs(fs.FileInfo) bool { return false }

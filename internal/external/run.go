@@ -1,0 +1,184 @@
+package external
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/petiole/petiole/internal/backoff"
+	"github.com/petiole/petiole/internal/details"
+	"github.com/petiole/petiole/internal/guard"
+	"github.com/petiole/petiole/internal/handlerproto"
+)
+
+const (
+	saveRetry = 5 * time.Second
+	// registrationGap bounds the writes that a handler in a loop can cause.
+	registrationGap = 10 * time.Millisecond
+)
+
+// Run serves the registration socket until ctx ends. No fault ends it. Only while it runs is
+// handlers.json written.
+func (r *Registry) Run(ctx context.Context) {
+	var serving sync.WaitGroup
+	defer r.save()
+	defer serving.Wait()
+	var turn sync.Mutex
+	socket := &handlerproto.Socket{
+		Path: r.socketPath(),
+		Server: handlerproto.NewAgentServer(func(registration handlerproto.Registration) error {
+			turn.Lock()
+			defer turn.Unlock()
+			defer backoff.Sleep(ctx, registrationGap, nil)
+			return r.register(registration)
+		}),
+		Prepare: func() error { return secureDir(r.options.Dir) },
+		Looked: func(err error) {
+			if err != nil {
+				err = fmt.Errorf("external handlers cannot register: %w", err)
+			}
+			r.setFault(&r.faults.socket, err)
+		},
+	}
+	serving.Go(func() { socket.Serve(ctx) })
+
+	var told error
+	for delay := time.Duration(0); backoff.Sleep(ctx, delay, r.chores); {
+		if err := guard.Run(func() { delay = r.tell(&told) }); err != nil {
+			r.options.Log.Error("Cannot announce external handlers", "error", err)
+			delay = saveRetry
+		}
+	}
+}
+
+// tell passes on what has changed, and returns how long until it is due again.
+func (r *Registry) tell(told *error) time.Duration {
+	r.save()
+	r.mu.Lock()
+	news := r.news
+	r.news = nil
+	delay, fault := r.faults.current()
+	r.mu.Unlock()
+	for _, name := range news {
+		if r.options.OnChange != nil {
+			r.options.OnChange(name)
+		}
+	}
+	if fmt.Sprint(fault) != fmt.Sprint(*told) {
+		if *told = fault; fault != nil {
+			r.options.Log.Warn("External handlers have a fault", "error", fault)
+		}
+		if r.options.OnFault != nil {
+			r.options.OnFault(fault)
+		}
+	}
+	return delay
+}
+
+func (r *Registry) register(registration handlerproto.Registration) error {
+	defer r.chores.Raise()
+	name := registration.Name
+	changed, err := false, error(nil)
+	switch {
+	case r.reserved(name):
+		// Akri's own handlers exit if they are refused, and would restart for ever.
+		r.refuse(name, fmt.Errorf("external handler %q is ignored, as the built-in one has its name: remove it, or let the agent replace the built-in one", name))
+		return nil
+	case registration.Type > handlerproto.Network:
+		err = fmt.Errorf("its endpoint type is %d, and must be 0 (UDS) or 1 (NETWORK)", registration.Type)
+	default:
+		changed, err = r.add(record{Name: name, Endpoint: registration.Endpoint, Network: registration.Type == handlerproto.Network, Shared: registration.Shared})
+	}
+	if err != nil {
+		err = fmt.Errorf("external handler %s is refused: %w", details.Quote(name), err)
+		r.refuse(name, err)
+		return status.Error(codes.InvalidArgument, err.Error())
+	}
+	if changed {
+		r.options.Log.Info("An external handler registered", "name", name, "endpoint", registration.Endpoint, "shared", registration.Shared)
+		r.save() // Before the answer: a stock handler that has no stream never registers again.
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.faults.recent, "handler "+name)
+	return nil
+}
+
+func (r *Registry) refuse(name string, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.faults.passing("handler "+name, err, r.timing.refusal)
+}
+
+func (r *Registry) save() {
+	r.saving.Lock()
+	defer r.saving.Unlock()
+	var records []record
+	r.mu.Lock()
+	for _, name := range slices.Sorted(maps.Keys(r.handlers)) {
+		for _, e := range r.handlers[name].endpoints {
+			records = append(records, e.record)
+		}
+	}
+	r.mu.Unlock()
+	err := r.store.save(records)
+	if err != nil {
+		err = fmt.Errorf("external handlers will be forgotten when the agent restarts: %w", err)
+	}
+	r.setFault(&r.faults.save, err)
+}
+
+func (r *Registry) setFault(fault *error, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if (*fault == nil) != (err == nil) || err != nil && err.Error() != (*fault).Error() {
+		*fault = err
+		r.chores.Raise()
+	}
+}
+
+const maxRecentFaults = 10
+
+// faults are what is wrong with registration. The Registry's lock guards them.
+type faults struct {
+	socket, save error
+	// recent are those whose end cannot be seen, so they lapse.
+	recent map[string]lapsing
+}
+
+type lapsing struct {
+	err   error
+	until time.Time
+}
+
+func (f *faults) passing(key string, err error, life time.Duration) {
+	if f.recent == nil {
+		f.recent = map[string]lapsing{}
+	}
+	if _, known := f.recent[key]; known || len(f.recent) < maxRecentFaults {
+		f.recent[key] = lapsing{err, time.Now().Add(life)}
+	}
+}
+
+// current returns how long the faults may stay as they are, and the faults.
+func (f *faults) current() (time.Duration, error) {
+	all, delay := []error{f.socket, f.save}, time.Hour
+	if f.save != nil {
+		delay = saveRetry
+	}
+	for _, key := range slices.Sorted(maps.Keys(f.recent)) {
+		if left := time.Until(f.recent[key].until); left > 0 {
+			all, delay = append(all, f.recent[key].err), min(delay, left)
+		} else {
+			delete(f.recent, key)
+		}
+	}
+	return delay, errors.Join(all...)
+}

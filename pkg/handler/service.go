@@ -1,0 +1,74 @@
+package handler
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/petiole/petiole/internal/handlerproto"
+	"github.com/petiole/petiole/pkg/discovery"
+)
+
+type service struct {
+	handler discovery.Handler
+	log     *slog.Logger
+}
+
+func (s service) discover(ctx context.Context, request handlerproto.Request, send func(handlerproto.Response) error) error {
+	warnings, err := s.handler.Validate(request.Details)
+	if err != nil {
+		return status.Error(codes.InvalidArgument, err.Error())
+	}
+	s.warn(warnings, nil)
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	err = s.handler.Discover(ctx, discovery.Request(request), func(result discovery.Result) {
+		if result.Err != nil {
+			fail(result.Err)
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		s.warn(result.Warnings, warnings)
+		warnings = result.Warnings
+		if err := send(toResponse(result.Devices)); err != nil {
+			fail(err)
+		}
+	})
+	return status.Error(codes.Unavailable, cmp.Or(context.Cause(ctx), err, errors.New("the handler stopped without a reason")).Error())
+}
+
+func (s service) warn(warnings, said []string) {
+	for _, warning := range warnings {
+		if !slices.Contains(said, warning) {
+			s.log.Warn(warning)
+		}
+	}
+}
+
+func toResponse(devices []discovery.Device) (response handlerproto.Response) {
+	for _, d := range devices {
+		sent := handlerproto.Device{ID: d.ID, Properties: d.Properties}
+		for _, node := range d.Nodes {
+			sent.Specs = append(sent.Specs, handlerproto.DeviceSpec{
+				HostPath:      node.Path,
+				ContainerPath: cmp.Or(node.ContainerPath, node.Path),
+				Permissions:   cmp.Or(node.Permissions, "rwm"),
+			})
+		}
+		for _, mount := range d.Mounts {
+			sent.Mounts = append(sent.Mounts, handlerproto.Mount{
+				HostPath:      mount.HostPath,
+				ContainerPath: cmp.Or(mount.ContainerPath, mount.HostPath),
+				ReadOnly:      mount.ReadOnly,
+			})
+		}
+		response.Devices = append(response.Devices, sent)
+	}
+	return response
+}
