@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -68,7 +67,7 @@ func (in *input) check(stdin io.Reader, args []string, handlers discovery.Handle
 		}
 	}
 	if len(all.configurations)+all.skipped+all.faults == 0 {
-		return all, fmt.Errorf("there is no object in %s", strings.Join(paths, ", "))
+		return all, errors.New("there is no object to check: the input is empty")
 	}
 	return all, nil
 }

@@ -137,12 +137,15 @@ func (p part) explain(err error, fallback int) (line int, message string) {
 	parts := yamlMessage.FindStringSubmatch(err.Error())
 	line, _ = strconv.Atoi(parts[1])
 	message = "not valid YAML: " + shiftOtherLine(parts[2], p.offset)
-	for i := max(line-1, 0); i < len(p.lines) && (line == 0 || i <= line); i++ {
+	// The library may name the line before the fault, or the one after.
+	for i := max(line-2, 0); i < len(p.lines) && (line == 0 || i <= line); i++ {
 		switch rest := strings.TrimLeft(p.lines[i], " "); {
 		case strings.HasPrefix(rest, "\t"):
 			return p.offset + i + 1, message + "; indent with spaces, not tabs"
-		case strings.HasPrefix(rest, "\u00a0"):
-			return p.offset + i + 1, message + "; the line is indented with no-break spaces"
+		case strings.HasPrefix(rest, "\u00a0"), strings.Contains(rest, ":\u00a0"), strings.HasPrefix(rest, "-\u00a0"):
+			return p.offset + i + 1, message + "; replace the line's no-break spaces with plain ones"
+		case strings.HasPrefix(p.lines[i], "```"):
+			return p.offset + i + 1, message + "; remove the Markdown fence"
 		case strings.ToValidUTF8(rest, "") != rest:
 			return p.offset + i + 1, message + "; save the file as UTF-8"
 		case strings.ContainsRune(rest, 0):

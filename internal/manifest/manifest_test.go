@@ -68,7 +68,7 @@ func TestFindings(t *testing.T) {
 		"list item":      {valid + "    discoveryProperties:\n    - name: a\n    - name: 1b\n", []string{"f:11: error: spec.discoveryHandler.discoveryProperties[1]: name"}},
 		"mapped details": {strings.Replace(valid, " |", "", 1), []string{"f:7: error: spec.discoveryHandler.discoveryDetails: is a mapping; it must be text; for several lines, put |"}},
 		"rule":           {"# One\n---\n" + udev + "\n      udevRules:\n      - KERNEL=\"tty\"\n", []string{"f:12:15: error: discoveryDetails: udevRules[0]: "}},
-		"details key":    {valid + "      permisions: rw\n", []string{`f:9:7: warning: discoveryDetails: unknown key "permisions" is ignored; did you mean "permissions"?`}},
+		"details key":    {valid + "      permissionz: rw\n", []string{`f:9:7: warning: discoveryDetails: unknown key "permissionz" is ignored; did you mean "permissions"?`}},
 		"details twice":  {valid + "      udevRules: []\n", []string{`f:9:7: error: discoveryDetails: key "udevRules" is already set on line 8`}},
 		"quoted details": {head + "spec:\n  discoveryHandler: {name: udev, discoveryDetails: \"\\nusb: [{vendor: xyz}]\"}\n", []string{"f:5: error: spec.discoveryHandler.discoveryDetails: line 2, column 16: usb[0].vendor"}},
 		"external":       {strings.Replace(valid, "name: udev", "name: Udev", 1), []string{`f:6: warning: spec.discoveryHandler.name: "Udev" is not built in, so it must be an external handler, and its details are not checked; did you mean "udev"?`}},
@@ -81,6 +81,8 @@ func TestFindings(t *testing.T) {
 		"another group":  {"apiVersion: serving.knative.dev/v1\nkind: Configuration\n", nil},
 		"repeated key":   {"---\n" + valid + "  capacity: 1\n  capacity: 2\n", []string{`f:11: error: spec: not valid YAML: mapping key "capacity" already defined at line 10`}},
 		"tab":            {valid + "---\na:\n\tb: c\n---\n" + head, []string{"f:11: error: not valid YAML: found character that cannot start any token; indent with spaces", "f:13: error: spec.discoveryHandler.name"}},
+		"no-break space": {strings.Replace(valid, "kind: ", "kind:\u00a0", 1), []string{"f:2: error: not valid YAML: could not find expected ':'; replace the line's no-break spaces"}},
+		"fence":          {"```yaml\n" + valid, []string{"f:1: error: not valid YAML: found character that cannot start any token; remove the Markdown fence"}},
 		"template":       {valid + "  brokerProperties: {{ .Values.x }}\n", []string{"f:9: error: spec.brokerProperties: not valid YAML: a key must be plain text; is this a template"}},
 		"list":           {"kind: List\nitems:\n- kind: Pod\n- {apiVersion: akri.sh/v0, kind: Configuration, metadata: {name: a}}\n", []string{"f:4: error: spec.discoveryHandler.name: is required"}},
 		"merge":          {valid + "  nodeSelector: &s {a: b}\n  brokerProperties: {<<: *s, c: d}\n", nil},
@@ -104,7 +106,7 @@ func TestFindings(t *testing.T) {
 }
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {
-	source := "# é\n" + valid + "--- # two\n" + valid + "      permisions: rw\n"
+	source := "# é\n" + valid + "--- # two\n" + valid + "      permissionz: rw\n"
 	clean, want := check(t, source)
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(source)
 	if err != nil {
