@@ -203,7 +203,7 @@ spec:
               sharingScope:
                 description: |-
                   SharingScope is the key of a node label. Nodes share a network device only if they have the same
-                  value for it, which keeps apart sites that use the same private addresses.
+                  value for it, which keeps apart sites that use the same private addresses. It cannot change.
                 maxLength: 317
                 type: string
             type: object
@@ -221,6 +221,10 @@ spec:
                 and create it again'
               rule: has(self.resourceName) == has(oldSelf.resourceName) && (!has(self.resourceName)
                 || self.resourceName == oldSelf.resourceName)
+            - message: 'spec.sharingScope cannot change, since holders would go uncounted:
+                stop them, then delete the Configuration and create it again'
+              rule: has(self.sharingScope) == has(oldSelf.sharingScope) && (!has(self.sharingScope)
+                || self.sharingScope == oldSelf.sharingScope)
           status:
             description: ConfigurationStatus is what Petiole made of a Configuration.
             properties:

@@ -13,6 +13,7 @@ import (
 	"github.com/petiole/petiole/internal/guard"
 	"github.com/petiole/petiole/internal/inventory"
 	"github.com/petiole/petiole/internal/state"
+	"github.com/petiole/petiole/internal/work"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/configmap"
 	"github.com/petiole/petiole/pkg/deviceplugin"
@@ -64,6 +65,7 @@ type Agent struct {
 	resolved  map[api.Key]resolution
 	outage    *api.Outage
 	startup   startup
+	holding   bool
 
 	calls chan func()
 	// busySince is when the main loop began its present step, and nil while it waits.
@@ -77,7 +79,7 @@ type Agent struct {
 	saver      *saver
 	holders    *holderWatch
 	// retries are the Configurations whose handling panicked; relinks, the links that could not be written.
-	retries, relinks *queue[api.Key]
+	retries, relinks *work.Queue[api.Key]
 	// cluster is nil in an early agent.
 	cluster *cluster
 }
@@ -92,8 +94,8 @@ func New(options Options) (*Agent, error) {
 	a.health = newHealth(a.log, a.healthChanged)
 	a.metrics = newMetrics(a)
 	a.startup.scanned = make(chan struct{})
-	a.retries = newQueue(a, queueOptions{name: "configurations"}, a.retryConfiguration)
-	a.relinks = newQueue(a, queueOptions{name: "links", check: checkLinks}, a.retryLinks)
+	a.retries = work.NewQueue(a.queueOptions("configurations", nil, work.Options{}), a.retryConfiguration)
+	a.relinks = work.NewQueue(a.queueOptions("links", checkLinks, work.Options{}), a.retryLinks)
 
 	var err error
 	if a.inventory, err = inventory.New(inventory.Options{
@@ -147,8 +149,8 @@ func (a *Agent) Run(ctx context.Context) error {
 	a.spawn(backCtx, &core, "main loop", a.loop)
 	a.spawn(backCtx, &core, "saver", a.saver.run)
 	a.spawn(backCtx, &back, "holder watch", a.holders.run)
-	a.spawn(backCtx, &back, "retries", a.retries.run)
-	a.spawn(backCtx, &back, "links", a.relinks.run)
+	a.spawn(backCtx, &back, "retries", a.retries.Run)
+	a.spawn(backCtx, &back, "links", a.relinks.Run)
 
 	// A predecessor's state is fresh, and each millisecond without a plugin can cost a pod.
 	if !turn.handedOver {
@@ -167,21 +169,27 @@ func (a *Agent) Run(ctx context.Context) error {
 	return err
 }
 
-// spawn runs work until it returns, and starts it again whenever it panics.
-func (a *Agent) spawn(ctx context.Context, group *sync.WaitGroup, name string, work func(context.Context)) {
-	group.Go(func() {
-		retry := backoff.Backoff{Min: firstRetry, Max: lastRetry}
-		for {
-			err := guard.Run(func() { work(ctx) })
-			if err == nil {
-				return
-			}
-			a.panicked(name, nil, err)
-			if !backoff.Sleep(ctx, retry.Next(), nil) {
-				return
-			}
-		}
-	})
+func (a *Agent) spawn(ctx context.Context, group *sync.WaitGroup, name string, task func(context.Context)) {
+	work.Spawn(ctx, group, task, func(err error) { a.panicked(name, nil, err) })
+}
+
+// queueOptions has a queue report its panics under name, and its failures under c, which may be nil.
+func (a *Agent) queueOptions(name string, c *check, options work.Options) work.Options {
+	options.OnPanic = func(err error) { a.panicked(name, nil, err) }
+	if c != nil {
+		options.OnFailing = func(err error) { a.setAPICheck(c, err) }
+	}
+	if a.options.Client != nil {
+		options.Recovered = a.options.Client.Recovered
+	}
+	return options
+}
+
+// setAPICheck leaves out a failure that a known outage explains.
+func (a *Agent) setAPICheck(c *check, err error) {
+	if !work.IsOutage(err) || a.health.get(checkAPI).passed() {
+		a.health.set(c, err)
+	}
 }
 
 // panicked counts and reports a recovered panic. about is nil if no one Configuration caused it.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/petiole/petiole/internal/inventory"
 	"github.com/petiole/petiole/internal/wake"
+	"github.com/petiole/petiole/internal/work"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/kube"
 )
@@ -29,8 +30,8 @@ type cluster struct {
 	recorder   *kube.Recorder
 	instances  *instanceWriter
 	shared     *sharedWriter
-	references *queue[api.Key]
-	names      *queue[api.Key]
+	references *work.Queue[api.Key]
+	names      *work.Queue[api.Key]
 	counts     *countWriter
 	report     *reportWriter
 	connection wake.Signal
@@ -50,43 +51,43 @@ func newCluster(a *Agent) *cluster {
 		report:     newReportWriter(a),
 	}
 	c.instances = newInstanceWriter(a, c.shared)
-	c.references = newQueue(a, queueOptions{name: "references", workers: 2}, c.resolveReferences)
-	c.names = newQueue(a, queueOptions{name: "resource names", workers: 2, check: checkNames}, c.storeName)
+	c.references = work.NewQueue(a.queueOptions("references", checkReferences, work.Options{Workers: 2}), c.resolveReferences)
+	c.names = work.NewQueue(a.queueOptions("resource names", checkNames, work.Options{Workers: 2}), c.storeName)
 	return c
 }
 
 func (c *cluster) start(ctx context.Context, group *sync.WaitGroup, hadState bool) {
 	c.client.OnWatchChange(c.watchesChanged)
-	for name, work := range map[string]func(context.Context){
+	for name, task := range map[string]func(context.Context){
 		"configuration watch": func(ctx context.Context) { c.watchConfigurations(ctx, hadState) },
 		"node watch":          c.watchNode,
 		"probe":               c.probe,
 		"events":              c.recorder.Run,
 		"instance watch":      c.instances.watch,
-		"instances":           c.instances.queue.run,
-		"shared instances":    c.shared.queue.run,
-		"references":          c.references.run,
+		"instances":           c.instances.queue.Run,
+		"shared instances":    c.shared.queue.Run,
+		"references":          c.references.Run,
 		"connection":          c.followConnection,
-		"resource names":      c.names.run,
-		"node counts":         c.counts.queue.run,
+		"resource names":      c.names.Run,
+		"node counts":         c.counts.queue.Run,
 		"agent status watch":  c.report.watch,
-		"agent status":        c.report.queue.run,
+		"agent status":        c.report.queue.Run,
 	} {
-		c.agent.spawn(ctx, group, name, work)
+		c.agent.spawn(ctx, group, name, task)
 	}
 }
 
 // changed runs in the main loop.
 func (c *cluster) changed(changes inventory.Changes) {
 	for _, key := range changes.Instances {
-		c.instances.queue.add(key)
+		c.instances.queue.Add(key)
 	}
 	for _, key := range changes.Shared {
-		c.shared.queue.add(key)
+		c.shared.queue.Add(key)
 	}
 	for _, key := range changes.Configurations {
 		if c.agent.inventory.NameToStore(key) != "" {
-			c.names.add(key)
+			c.names.Add(key)
 		}
 	}
 	if len(changes.Configurations) > 0 {
@@ -96,8 +97,8 @@ func (c *cluster) changed(changes inventory.Changes) {
 
 // reconsider follows any news of Configurations.
 func (c *cluster) reconsider() {
-	c.instances.queue.unpark()
-	c.shared.queue.unpark()
+	c.instances.queue.Unpark()
+	c.shared.queue.Unpark()
 	c.report.changed()
 }
 

@@ -46,7 +46,7 @@ func (a *Agent) takeConfigurations(event kube.Event[api.Configuration]) {
 			a.metrics.forget(change.Entry.Key)
 		}
 		if a.contain(change.Entry.Key, func() { a.applyChange(change) }) != nil {
-			a.retries.add(change.Entry.Key)
+			a.retries.Add(change.Entry.Key)
 		}
 	}
 	if event.Kind == kube.Restarted {
@@ -68,8 +68,8 @@ func (a *Agent) applyChange(change configmap.Change) {
 }
 
 // contain keeps a panic over one Configuration from harming the others.
-func (a *Agent) contain(key api.Key, work func()) error {
-	err := guard.Run(work)
+func (a *Agent) contain(key api.Key, step func()) error {
+	err := guard.Run(step)
 	if err != nil {
 		a.panicked("configuration", a.entry(key), err)
 	}
@@ -117,7 +117,7 @@ func (a *Agent) takeReports() {
 			a.panicked("discovery", a.entry(report.Key), report.Err)
 		}
 		if a.contain(report.Key, func() { a.inventory.Observe(report.Key, report.Result) }) != nil {
-			a.retries.add(report.Key)
+			a.retries.Add(report.Key)
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/petiole/petiole/internal/work"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/deviceplugin"
 )
@@ -22,7 +23,7 @@ type count struct{ total, healthy int }
 // countWriter tells the scheduler at once what the kubelet would tell it within ten seconds.
 type countWriter struct {
 	agent *Agent
-	queue *queue[struct{}]
+	queue *work.Queue[struct{}]
 
 	mu      sync.Mutex
 	pending map[string]count
@@ -30,7 +31,7 @@ type countWriter struct {
 
 func newCountWriter(a *Agent) *countWriter {
 	w := &countWriter{agent: a, pending: map[string]count{}}
-	w.queue = newQueue(a, queueOptions{name: "node counts", burst: countBurst, interval: countInterval}, w.patch)
+	w.queue = work.NewQueue(a.queueOptions("node counts", nil, work.Options{Burst: countBurst, Interval: countInterval}), w.patch)
 	return w
 }
 
@@ -44,7 +45,7 @@ func (w *countWriter) listed(resource string, devices []deviceplugin.Device) {
 	w.mu.Lock()
 	w.pending[resource] = now
 	w.mu.Unlock()
-	w.queue.add(struct{}{})
+	w.queue.Add(struct{}{})
 }
 
 // patch is never retried: it is a hint, and a late one could contradict the kubelet.
@@ -74,7 +75,7 @@ func (w *countWriter) patch(ctx context.Context, _ struct{}) (wrote bool, err er
 	switch err := a.options.Client.Nodes().MergePatch(ctx, api.Key{Name: a.options.Node}, patch, "status"); {
 	case err == nil:
 		a.health.set(checkCounts, nil)
-	case ctx.Err() == nil && !isOutage(err) && !apierrors.IsNotFound(err): // Those have checks of their own.
+	case ctx.Err() == nil && !work.IsOutage(err) && !apierrors.IsNotFound(err): // Those have checks of their own.
 		a.health.set(checkCounts, fmt.Errorf("the scheduler learns of changes up to 10 s late: %w", err))
 	}
 	return true, nil

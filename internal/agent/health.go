@@ -30,6 +30,8 @@ var (
 	checkInstances      = &check{"instances", api.ConditionAPISynced, "InstanceNotWritten", false}
 	checkShared         = &check{"shared-instances", api.ConditionAPISynced, "InstanceNotWritten", false}
 	checkNames          = &check{"resource-names", api.ConditionAPISynced, "ResourceNameNotStored", false}
+	checkReferences     = &check{"references", api.ConditionAPISynced, "ReferenceNotRead", false}
+	checkHandlers       = &check{"external-handlers", api.ConditionHandlersRegistered, "RegistrationFailing", false}
 	checkRelease        = &check{"release", api.ConditionAPISynced, "SlotsNotFreed", false}
 	checkCounts         = &check{"node-counts", api.ConditionAPISynced, "NodeCountsNotPatched", false}
 	checkReport         = &check{name: "agent-status", reason: "AgentStatusNotWritten"}
@@ -38,7 +40,8 @@ var (
 func allChecks() []*check {
 	return []*check{
 		checkStarted, checkConfigurations, checkKubelet, checkPodResources, checkState, checkLinks, checkAPI,
-		checkWatches, checkNode, checkInstances, checkShared, checkNames, checkRelease, checkCounts, checkReport,
+		checkWatches, checkNode, checkInstances, checkShared, checkNames, checkReferences,
+		checkHandlers, checkRelease, checkCounts, checkReport,
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/petiole/petiole/internal/backoff"
 	"github.com/petiole/petiole/internal/inventory"
 	"github.com/petiole/petiole/internal/wake"
+	"github.com/petiole/petiole/internal/work"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/deviceplugin"
 	"github.com/petiole/petiole/pkg/kube"
@@ -41,6 +42,9 @@ type holderWatch struct {
 	doubtedAt    inventory.Mark
 	proofBackoff backoff.Backoff
 	nextProof    time.Time
+	// stall is the first of the present run of failures that look like an outage.
+	stall     error
+	stalledAt time.Time
 }
 
 func newHolderWatch(a *Agent) (*holderWatch, error) {
@@ -100,15 +104,27 @@ func (w *holderWatch) poll(ctx context.Context) (holding, empty bool, err error)
 	if seen.lacksSome && a.cluster != nil && w.proofDue(listing, begun) {
 		failure := w.prove(ctx, inventory.Proof{Begun: begun, Before: listing})
 		if failure != nil {
-			w.nextProof = time.Now().Add(min(time.Until(w.nextProof), lastRetry))
+			w.nextProof = time.Now().Add(min(time.Until(w.nextProof), work.LastRetry))
 		}
-		if !isOutage(failure) && ctx.Err() == nil {
-			a.health.set(checkRelease, failure)
+		if ctx.Err() == nil {
+			w.reportProof(failure)
 		}
 	} else if !seen.lacksSome {
-		a.health.set(checkRelease, nil)
+		w.reportProof(nil)
 	}
 	return seen.holding, len(listing.Pods) == 0, err
+}
+
+func (w *holderWatch) reportProof(failure error) {
+	switch {
+	case !work.IsOutage(failure):
+		w.stall = nil
+		w.agent.health.set(checkRelease, failure)
+	case w.stall == nil:
+		w.stall, w.stalledAt = failure, time.Now()
+	case time.Since(w.stalledAt) > work.StallTime:
+		w.agent.setAPICheck(checkRelease, w.stall)
+	}
 }
 
 func (w *holderWatch) proofDue(listing deviceplugin.Listing, begun inventory.Mark) bool {

@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/petiole/petiole/internal/work"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/kube"
 )
@@ -22,7 +23,7 @@ type instanceWriter struct {
 	agent *Agent
 	api   kube.Resource[api.Instance]
 	label string
-	queue *queue[api.Key]
+	queue *work.Queue[api.Key]
 	// shared gets the shared Instances that the one watch brings.
 	shared *sharedWriter
 	// recalled is closed once the inventory has seen the first snapshot.
@@ -38,7 +39,7 @@ func newInstanceWriter(a *Agent, shared *sharedWriter) *instanceWriter {
 		agent: a, api: a.options.Client.Instances(), label: api.SeenByLabel(a.options.Node),
 		recalled: make(chan struct{}), shared: shared,
 	}
-	w.queue = newQueue(a, queueOptions{name: "instances", workers: instanceWorkers, check: checkInstances}, w.reconcile)
+	w.queue = work.NewQueue(a.queueOptions("instances", checkInstances, work.Options{Workers: instanceWorkers}), w.reconcile)
 	return w
 }
 
@@ -61,7 +62,7 @@ func (w *instanceWriter) watch(ctx context.Context) {
 			w.shared.observe(ctx, before, after)
 		}
 		if ifShared(after) == nil {
-			w.queue.add(key)
+			w.queue.Add(key)
 		}
 	})
 }
@@ -109,7 +110,7 @@ func (w *instanceWriter) replace(ctx context.Context, snapshot []kube.Item[api.I
 	// What was written while the watch was down, and is gone again, is in neither snapshot.
 	wanted, _ := ask(ctx, w.agent, w.agent.inventory.InstanceKeys)
 	for _, key := range slices.Concat(keys, wanted) {
-		w.queue.add(key)
+		w.queue.Add(key)
 	}
 }
 
@@ -172,7 +173,7 @@ func (w *instanceWriter) wanted(ctx context.Context, key api.Key, current *api.I
 		if known {
 			return want
 		}
-		w.queue.park(key)
+		w.queue.Park(key) // Within the main loop, so that no change can slip in before it.
 		return current
 	})
 }

@@ -37,7 +37,7 @@ func (a *Agent) loop(ctx context.Context) {
 }
 
 // ask runs work in the main loop, and returns its result once its changes have been acted on.
-func ask[T any](ctx context.Context, a *Agent, work func() T) (T, error) {
+func ask[T any](ctx context.Context, a *Agent, step func() T) (T, error) {
 	type answer struct {
 		value T
 		err   error
@@ -46,7 +46,7 @@ func ask[T any](ctx context.Context, a *Agent, work func() T) (T, error) {
 	call := func() {
 		var result answer
 		defer func() { answered <- result }()
-		if result.err = guard.Run(func() { result.value = work() }); result.err != nil {
+		if result.err = guard.Run(func() { result.value = step() }); result.err != nil {
 			a.panicked("main loop", nil, result.err)
 		}
 		// Discovery that this starts must not end with the caller. Run stops it.
@@ -67,8 +67,8 @@ func ask[T any](ctx context.Context, a *Agent, work func() T) (T, error) {
 }
 
 // tell is ask for work without a result. It fails only at shutdown, or by a panic that ask has reported.
-func (a *Agent) tell(ctx context.Context, work func()) {
-	_, _ = ask(ctx, a, func() struct{} { work(); return struct{}{} })
+func (a *Agent) tell(ctx context.Context, step func()) {
+	_, _ = ask(ctx, a, func() struct{} { step(); return struct{}{} })
 }
 
 // flush acts on the inventory's changes. The links and the kubelet come first.
@@ -76,7 +76,7 @@ func (a *Agent) flush(ctx context.Context) {
 	changes := a.inventory.Changes()
 	for _, links := range changes.Links {
 		if a.links.Set(links) != nil {
-			a.relinks.add(links.Instance)
+			a.relinks.Add(links.Instance)
 		}
 	}
 	for _, resource := range changes.Resources {
@@ -86,11 +86,20 @@ func (a *Agent) flush(ctx context.Context) {
 			a.plugins.Set(resource.Name, resource.Devices, resource.Held)
 		}
 	}
+	for _, key := range changes.Rescans {
+		a.supervisor.Stop(key)
+	}
 	for _, key := range changes.Configurations {
 		a.steerDiscovery(ctx, key)
 	}
 	for _, notice := range changes.Notices {
 		a.announce(notice)
+	}
+	// A slot can also be taken by adoption, and must be watched until it is free.
+	if holding := a.inventory.Holding(); holding != a.holding {
+		if a.holding = holding; holding {
+			a.holders.wake()
+		}
 	}
 	if changes.Save {
 		a.saver.saveSoon()
@@ -106,8 +115,8 @@ func (a *Agent) retryLinks(ctx context.Context, instance api.Key) (wrote bool, e
 }
 
 // askErr is ask for work whose only result is an error.
-func askErr(ctx context.Context, a *Agent, work func() error) error {
-	failure, err := ask(ctx, a, work)
+func askErr(ctx context.Context, a *Agent, step func() error) error {
+	failure, err := ask(ctx, a, step)
 	if err != nil {
 		return err
 	}

@@ -117,3 +117,47 @@ func TestSecondFullAgentWaitsForTheFirst(t *testing.T) {
 	r.waitServed(second, "/readyz?verbose", "\nready\n")
 	r.waitHealthy(pooled, 1)
 }
+
+func TestConfigurationRecreatedDuringAnOutageIsScannedAgain(t *testing.T) {
+	r := newRig(t)
+	r.serveEcho()
+	r.api.Down()
+	r.api.Delete(apitest.Configurations, inDefault("echo"))
+	r.configure("echo", 2, "")
+	r.api.Compact()
+	r.api.Up()
+	r.waitHealthy(pooled, 2)
+}
+
+func TestHolderThatIsAdoptedLateIsFreed(t *testing.T) {
+	r := newRig(t)
+	p := r.serveEcho()
+	r.runPod("web", pooled)
+	p.stop()
+	r.stateDir = t.TempDir()
+	r.api.Delete(apitest.Instances, inDefault("echo-fbcb99"))
+	r.bus.plug()
+	calls := r.kubelet.PodResourcesCalls()
+	r.start()
+	r.waitHealthy(pooled, 0)
+	r.eventually("the polls of the start to end", func() bool { return r.kubelet.PodResourcesCalls() >= calls+2 })
+	r.endPod("web")
+	r.bus.plug(stick("foo0", "/dev/ttyUSB0"))
+	r.waitHealthy(own, 1)
+}
+
+func TestUnreadableReferenceDoesNotFreezeLocalLinks(t *testing.T) {
+	r := newRig(t)
+	r.configure("echo", 1, "")
+	apitest.Edit(r.api, apitest.Configurations, inDefault("echo"), func(c *api.Configuration) {
+		c.Spec.DiscoveryHandler.DiscoveryProperties = []api.DiscoveryProperty{
+			{Name: "x", ValueFrom: &api.PropertySource{ConfigMapKeyRef: &api.KeyRef{Name: "none", Key: "k"}}},
+		}
+	})
+	r.start()
+	r.waitEvent("DiscoveryFailed", "ConfigMap default/none does not exist")
+	r.waitHealthy(pooled, 1)
+	admission := r.runPod("web", pooled)
+	r.bus.plug(stick("other", "/dev/ttyUSB0"), stick("foo0", "/dev/ttyUSB1"))
+	r.eventually("the link to follow", func() bool { return target(admission) == "/dev/ttyUSB1" })
+}

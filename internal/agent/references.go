@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/petiole/petiole/internal/work"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 	"github.com/petiole/petiole/pkg/kube"
@@ -38,15 +39,18 @@ func (a *Agent) requestFor(key api.Key, settings *api.DiscoveryHandler) (discove
 		delete(a.resolved, key)
 		return request, true
 	}
+	// The API server is never between a local device and its pod, and links must stay true.
+	local := slices.Contains(a.options.LocalHandlers, settings.Name)
 	if known, found := a.resolved[key]; found && reflect.DeepEqual(known.of, settings.DiscoveryProperties) {
-		request.Properties = known.values
-		return request, known.err == nil
+		if known.err == nil {
+			request.Properties = known.values
+		}
+		return request, known.err == nil || local
 	}
 	if a.cluster != nil {
-		a.cluster.references.add(key)
+		a.cluster.references.Add(key)
 	}
-	// The API server is never between a local device and its pod.
-	return request, slices.Contains(a.options.LocalHandlers, settings.Name)
+	return request, local
 }
 
 func (c *cluster) resolveReferences(ctx context.Context, key api.Key) (wrote bool, err error) {
@@ -56,7 +60,8 @@ func (c *cluster) resolveReferences(ctx context.Context, key api.Key) (wrote boo
 		return false, err
 	}
 	outcome := resolution{of: settings.DiscoveryProperties}
-	if outcome.values, outcome.err = c.readProperties(ctx, key.Namespace, settings.DiscoveryProperties); isOutage(outcome.err) {
+	outcome.values, outcome.err = c.readProperties(ctx, key.Namespace, settings.DiscoveryProperties)
+	if work.IsOutage(outcome.err) || apierrors.IsInternalError(outcome.err) {
 		return false, outcome.err // The last values stay in use.
 	}
 	a.tell(ctx, func() {
@@ -65,11 +70,9 @@ func (c *cluster) resolveReferences(ctx context.Context, key api.Key) (wrote boo
 		}
 		a.resolved[key] = outcome
 		a.steerDiscovery(context.WithoutCancel(ctx), key)
-		if outcome.err != nil {
-			a.inventory.Observe(key, discovery.Result{Err: outcome.err})
-		}
+		a.inventory.SetPropertyFault(key, outcome.err)
 	})
-	c.references.addAfter(key, cmp.Or(a.options.ReferenceRefresh, defaultReferenceRefresh))
+	c.references.AddAfter(key, cmp.Or(a.options.ReferenceRefresh, defaultReferenceRefresh))
 	return false, nil
 }
 

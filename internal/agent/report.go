@@ -17,6 +17,7 @@ import (
 	"github.com/petiole/petiole/internal/inventory"
 	"github.com/petiole/petiole/internal/text"
 	"github.com/petiole/petiole/internal/version"
+	"github.com/petiole/petiole/internal/work"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/kube"
 )
@@ -33,7 +34,7 @@ const (
 type reportWriter struct {
 	agent *Agent
 	api   kube.Resource[api.AgentStatus]
-	queue *queue[struct{}]
+	queue *work.Queue[struct{}]
 
 	mu       sync.Mutex
 	observed *api.AgentStatus
@@ -44,11 +45,11 @@ type reportWriter struct {
 
 func newReportWriter(a *Agent) *reportWriter {
 	w := &reportWriter{agent: a, api: a.options.Client.AgentStatuses()}
-	w.queue = newQueue(a, queueOptions{name: "agent status", burst: reportBurst, interval: reportInterval, check: checkReport}, w.reconcile)
+	w.queue = work.NewQueue(a.queueOptions("agent status", checkReport, work.Options{Burst: reportBurst, Interval: reportInterval}), w.reconcile)
 	return w
 }
 
-func (w *reportWriter) changed() { w.queue.add(struct{}{}) }
+func (w *reportWriter) changed() { w.queue.Add(struct{}{}) }
 
 func (w *reportWriter) ownedBy(node types.UID) {
 	w.mu.Lock()
@@ -128,7 +129,9 @@ func (a *Agent) buildReport(before api.AgentReport) api.AgentReport {
 			Cause:    text.Cut(a.outage.Cause, api.MaxMessageBytes),
 		}
 	}
-	for _, kind := range []string{api.ConditionAPIAvailable, api.ConditionAPISynced, api.ConditionKubeletConnected, api.ConditionStateSaved} {
+	for _, kind := range []string{
+		api.ConditionAPIAvailable, api.ConditionAPISynced, api.ConditionKubeletConnected, api.ConditionHandlersRegistered, api.ConditionStateSaved,
+	} {
 		meta.SetStatusCondition(&report.Conditions, a.health.condition(kind))
 	}
 	reports := a.inventory.Reports()

@@ -8,6 +8,7 @@ import (
 	"github.com/petiole/petiole/internal/backoff"
 	"github.com/petiole/petiole/internal/state"
 	"github.com/petiole/petiole/internal/wake"
+	"github.com/petiole/petiole/internal/work"
 )
 
 const (
@@ -46,11 +47,11 @@ func (s *saver) saveNow(ctx context.Context) {
 }
 
 func (s *saver) run(ctx context.Context) {
-	retry := backoff.Backoff{Min: firstRetry, Max: lastRetry}
-	pace := pace{burst: saveBurst, interval: saveInterval}
+	retry := backoff.Backoff{Min: work.FirstRetry, Max: work.LastRetry}
+	pace := work.Pace{Burst: saveBurst, Interval: saveInterval}
 	var penalty time.Duration
-	for s.soon.Wait(ctx) && backoff.Sleep(ctx, max(saveDelay, penalty, pace.wait(time.Now())), s.now) {
-		pace.spend(time.Now())
+	for s.soon.Wait(ctx) && backoff.Sleep(ctx, max(saveDelay, penalty, pace.Wait(time.Now())), s.now) {
+		pace.Spend(time.Now())
 		err := s.attempt(ctx)
 		if ctx.Err() != nil {
 			return

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/petiole/petiole/internal/inventory"
+	"github.com/petiole/petiole/internal/work"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/kube"
 )
@@ -35,7 +36,7 @@ const (
 type sharedWriter struct {
 	agent *Agent
 	api   kube.Resource[api.Instance]
-	queue *queue[api.Key]
+	queue *work.Queue[api.Key]
 
 	mu sync.Mutex
 	// joined are the Instances that carry this node's label, by name. It is nil until the first snapshot.
@@ -51,13 +52,13 @@ type tenure struct {
 	open bool
 	// contested is true if other nodes held slots when it was last seen.
 	contested bool
+	// forgetAt is set once this node has left.
+	forgetAt time.Time
 }
 
 func newSharedWriter(a *Agent) *sharedWriter {
 	w := &sharedWriter{agent: a, api: a.options.Client.Instances(), tenures: map[api.Key]tenure{}}
-	w.queue = newQueue(a, queueOptions{
-		name: "shared instances", workers: instanceWorkers, burst: sharedBurst, interval: sharedInterval, check: checkShared,
-	}, w.reconcile)
+	w.queue = work.NewQueue(a.queueOptions("shared instances", checkShared, work.Options{Workers: instanceWorkers, Burst: sharedBurst, Interval: sharedInterval}), w.reconcile)
 	return w
 }
 
@@ -73,7 +74,7 @@ func (w *sharedWriter) replace(ctx context.Context, instances []*api.Instance) {
 		w.mu.Unlock()
 		for _, key := range slices.Concat(keys, w.agent.inventory.SharedKeys()) {
 			w.publish(key)
-			w.queue.add(key)
+			w.queue.Add(key)
 		}
 	})
 }
@@ -96,7 +97,7 @@ func (w *sharedWriter) observe(ctx context.Context, before, after *api.Instance)
 		w.mu.Unlock()
 		for _, key := range slices.Compact(keys) {
 			w.publish(key)
-			w.queue.add(key)
+			w.queue.Add(key)
 		}
 	})
 }
@@ -145,9 +146,7 @@ func (w *sharedWriter) reconcile(ctx context.Context, key api.Key) (wrote bool, 
 		return false, err
 	}
 	if founding == nil {
-		w.mu.Lock()
-		delete(w.tenures, key)
-		w.mu.Unlock()
+		w.endTenure(key)
 		return w.withdraw(ctx, joined, nil)
 	}
 
@@ -183,7 +182,7 @@ func (w *sharedWriter) founding(ctx context.Context, key api.Key, joined []*api.
 	}
 	result, err := ask(ctx, w.agent, func() (p plan) {
 		if p.instance, p.known = w.agent.inventory.Founding(key, owner); !p.known {
-			w.queue.park(key)
+			w.queue.Park(key)
 		}
 		return p
 	})
@@ -235,6 +234,21 @@ func (w *sharedWriter) list(ctx context.Context, key api.Key) ([]*api.Instance, 
 	return found, err
 }
 
+// endTenure remembers for a while that other nodes had holders, in case the Configuration is created again.
+func (w *sharedWriter) endTenure(key api.Key) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	t := w.tenures[key]
+	if t.forgetAt.IsZero() {
+		t.forgetAt = time.Now().Add(settledAge)
+	}
+	if w.tenures[key] = t; t.contested && time.Now().Before(t.forgetAt) {
+		w.queue.AddAfter(key, time.Until(t.forgetAt))
+	} else {
+		delete(w.tenures, key)
+	}
+}
+
 // advance moves the tenure on. surveyed is when the list that gave chosen began, if there was one.
 func (w *sharedWriter) advance(key api.Key, chosen *api.Instance, surveyed time.Time, alone bool) {
 	w.mu.Lock()
@@ -249,11 +263,12 @@ func (w *sharedWriter) advance(key api.Key, chosen *api.Instance, surveyed time.
 		}
 		t = next
 	}
+	t.forgetAt = time.Time{}
 	if !surveyed.IsZero() {
 		t.open = alone && !surveyed.Before(t.opensAt)
 	}
 	if w.tenures[key] = t; !t.open && alone {
-		w.queue.addAfter(key, time.Until(t.opensAt))
+		w.queue.AddAfter(key, time.Until(t.opensAt))
 	}
 }
 

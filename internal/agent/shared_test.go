@@ -105,6 +105,7 @@ func TestEveryAllocateIsAConditionalWriteEvenWithAStaleView(t *testing.T) {
 	a.runPod("web", pooled)
 	before := a.waitShared("to name the pod", func(i api.Instance) bool { return len(i.Status.Holders) == 1 && i.Status.Holders[0].Pod != "" })
 	a.api.Fail(instanceUpdates, http.StatusServiceUnavailable)
+	a.kubelet.Release(inDefault("web"))
 	if _, err := a.kubelet.Allocate(pooled, before.Status.Holders[0].ID); err == nil {
 		t.Error("a repeat was granted without a write")
 	}
@@ -149,8 +150,7 @@ func TestRecreatedInstanceGrantsNothingUntilHoldersAreBack(t *testing.T) {
 	b.kubelet.ForgetHistory()
 	b.api.Delete(apitest.Instances, old.Key())
 	b.waitMembers(0, "node-b")
-	deadline := time.Now().Add(newInstanceWait + time.Second)
-	b.eventually("the wait for an uncontested Instance to pass", func() bool { return time.Now().After(deadline) })
+	b.wantNoGrantPastTheShortWait()
 	a.start()
 	a.waitMembers(1, "node-a", "node-b")
 	if lists := b.kubelet.Lists(pooled); len(lists) > 0 {
@@ -211,8 +211,10 @@ func TestSharingScopeKeepsSitesApart(t *testing.T) {
 		r.waitHealthy(pooled, 1)
 		r.runPod("plc-"+r.node, pooled)
 	}
+	label(b, "north") // It stays in the south for as long as its pod runs.
+	b.bus.plug(cameraAt("moved"))
+	b.waitEvent("DeviceChanged", "keeps the old ones")
 	b.endPod("plc-node-b")
-	label(b, "north")
 	b.waitMembers(1, "node-a", "node-b")
 }
 
@@ -225,7 +227,7 @@ func TestNodesThatDisagreeDoNotTakeTurnsToWrite(t *testing.T) {
 	before := b.api.Count(instanceUpdates)
 	b.bus.plug(cameraAt("another view"))
 	b.waitHealthy(pooled, 1) // This takes newInstanceWait.
-	if writes := b.api.Count(instanceUpdates) - before; writes > 4 {
+	if writes := b.api.Count(instanceUpdates) - before; writes > sharedBurst/3 {
 		t.Errorf("%d writes", writes)
 	}
 	a.bus.plug(cameraAt("moved"))
@@ -284,5 +286,31 @@ func TestReferencesAreReadAgainAndNeverSaved(t *testing.T) {
 	if len(r.api.Requests(apitest.Match{Resource: "secrets", Name: "logins"})) == 0 ||
 		slices.ContainsFunc(r.api.Requests(apitest.Match{Resource: "secrets"}), func(q apitest.Request) bool { return q.Key.Namespace != "default" }) {
 		t.Error("the Secret was not read, or one in another namespace was")
+	}
+}
+
+func TestRecreatedConfigurationWaitsForOtherNodesHolders(t *testing.T) {
+	a, b := twoNodes(t, 1)
+	holder := a.start()
+	b.start()
+	a.waitHealthy(pooled, 1)
+	b.waitHealthy(pooled, 1)
+	a.runPod("web", pooled)
+	b.waitHealthy(pooled, 0)
+	holder.stop()
+	b.api.Delete(apitest.Configurations, inDefault("echo"))
+	old := b.waitMembers(1, "node-a")
+	b.api.Delete(apitest.Instances, old.Key()) // As the garbage collector would.
+	b.configure("echo", 1, "")
+	b.waitMembers(0, "node-b")
+	b.wantNoGrantPastTheShortWait()
+}
+
+func (r *rig) wantNoGrantPastTheShortWait() {
+	r.Helper()
+	deadline := time.Now().Add(newInstanceWait + time.Second)
+	r.eventually("the wait for an uncontested Instance to pass", func() bool { return time.Now().After(deadline) })
+	if ids := r.kubelet.Healthy(pooled); len(ids) > 0 {
+		r.Errorf("%v is offered before the holder is back", ids)
 	}
 }

@@ -70,7 +70,7 @@ func (a *Agent) advanceStartup() {
 func (a *Agent) pruneLinks(linked []api.Key) {
 	for _, instance := range linked {
 		if !a.inventory.Knows(instance) && a.links.Set(inventory.Links{Instance: instance}) != nil {
-			a.relinks.add(instance)
+			a.relinks.Add(instance)
 		}
 	}
 }

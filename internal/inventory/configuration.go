@@ -30,10 +30,11 @@ type config struct {
 	// the holders' links true.
 	inherited bool
 	// withheld marks a restored spec that lacks the values of its discoveryProperties.
-	withheld  bool
-	selected  bool
-	rejection fault
-	warnings  []string
+	withheld      bool
+	selected      bool
+	rejection     fault
+	warnings      []string
+	propertyFault string
 
 	naming
 	scan scan
@@ -86,11 +87,25 @@ func (inv *Inventory) Apply(entry configmap.Entry, warnings []string, faults []*
 	if c.rejection = inv.judge(entry, faults); c.rejection.reason == "" {
 		spec := withoutBrokers(entry.Spec)
 		if c.spec != nil && !c.withheld && !reflect.DeepEqual(c.spec.DiscoveryHandler, spec.DiscoveryHandler) {
-			c.scan = scan{afterEdit: true}
+			inv.rescan(c, scan{afterEdit: true})
+		}
+		if c.spec == nil || !reflect.DeepEqual(c.spec.DiscoveryHandler.DiscoveryProperties, spec.DiscoveryHandler.DiscoveryProperties) {
+			c.propertyFault = ""
 		}
 		c.spec, c.inherited, c.withheld = &spec, false, false
+	} else if c.withheld && !c.inherited {
+		c.borrowProperties(entry.Spec.DiscoveryHandler)
 	}
 	inv.settle(c)
+}
+
+// borrowProperties completes a restored spec from a faulty one, if the fault lies elsewhere.
+func (c *config) borrowProperties(from api.DiscoveryHandler) {
+	spec := *c.spec
+	spec.DiscoveryHandler.DiscoveryProperties = from.DiscoveryProperties
+	if from.Name == spec.DiscoveryHandler.Name && len(spec.Validate()) == 0 {
+		c.spec, c.withheld = &spec, false
+	}
 }
 
 func (inv *Inventory) judge(entry configmap.Entry, faults []*api.FieldError) fault {
@@ -179,7 +194,7 @@ func (c *config) usesLabels() bool {
 func (inv *Inventory) settle(c *config) {
 	c.selected = c.spec != nil && !inv.awaitsLabels(c) && inv.selects(c.spec)
 	if !c.tracking() && !inv.awaitsLabels(c) {
-		c.scan = scan{}
+		inv.rescan(c, scan{})
 		for _, d := range c.sortedDevices() {
 			inv.depart(d)
 		}
@@ -217,7 +232,7 @@ func (inv *Inventory) Discovery(key api.Key) *api.DiscoveryHandler {
 // handlers are named, only they count.
 func (inv *Inventory) Scanning(handlers ...string) bool {
 	for _, c := range inv.configs {
-		if c.tracking() && !c.scan.done && c.scan.failure == "" &&
+		if c.tracking() && !c.scan.done && !c.scan.silent && c.scan.failure == "" &&
 			(len(handlers) == 0 || slices.Contains(handlers, c.spec.DiscoveryHandler.Name)) {
 			return true
 		}

@@ -33,8 +33,8 @@ type device struct {
 
 	// sharing is nil for a local device.
 	sharing *sharing
-	// agreed is what this node last saw the shared Instance agree with it on.
-	agreed *facts
+	// agreed is this node's view as the shared Instance last had it, and proposed its view in the latest draft.
+	agreed, proposed *facts
 }
 
 func (d *device) key() api.Key { return api.Key{Namespace: d.config.key.Namespace, Name: d.instance} }

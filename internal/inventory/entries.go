@@ -102,6 +102,7 @@ func (inv *Inventory) enterFacts(d *device, next *api.Instance) {
 	if ours.equal(facts{next.Spec.Capacity, next.Status.ResourceName, next.Spec.BrokerProperties}) || d.agreed == nil {
 		d.agreed = &ours
 	}
+	d.proposed = &ours
 	first := len(next.Spec.Nodes) > 0 && next.Spec.Nodes[0] == inv.options.Node
 	if d.present && digestOf(next) == d.digest && (first || !ours.equal(*d.agreed)) {
 		next.Spec.Capacity, next.Status.ResourceName, next.Spec.BrokerProperties = ours.capacity, ours.resource, ours.properties

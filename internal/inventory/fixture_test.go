@@ -36,6 +36,7 @@ type bench struct {
 	links   map[api.Key]map[string]string
 	notices []Notice
 	saved   []byte
+	running set[api.Key]
 }
 
 func newBench(t reporter, tune ...func(*Options)) *bench {
@@ -56,7 +57,7 @@ func (b *bench) blank() {
 	if b.Inventory, err = New(b.options); err != nil {
 		b.t.Fatalf("%v", err)
 	}
-	b.lists = map[string][]deviceplugin.Device{}
+	b.lists, b.running = map[string][]deviceplugin.Device{}, nil
 }
 
 // restart starts a new process from what the last Changes asked to be saved.
@@ -85,6 +86,9 @@ func (b *bench) flush() Changes {
 		if b.lists[resource.Name] = resource.Devices; resource.Gone {
 			delete(b.lists, resource.Name)
 		}
+	}
+	for _, key := range changes.Rescans {
+		delete(b.running, key)
 	}
 	b.notices = append(b.notices, changes.Notices...)
 	if changes.Save {

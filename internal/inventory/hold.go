@@ -78,6 +78,8 @@ func (inv *Inventory) free(h *hold) {
 	inv.refresh(d)
 	if d.config.holds == 0 && !d.config.serving() {
 		inv.settle(d.config)
+	} else if d.sharing != nil && len(d.holds) == 0 && d.config.scan.latest != nil {
+		inv.reinterpret(d.config) // Its sharing scope may have changed meanwhile.
 	}
 	if r.holds == 0 {
 		inv.award(h.resource)

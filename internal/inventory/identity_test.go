@@ -192,3 +192,16 @@ func TestOneChangeTouchesOneDevice(t *testing.T) {
 		t.Errorf("one plug changed %d Instances, %d resources, %d links, %v", len(c.Instances), len(c.Resources), len(c.Links), c.Configurations)
 	}
 }
+
+func TestIdentityWithStrayBytesSurvivesARestart(t *testing.T) {
+	b, entry := newBench(t), newEntry("default", "radio", 1)
+	odd := stick("A\xff", "1-1", "ttyUSB0")
+	odd.Properties["NAME"] = "caf\xe9"
+	b.serve(entry, odd)
+	grant := b.mustAllocate("akri.sh/radio", instanceOf("radio", odd)+"-0")
+	b.restart()
+	b.scan(entry.Key, odd)
+	if got := b.reach(grant); got != "/dev/ttyUSB0" || grant.Env["NAME"] != "caf\uFFFD" {
+		t.Errorf("the pod reaches %q, with %q", got, grant.Env)
+	}
+}

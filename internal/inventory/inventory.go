@@ -67,6 +67,7 @@ func (s *set[T]) add(item T) {
 // dirt is what Changes has yet to tell, so that one change costs the same whatever the total.
 type dirt struct {
 	configs   set[api.Key]
+	rescans   set[api.Key]
 	instances set[api.Key]
 	shared    set[api.Key]
 	links     set[api.Key]
@@ -108,6 +109,8 @@ type Changes struct {
 	Resources []Resource
 	// Configurations may have another Discovery, NameToStore or Report.
 	Configurations []api.Key
+	// Rescans are those among them whose last scan no longer counts. Their discovery must start afresh.
+	Rescans []api.Key
 	// Instances are local ones, by name. Shared ones are by SharedKey.
 	Instances, Shared []api.Key
 	Notices           []Notice
@@ -127,6 +130,7 @@ func (inv *Inventory) Changes() Changes {
 	inv.dirty = dirt{}
 	changes := Changes{
 		Configurations: configurations,
+		Rescans:        sortedKeys(dirty.rescans),
 		Instances:      sortedKeys(dirty.instances),
 		Shared:         sortedKeys(dirty.shared),
 		Notices:        dirty.notices,

@@ -142,7 +142,18 @@ func (w *world) deliver(changes []configmap.Change) {
 			w.valid[key] = change.Entry.Spec.Slots()
 		}
 	}
-	w.scanAll()
+	w.steer()
+}
+
+// steer starts and stops discovery as the agent does. A handler that is left alone says nothing new.
+func (w *world) steer() {
+	w.flush()
+	for _, key := range sortedKeys(w.configs) {
+		if _, running := w.running[key]; !running && w.Discovery(key) != nil {
+			w.running.add(key)
+			w.scan(key, slices.Collect(maps.Values(w.plugged))...)
+		}
+	}
 }
 
 func (w *world) scanAll() {
@@ -257,7 +268,7 @@ func (w *world) reconcile(kubeletBlank bool) {
 	if proof.After = proof.Before; w.Listed(proof.Before, proof.Begun) && w.online {
 		w.Release(proof)
 	}
-	w.scanAll()
+	w.steer()
 }
 
 func (w *world) wait(t *rapid.T) {
@@ -284,7 +295,7 @@ func (w *world) restartAgent(t *rapid.T) {
 	if after := w.healthyIDs(); !maps.Equal(before, after) {
 		t.Fatalf("a restart without the API server changed the offer from %v to %v", before, after)
 	}
-	w.scanAll()
+	w.steer()
 }
 
 func (w *world) check(t *rapid.T) {

@@ -69,6 +69,8 @@ func (inv *Inventory) report(c *config) (report Report, concerned bool) {
 
 func (inv *Inventory) stateOf(c *config, devices int) fault {
 	switch {
+	case c.rejection.reason != "" && c.serving() && c.withheld:
+		return fault{c.rejection.reason, c.rejection.message + " (discovery is stopped: the last valid discoveryProperties are not saved)"}
 	case c.rejection.reason != "" && c.serving():
 		return fault{c.rejection.reason, c.rejection.message + " (the last valid spec keeps serving)"}
 	case c.rejection.reason != "":
@@ -77,11 +79,13 @@ func (inv *Inventory) stateOf(c *config, devices int) fault {
 		return fault{api.ReasonDiscovering, "waiting for the Node's labels"}
 	case c.resource == "":
 		return fault{api.ReasonNameTaken, inv.lostName(c)}
+	case c.propertyFault != "":
+		return fault{api.ReasonDiscoveryFailed, c.propertyFault}
 	case c.scan.failure != "":
 		return fault{api.ReasonDiscoveryFailed, c.scan.failure}
 	case c.scan.refusal.reason != "":
 		return c.scan.refusal
-	case !c.scan.done:
+	case !c.scan.done && !c.scan.silent:
 		return fault{reason: api.ReasonDiscovering}
 	case devices == 0:
 		return fault{api.ReasonNothingMatched, strings.Join(c.scan.misses[:min(len(c.scan.misses), maxMisses)], "; ")}

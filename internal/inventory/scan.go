@@ -4,7 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
+	"unicode/utf8"
 
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
@@ -19,6 +22,7 @@ type scan struct {
 	done bool
 	// afterEdit is set from an edit of the details to their first list.
 	afterEdit bool
+	silent    bool
 	failure   string
 	// refusal is about devices that were found and are not offered.
 	refusal  fault
@@ -26,6 +30,32 @@ type scan struct {
 	warnings []string
 	// latest is kept only if its meaning can change: a limit leaves some of it out, or a sharing scope may apply.
 	latest *discovery.Result
+}
+
+func (inv *Inventory) rescan(c *config, fresh scan) {
+	c.scan = fresh
+	inv.dirty.rescans.add(c.key)
+}
+
+// SetPropertyFault says why a Configuration's discoveryProperties cannot be read, or with nil that they can.
+func (inv *Inventory) SetPropertyFault(key api.Key, err error) {
+	message := ""
+	if err != nil {
+		message = err.Error()
+	}
+	if c := inv.configs[key]; c != nil && c.propertyFault != message {
+		c.propertyFault = message
+		inv.dirty.configs.add(key)
+	}
+}
+
+// Silent says that a handler is connected and has sent no list, which is how some say that there
+// are no devices. It removes nothing.
+func (inv *Inventory) Silent(key api.Key, explanation string) {
+	if c := inv.configs[key]; c != nil && c.tracking() {
+		c.scan.failure, c.scan.silent, c.scan.misses = "", true, []string{explanation}
+		inv.dirty.configs.add(key)
+	}
 }
 
 // Observe takes in a scan. A failed one removes nothing.
@@ -103,11 +133,12 @@ func (inv *Inventory) reinterpret(c *config) {
 func (inv *Inventory) usable(c *config, devices []discovery.Device) []discovery.Device {
 	kept := make([]discovery.Device, 0, len(devices))
 	identities := make(map[api.Identity]bool, len(devices))
+	held := c.heldIdentities()
 	for _, found := range devices {
-		found.Identity.Port = cmp.Or(found.Identity.Port, found.ID)
+		found = cleaned(found)
 		err := checkDevice(found)
 		if err == nil && found.Shared {
-			found.Identity, err = inv.scoped(c, found)
+			found.Identity, err = inv.scoped(c, found, held)
 		}
 		if identities[found.Identity] {
 			continue
@@ -124,6 +155,21 @@ func (inv *Inventory) usable(c *config, devices []discovery.Device) []discovery.
 	// Of two newcomers whose digests collide, the same one keeps Akri's name whatever the handler's order.
 	slices.SortStableFunc(kept, func(a, b discovery.Device) int { return cmp.Compare(a.ID, b.ID) })
 	return kept
+}
+
+// cleaned makes a device's text valid UTF-8, which is all that the state file and the kubelet can carry.
+func cleaned(found discovery.Device) discovery.Device {
+	clean := func(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
+	found.ID = clean(found.ID)
+	found.Identity = api.Identity{Serial: clean(found.Identity.Serial), Port: cmp.Or(clean(found.Identity.Port), found.ID)}
+	for name, value := range found.Properties {
+		if !utf8.ValidString(name) || !utf8.ValidString(value) {
+			found.Properties = maps.Clone(found.Properties)
+			delete(found.Properties, name)
+			found.Properties[clean(name)] = clean(value)
+		}
+	}
+	return found
 }
 
 func checkDevice(found discovery.Device) error {

@@ -1,7 +1,9 @@
 package inventory
 
 import (
+	"cmp"
 	"fmt"
+	"strings"
 
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
@@ -26,17 +28,30 @@ func SharedKey(instance *api.Instance) api.Key {
 	return api.Key{Namespace: instance.Namespace, Name: api.IdentityHash(instance.Spec.ConfigurationName, instance.Status.Identity)}
 }
 
-// scoped gives a shared device the identity that all nodes of one sharing scope agree on.
-func (inv *Inventory) scoped(c *config, found discovery.Device) (api.Identity, error) {
+// scoped gives a shared device the identity that all nodes of one sharing scope agree on. A held
+// device stays in its scope until it is free, or it would count as a new one and be granted again.
+func (inv *Inventory) scoped(c *config, found discovery.Device, held map[string]api.Identity) (api.Identity, error) {
+	name := cmp.Or(found.Identity.Serial, found.Identity.Port)
+	if identity, isHeld := held[name]; isHeld {
+		return identity, nil
+	}
 	scope, labelled := inv.labels[c.spec.SharingScope]
 	if c.spec.SharingScope != "" && !labelled {
 		return api.Identity{}, fmt.Errorf("this node lacks the label %s, which spec.sharingScope names", c.spec.SharingScope)
 	}
-	name := found.Identity.Serial
-	if name == "" {
-		name = found.Identity.Port
-	}
 	return api.Identity{Port: "shared:" + scope + ":" + name}, nil
+}
+
+// heldIdentities are by the handler's name for each held shared device.
+func (c *config) heldIdentities() map[string]api.Identity {
+	const parts = 3 // A label's value has no colon.
+	held := map[string]api.Identity{}
+	for _, d := range c.devices {
+		if split := strings.SplitN(d.found.Identity.Port, ":", parts); d.sharing != nil && len(d.holds) > 0 && len(split) == parts {
+			held[split[parts-1]] = d.found.Identity
+		}
+	}
+	return held
 }
 
 // share enters a device in the index of shared ones, if it is one.
@@ -161,7 +176,12 @@ func (inv *Inventory) Revoke(resource string, ids []string, cause error) {
 
 // Settled says that a write which was composed at the given Mark has changed the device's Instance.
 func (inv *Inventory) Settled(key api.Key, composed Mark) {
-	if d := inv.shared[key]; d != nil && d.sharing.settledClaims != d.sharing.failedClaims && d.sharing.failedClaims <= composed {
+	d := inv.shared[key]
+	if d == nil {
+		return
+	}
+	d.agreed = d.proposed
+	if d.sharing.settledClaims != d.sharing.failedClaims && d.sharing.failedClaims <= composed {
 		d.sharing.settledClaims = d.sharing.failedClaims
 		inv.refresh(d)
 	}

@@ -261,3 +261,27 @@ func TestSeveralDevicesInOneContainer(t *testing.T) {
 		t.Errorf("the variables are %v, want %v", grant.Env, want)
 	}
 }
+
+func TestPasswordsInPlaceAreNotSavedAndComeBackDespiteABadEdit(t *testing.T) {
+	b, entry := newBench(t), newEntry("default", "echo", 1)
+	entry.Spec.DiscoveryHandler.DiscoveryProperties = []api.DiscoveryProperty{{Name: "password", Value: new("hunter")}}
+	b.serve(entry, foo0())
+	if b.restart(); strings.Contains(string(b.saved), "hunter") || b.Discovery(entry.Key) != nil {
+		t.Fatalf("discovery is %v, from %s", b.Discovery(entry.Key), b.saved)
+	}
+	entry.Spec.ContainerPath = "relative"
+	b.Apply(entry, nil, entry.Spec.Validate())
+	if settings := b.Discovery(entry.Key); settings == nil || *settings.DiscoveryProperties[0].Value != "hunter" {
+		t.Errorf("discovery is %v", settings)
+	}
+}
+
+func TestEveryEditOfTheHandlersSettingsAsksForAFreshScan(t *testing.T) {
+	b, key := echoBench(t, 1)
+	b.flush()
+	entry := newEntry(key.Namespace, key.Name, 1)
+	entry.Spec.DiscoveryHandler.DiscoveryProperties = []api.DiscoveryProperty{}
+	if b.Apply(entry, nil, nil); !slices.Equal(b.flush().Rescans, []api.Key{key}) {
+		t.Error("the handler, seeing an equal request, would never report again")
+	}
+}

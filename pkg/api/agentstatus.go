@@ -27,6 +27,7 @@ const (
 	ConditionAPIAvailable         = "APIAvailable"
 	ConditionAPISynced            = "APISynced"
 	ConditionKubeletConnected     = "KubeletConnected"
+	ConditionHandlersRegistered   = "HandlersRegistered"
 	ConditionStateSaved           = "StateSaved"
 	ConditionConfigurationsServed = "ConfigurationsServed"
 )

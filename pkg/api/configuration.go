@@ -31,6 +31,7 @@ func (c *Configuration) Key() Key { return Key{Namespace: c.Namespace, Name: c.N
 // +kubebuilder:validation:XValidation:rule="!has(self.brokerPodSpec)",message="spec.brokerPodSpec is from an old Akri release: move it to spec.brokerSpec.brokerPodSpec"
 // +kubebuilder:validation:XValidation:rule="has(self.discoveryHandler) || has(self.protocol)",message="spec.discoveryHandler is required"
 // +kubebuilder:validation:XValidation:rule="has(self.resourceName) == has(oldSelf.resourceName) && (!has(self.resourceName) || self.resourceName == oldSelf.resourceName)",message="spec.resourceName cannot change: delete the Configuration and create it again"
+// +kubebuilder:validation:XValidation:rule="has(self.sharingScope) == has(oldSelf.sharingScope) && (!has(self.sharingScope) || self.sharingScope == oldSelf.sharingScope)",message="spec.sharingScope cannot change, since holders would go uncounted: stop them, then delete the Configuration and create it again"
 type ConfigurationSpec struct {
 	// DiscoveryHandler selects the handler that finds the devices.
 	// +optional
@@ -68,7 +69,7 @@ type ConfigurationSpec struct {
 	NodeSelector map[string]string `json:"nodeSelector,omitempty"`
 
 	// SharingScope is the key of a node label. Nodes share a network device only if they have the same
-	// value for it, which keeps apart sites that use the same private addresses.
+	// value for it, which keeps apart sites that use the same private addresses. It cannot change.
 	// +kubebuilder:validation:MaxLength=317
 	// +optional
 	SharingScope string `json:"sharingScope,omitempty"`

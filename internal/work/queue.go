@@ -1,4 +1,5 @@
-package agent
+// Package work keeps things up to date in the background, and never gives up.
+package work
 
 import (
 	"context"
@@ -23,24 +24,30 @@ const (
 	failurePause = 100 * time.Millisecond
 	// A single failure is usually a lost race, and not worth a report.
 	reportAfterFailures = 2
+	// StallTime is how long requests may fail as in an outage before that is reported. By then a
+	// probe has found a true outage.
+	StallTime = 25 * time.Second
 )
 
-type queueOptions struct {
-	name string
-	// workers is 1 when zero.
-	workers int
-	// burst and interval pace the writes for each key.
-	burst    int
-	interval time.Duration
-	// check shows an item that keeps failing. It may be nil.
-	check *check
+// Options tune a Queue.
+type Options struct {
+	// Workers is 1 when zero.
+	Workers int
+	// Burst and Interval pace the writes for each key.
+	Burst    int
+	Interval time.Duration
+	// OnPanic gets each recovered panic. It is required.
+	OnPanic func(error)
+	// OnFailing, if set, gets the error of an item that keeps failing, or nil when none does.
+	OnFailing func(error)
+	// Recovered, if set, gives a channel whose closing ends the wait after an outage.
+	Recovered func() <-chan struct{}
 }
 
-// queue brings things up to date by key. Work reads the present state, so changes coalesce. Each
+// Queue brings things up to date by key. Work reads the present state, so changes coalesce. Each
 // key is retried for ever, and its writes are paced.
-type queue[K comparable] struct {
-	agent   *Agent
-	options queueOptions
+type Queue[K comparable] struct {
+	options Options
 	work    func(context.Context, K) (wrote bool, err error)
 	ready   wake.Signal
 
@@ -51,38 +58,44 @@ type queue[K comparable] struct {
 	items   map[K]*queued
 	order   []K
 	failing map[K]error
-	parked  map[K]struct{}
-	later   map[K]*time.Timer
+	// stalled keys have met an outage, the first at stalledAt with stall, and nothing was written since.
+	stalled   map[K]struct{}
+	stalledAt time.Time
+	stall     error
+	parked    map[K]struct{}
+	later     map[K]*time.Timer
 }
 
 // queued is a key that has work to do, or a history that still matters.
 type queued struct {
 	dirty, listed, active bool
-	pace                  pace
+	pace                  Pace
 	retry                 backoff.Backoff
 	failures              int
 	timer                 *time.Timer
 }
 
-func newQueue[K comparable](a *Agent, options queueOptions, work func(context.Context, K) (bool, error)) *queue[K] {
-	if options.burst == 0 {
-		options.burst, options.interval = defaultBurst, defaultInterval
+// NewQueue returns a Queue that keeps its keys until Run.
+func NewQueue[K comparable](options Options, work func(context.Context, K) (bool, error)) *Queue[K] {
+	if options.Burst == 0 {
+		options.Burst, options.Interval = defaultBurst, defaultInterval
 	}
-	return &queue[K]{
-		agent: a, options: options, work: work, ready: wake.New(),
-		items: map[K]*queued{}, failing: map[K]error{}, parked: map[K]struct{}{}, later: map[K]*time.Timer{},
+	return &Queue[K]{
+		options: options, work: work, ready: wake.New(),
+		items: map[K]*queued{}, failing: map[K]error{}, stalled: map[K]struct{}{},
+		parked: map[K]struct{}{}, later: map[K]*time.Timer{},
 	}
 }
 
-// add never blocks.
-func (q *queue[K]) add(key K) {
+// Add never blocks.
+func (q *Queue[K]) Add(key K) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	item := q.items[key]
 	if item == nil {
 		item = &queued{
-			pace:  pace{burst: q.options.burst, interval: q.options.interval},
-			retry: backoff.Backoff{Min: firstRetry, Max: lastRetry},
+			pace:  Pace{Burst: q.options.Burst, Interval: q.options.Interval},
+			retry: backoff.Backoff{Min: FirstRetry, Max: LastRetry},
 		}
 		q.items[key] = item
 	}
@@ -92,8 +105,8 @@ func (q *queue[K]) add(key K) {
 	}
 }
 
-// addAfter adds key after delay, in place of any earlier such wish.
-func (q *queue[K]) addAfter(key K, delay time.Duration) {
+// AddAfter adds key after delay, in place of any earlier such wish.
+func (q *Queue[K]) AddAfter(key K, delay time.Duration) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if old := q.later[key]; old != nil {
@@ -106,32 +119,31 @@ func (q *queue[K]) addAfter(key K, delay time.Duration) {
 			delete(q.later, key)
 		}
 		q.mu.Unlock()
-		q.add(key)
+		q.Add(key)
 	})
 	q.later[key] = timer
 }
 
-// park sets aside a key that the inventory cannot judge yet. Call it within the main loop, so that
-// no change can slip in before it.
-func (q *queue[K]) park(key K) {
+// Park sets aside a key that cannot be judged yet.
+func (q *Queue[K]) Park(key K) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.parked[key] = struct{}{}
 }
 
-// unpark adds the parked keys again.
-func (q *queue[K]) unpark() {
+// Unpark adds the parked keys again.
+func (q *Queue[K]) Unpark() {
 	q.mu.Lock()
 	keys := slices.Collect(maps.Keys(q.parked))
 	clear(q.parked)
 	q.mu.Unlock()
 	for _, key := range keys {
-		q.add(key)
+		q.Add(key)
 	}
 }
 
 // schedule decides an item's next step: work, waiting or being forgotten.
-func (q *queue[K]) schedule(key K, item *queued, delay time.Duration) {
+func (q *Queue[K]) schedule(key K, item *queued, delay time.Duration) {
 	if item.active || item.listed {
 		return
 	}
@@ -140,7 +152,7 @@ func (q *queue[K]) schedule(key K, item *queued, delay time.Duration) {
 	}
 	now := time.Now()
 	if item.dirty {
-		delay = max(delay, item.pace.wait(now))
+		delay = max(delay, item.pace.Wait(now))
 	} else if item.pace.clearAt.After(now) {
 		delay = item.pace.clearAt.Sub(now)
 	}
@@ -161,7 +173,7 @@ func (q *queue[K]) schedule(key K, item *queued, delay time.Duration) {
 	}
 }
 
-func (q *queue[K]) next(ctx context.Context) (key K, ok bool) {
+func (q *Queue[K]) next(ctx context.Context) (key K, ok bool) {
 	for ctx.Err() == nil {
 		q.mu.Lock()
 		if ok = len(q.order) > 0; ok {
@@ -181,22 +193,29 @@ func (q *queue[K]) next(ctx context.Context) (key K, ok bool) {
 	return key, false
 }
 
-func (q *queue[K]) done(key K, wrote bool, err error) {
+func (q *Queue[K]) done(key K, wrote bool, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	item := q.items[key]
 	item.active = false
 	var delay time.Duration
+	if !IsOutage(err) {
+		delete(q.stalled, key)
+	}
 	switch {
 	case err == nil:
 		if wrote {
-			item.pace.spend(time.Now())
+			item.pace.Spend(time.Now())
+			clear(q.stalled)
 		}
 		item.failures = 0
 		item.retry.Reset()
 		delete(q.failing, key)
-	case isOutage(err): // The worker waits, and the probe reports.
-		item.dirty = true
+	case IsOutage(err): // The worker waits.
+		if len(q.stalled) == 0 {
+			q.stalledAt, q.stall = time.Now(), err
+		}
+		item.dirty, q.stalled[key] = true, struct{}{}
 	default:
 		item.dirty, delay = true, item.retry.Next()
 		if item.failures++; item.failures >= reportAfterFailures && !apierrors.IsConflict(err) {
@@ -207,8 +226,8 @@ func (q *queue[K]) done(key K, wrote bool, err error) {
 }
 
 // report shows the same failure for as long as it lasts, whichever item was tried last.
-func (q *queue[K]) report() {
-	if q.options.check == nil {
+func (q *Queue[K]) report() {
+	if q.options.OnFailing == nil {
 		return
 	}
 	q.reporting.Lock()
@@ -220,33 +239,37 @@ func (q *queue[K]) report() {
 			shown = err
 		}
 	}
+	if shown == nil && len(q.stalled) > 0 && time.Since(q.stalledAt) > StallTime {
+		shown = q.stall
+	}
 	q.mu.Unlock()
-	q.agent.health.set(q.options.check, shown) // This may add to the same queue.
+	q.options.OnFailing(shown) // This may add to the same queue.
 }
 
-func (q *queue[K]) run(ctx context.Context) {
+// Run works until ctx ends.
+func (q *Queue[K]) Run(ctx context.Context) {
 	var workers sync.WaitGroup
-	for range max(1, q.options.workers) {
+	for range max(1, q.options.Workers) {
 		workers.Go(func() { q.serve(ctx) })
 	}
 	workers.Wait()
 }
 
-func (q *queue[K]) serve(ctx context.Context) {
-	outage := backoff.Backoff{Min: firstRetry, Max: lastRetry}
+func (q *Queue[K]) serve(ctx context.Context) {
+	outage := backoff.Backoff{Min: FirstRetry, Max: LastRetry}
 	for {
 		key, ok := q.next(ctx)
 		if !ok {
 			return
 		}
 		var recovered <-chan struct{}
-		if client := q.agent.options.Client; client != nil {
-			recovered = client.Recovered()
+		if q.options.Recovered != nil {
+			recovered = q.options.Recovered()
 		}
 		var wrote bool
 		var err error
 		if panicErr := guard.Run(func() { wrote, err = q.work(ctx, key) }); panicErr != nil {
-			q.agent.panicked(q.options.name, nil, panicErr)
+			q.options.OnPanic(panicErr)
 			err = panicErr
 		}
 		if ctx.Err() != nil {
@@ -255,7 +278,7 @@ func (q *queue[K]) serve(ctx context.Context) {
 		q.done(key, wrote, err)
 		q.report()
 		switch {
-		case isOutage(err):
+		case IsOutage(err):
 			backoff.Sleep(ctx, outage.Next(), recovered)
 		case err != nil:
 			backoff.Sleep(ctx, failurePause, nil)
@@ -265,8 +288,8 @@ func (q *queue[K]) serve(ctx context.Context) {
 	}
 }
 
-// isOutage tells a failure that any request would meet from one that is about the item.
-func isOutage(err error) bool {
+// IsOutage tells a failure that any request would meet from one that is about the item.
+func IsOutage(err error) bool {
 	if status, isStatus := errors.AsType[*apierrors.StatusError](err); isStatus {
 		code := status.Status().Code
 		return code == http.StatusUnauthorized || code == http.StatusTooManyRequests || code > http.StatusInternalServerError
