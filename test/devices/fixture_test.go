@@ -1,0 +1,85 @@
+//go:build e2e
+
+package devices
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"testing"
+
+	"github.com/petiole/petiole/internal/sysfstest"
+	"github.com/petiole/petiole/test/lab"
+)
+
+// ownFolder takes the nodes that would lie in /dev itself, which the node shares with the machine.
+const ownFolder = "/dev/petiole-lab"
+
+// The fixture's nodes are real, and lead to harmless devices. A container's cgroup lets it open fuse
+// only if it was granted. The numbers are as stat prints them.
+const (
+	fuseNumbers = "a:e5"
+	zeroNumbers = "1:5"
+	nullNumbers = "1:3"
+)
+
+// deviceBehind goes by the unit and not by its name, so that a pod can tell which one it reached.
+func deviceBehind(e sysfstest.Entry) (major, minor uint32) {
+	switch e.Device {
+	case "sonoff-zigbee", "coral-after-firmware", "ch340-a":
+		return 10, 229
+	case "cp2102":
+		return 1, 5
+	case "ch340-b":
+		return 1, 7
+	}
+	return 1, 3
+}
+
+type fixture struct {
+	*sysfstest.Host
+	sample sysfstest.Entries
+}
+
+// newFixture gives node1 a made-up host with no device plugged in. Its agent reads the tree, and its
+// containerd sees the tree's folders in /dev, through mounts that the machine does not have.
+func newFixture(t *testing.T) fixture {
+	s := cluster.Serial(t)
+	root := s.Path(s.Node, lab.FixtureRoot)
+	empty := func() error {
+		return errors.Join(os.RemoveAll(root+"/sys"), os.RemoveAll(root+"/dev"), os.RemoveAll(root+"/run"))
+	}
+	s.Must(empty())
+	s.Cleanup(empty)
+	f := fixture{sample: sysfstest.Sample(t).Edit(func(e *sysfstest.Entry) {
+		if path.Dir(e.Devnode) == "/dev" {
+			e.Devnode = path.Join(ownFolder, path.Base(e.Devnode))
+		}
+	})}
+	f.Host = sysfstest.New(t, sysfstest.Options{Root: root, RealNode: deviceBehind}, f.sample.Only("host", "hub"))
+	for _, folder := range []string{ownFolder, "/dev/bus", "/dev/serial", "/dev/v4l", "/dev/snd", "/dev/dri"} {
+		s.Must(os.MkdirAll(f.Path(folder), 0o755))
+		if err := os.Mkdir(folder, 0o755); !errors.Is(err, fs.ErrExist) {
+			s.Must(err)
+			s.Cleanup(func() error { return os.Remove(folder) })
+		}
+		s.Run("exec", s.Node, "mount", "--bind", filepath.Join(lab.FixtureRoot, folder), folder)
+		s.Cleanup(func() error {
+			_, err := s.Command("exec", s.Node, "umount", folder)
+			return err
+		})
+	}
+	s.ChangeAgents(lab.WithFixtureRoot)
+	return f
+}
+
+// restrict gives one of the fixture's nodes the group and the mode that udevd would.
+func (f fixture) restrict(s *lab.Scenario, node string, group int) {
+	s.Must(os.Chown(f.Path(node), 0, group))
+	s.Must(os.Chmod(f.Path(node), 0o660))
+}
+
+// reaches is a script that opens a node, and prints its numbers.
+func reaches(node string) string { return "true <" + node + " && stat -c %t:%T " + node }

@@ -1,0 +1,266 @@
+//go:build e2e && linux
+
+package usb
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/petiole/petiole/internal/dryrun"
+	"github.com/petiole/petiole/internal/handlers"
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/discovery"
+)
+
+// monitor is opened once, since QEMU greets only once.
+var monitor = sync.OnceValues(func() (*qmp, error) {
+	port, err := os.OpenFile("/dev/virtio-ports/monitor", os.O_RDWR, 0)
+	if err != nil {
+		return nil, err
+	}
+	q := &qmp{requests: json.NewEncoder(port), replies: json.NewDecoder(port)}
+	_, err = q.call("qmp_capabilities", arguments{})
+	return q, err
+})
+
+type arguments map[string]any
+
+type qmp struct {
+	requests *json.Encoder
+	replies  *json.Decoder
+	lastID   int
+}
+
+func (q *qmp) call(command string, args arguments) (json.RawMessage, error) {
+	if err := q.requests.Encode(arguments{"execute": command, "arguments": args}); err != nil {
+		return nil, err
+	}
+	for { // Events and the greeting come between the replies.
+		var reply struct {
+			Return json.RawMessage
+			Error  *struct{ Desc string }
+		}
+		if err := q.replies.Decode(&reply); err != nil || reply.Return != nil {
+			return reply.Return, err
+		}
+		if reply.Error != nil {
+			return nil, fmt.Errorf("%s %v: %s", command, args, reply.Error.Desc)
+		}
+	}
+}
+
+func must[T any](value T, err error) func(*testing.T) T {
+	return func(t *testing.T) T {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+		return value
+	}
+}
+
+func eventually(t *testing.T, what string, check func() error) {
+	t.Helper()
+	for deadline := time.Now().Add(30 * time.Second); ; time.Sleep(20 * time.Millisecond) {
+		if err := check(); err == nil {
+			return
+		} else if time.Now().After(deadline) {
+			t.Fatalf("waiting for %s: %v", what, err)
+		}
+	}
+}
+
+func udevadm(t *testing.T, args ...string) string {
+	t.Helper()
+	return must(run("", nil, "udevadm", args...))(t)
+}
+
+// unit is an emulated USB device.
+type unit struct {
+	t      *testing.T
+	qmp    *qmp
+	id     string
+	serial string
+	// nodes is how many it has when whole, its bus node included.
+	nodes   int
+	args    arguments
+	plugged bool
+	// folder is its place in sysfs while it is plugged in.
+	folder string
+}
+
+func newUnit(t *testing.T, driver, serial string, nodes int, args arguments) *unit {
+	u := &unit{t: t, qmp: must(monitor())(t), serial: serial, nodes: nodes, args: args}
+	u.qmp.lastID++
+	u.id = "unit" + strconv.Itoa(u.qmp.lastID)
+	args["driver"], args["id"], args["serial"] = driver, u.id, serial
+	t.Cleanup(func() {
+		if u.plugged {
+			u.unplug()
+		}
+	})
+	return u
+}
+
+func newStick(t *testing.T, serial string) *unit {
+	u := newUnit(t, "usb-serial", serial, 2, arguments{"always-plugged": true})
+	u.args["chardev"] = u.id
+	u.call("chardev-add", arguments{"id": u.id, "backend": arguments{"type": "ringbuf", "data": arguments{}}})
+	return u
+}
+
+// A disk has sda, two partitions, sg0 and its bsg node.
+func newDisk(t *testing.T) *unit {
+	return newUnit(t, "usb-storage", "DISK00000001", 6, arguments{"drive": "disk"})
+}
+
+// A speaker has a control node and a PCM node.
+func newSpeaker(t *testing.T) *unit {
+	return newUnit(t, "usb-audio", "SPEAKER1", 3, arguments{"audiodev": "silence"})
+}
+
+func (u *unit) call(command string, args arguments) json.RawMessage {
+	u.t.Helper()
+	return must(u.qmp.call(command, args))(u.t)
+}
+
+// plug returns once the kernel and udevd are done.
+func (u *unit) plug(port int) *unit {
+	u.t.Helper()
+	u.args["port"] = strconv.Itoa(port)
+	u.call("device_add", u.args)
+	u.plugged = true
+	eventually(u.t, u.serial+" to be whole", func() error {
+		folders, _ := filepath.Glob(fmt.Sprintf("/sys/bus/usb/devices/?-%d", port))
+		if len(folders) != 1 {
+			return errors.New("the kernel does not have it")
+		}
+		u.folder = must(filepath.EvalSymlinks(folders[0]))(u.t)
+		if nodes := u.kernelNodes(); len(nodes) != u.nodes {
+			return fmt.Errorf("it has %q", nodes)
+		}
+		return nil
+	})
+	udevadm(u.t, "settle")
+	return u
+}
+
+func (u *unit) unplug() {
+	u.t.Helper()
+	u.call("device_del", arguments{"id": u.id})
+	u.plugged = false
+	eventually(u.t, u.serial+" to leave", func() error {
+		if _, err := os.Stat(u.folder); err == nil {
+			return errors.New("the kernel still has it")
+		}
+		return nil
+	})
+	udevadm(u.t, "settle")
+}
+
+// kernelNodes reads sysfs without the code under test.
+func (u *unit) kernelNodes() (nodes []string) {
+	numbers, _ := filepath.Glob("/sys/dev/*/*")
+	for _, number := range numbers {
+		if target, _ := os.Readlink(number); strings.HasPrefix("/sys/"+strings.TrimPrefix(target, "../../")+"/", u.folder+"/") {
+			uevent, _ := os.ReadFile(number + "/uevent")
+			if _, name, found := strings.Cut(string(uevent), "DEVNAME="); found {
+				nodes = append(nodes, "/dev/"+strings.Fields(name)[0])
+			}
+		}
+	}
+	return slices.Sorted(slices.Values(nodes))
+}
+
+// tty is a stick's node, which sorts after its bus node.
+func (u *unit) tty() string { return u.kernelNodes()[1] }
+
+// isBehind checks that bytes written to a path come out of this stick.
+func (u *unit) isBehind(path string) {
+	u.t.Helper()
+	port := must(os.OpenFile(path, os.O_WRONLY|syscall.O_NOCTTY|syscall.O_NONBLOCK, 0))(u.t)
+	defer port.Close()
+	must(port.WriteString("ping"))(u.t)
+	eventually(u.t, "bytes for "+path+" to leave "+u.id, func() error {
+		if got := string(u.call("ringbuf-read", arguments{"device": u.id, "size": 100})); got != `"ping"` {
+			return errors.New("it sent " + got)
+		}
+		return nil
+	})
+}
+
+func builtIn(t *testing.T) discovery.Handlers {
+	return must(handlers.BuiltIn(handlers.Options{HostRoot: "/", Log: slog.New(slog.DiscardHandler)}))(t)
+}
+
+// watcher follows one Configuration through the handler and the inventory. No scan comes in time
+// to help, so only events keep it true.
+type watcher struct {
+	t      *testing.T
+	latest atomic.Pointer[dryrun.View]
+}
+
+func watch(t *testing.T, handler, details string) *watcher {
+	w := &watcher{t: t}
+	c := api.Configuration{Spec: api.ConfigurationSpec{DiscoveryHandler: api.DiscoveryHandler{Name: handler, DiscoveryDetails: details}}}
+	c.Namespace, c.Name = "default", "usb"
+	options := dryrun.Options{Node: "guest", Handlers: builtIn(t), Patience: time.Minute}
+	var running sync.WaitGroup
+	running.Go(func() {
+		err := dryrun.Run(t.Context(), options, []api.Configuration{c}, func(view dryrun.View) bool { w.latest.Store(&view); return true })
+		if !errors.Is(err, context.Canceled) {
+			t.Error(err)
+		}
+	})
+	t.Cleanup(running.Wait)
+	eventually(t, "the first scan", func() error {
+		if w.latest.Load() == nil {
+			return errors.New("there is none")
+		}
+		return nil
+	})
+	return w
+}
+
+// sticks waits until there is one device for each stick and no other, and returns them in that order.
+func (w *watcher) sticks(sticks ...*unit) (devices []dryrun.Device) {
+	w.t.Helper()
+	eventually(w.t, fmt.Sprintf("%d sticks", len(sticks)), func() error {
+		view := w.latest.Load()
+		devices = nil
+		for _, stick := range sticks {
+			tty := stick.tty()
+			if i := slices.IndexFunc(view.Devices, func(d dryrun.Device) bool { return d.Devnodes[0] == tty }); i >= 0 {
+				devices = append(devices, view.Devices[i])
+			}
+		}
+		if len(devices) != len(sticks) || len(view.Devices) != len(sticks) {
+			return fmt.Errorf("the view is %+v", *view)
+		}
+		return nil
+	})
+	return devices
+}
+
+// asNobody runs the real plugin without root.
+func asNobody(t *testing.T, stdin string, args ...string) string {
+	t.Helper()
+	command := exec.Command(plugin, args...)
+	command.Stdin, command.Stderr = strings.NewReader(stdin), os.Stderr
+	command.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
+	return string(must(command.Output())(t))
+}
