@@ -84,6 +84,8 @@ spec:
             - {name: state, mountPath: /var/lib/petiole}
             # The runtime resolves these links on the host, so the path is the same on both sides.
             - {name: links, mountPath: /run/petiole}
+            # External handlers name their sockets by this path.
+            - {name: handlers, mountPath: /var/lib/akri}
             - {name: sys, mountPath: /host/sys, readOnly: true}
             - {name: dev, mountPath: /host/dev, readOnly: true}
             - {name: udev, mountPath: /host/run/udev, readOnly: true}
@@ -98,6 +100,8 @@ spec:
           hostPath: {path: /var/lib/petiole, type: DirectoryOrCreate}
         - name: links
           hostPath: {path: /run/petiole, type: DirectoryOrCreate}
+        - name: handlers
+          hostPath: {path: /var/lib/akri, type: DirectoryOrCreate}
         - name: sys
           hostPath: {path: /sys, type: Directory}
         - name: dev

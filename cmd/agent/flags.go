@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -46,6 +47,8 @@ func newFlags(s *settings, getenv func(string) string) *flag.FlagSet {
 	flags.StringVar(&s.agent.PodResourcesDir, "pod-resources-dir", "/var/lib/kubelet/pod-resources", "the kubelet's pod resources folder")
 	flags.StringVar(&s.agent.StateDir, "state-dir", "/var/lib/petiole", "the folder of the state file and the locks")
 	flags.StringVar(&s.agent.LinkDir, "link-dir", "/run/petiole", "the folder of the stable links; the host must see it at the same path, and empty it at boot")
+	flags.StringVar(&s.agent.HandlersDir, "handlers-dir", cmp.Or(getenv("DISCOVERY_HANDLERS_DIRECTORY"), "/var/lib/akri"), "the folder where external handlers register; empty for none")
+	flags.Var((*list)(&s.agent.ReplaceHandlers), "replace-handlers", "the built-in `handlers` whose place external ones take, with commas between")
 	flags.StringVar(&s.handlers.HostRoot, "host-root", "/", "the folder that holds the host's sys, dev and run/udev")
 	flags.StringVar(&s.listen, "listen", defaultListen, "the address of /metrics, /healthz and /readyz; empty for none")
 	s.agent.AllowedDomains = []string{"squat.ai", "devic.es"}

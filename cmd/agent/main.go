@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -56,9 +57,15 @@ func run(ctx context.Context, args []string, getenv func(string) string, stdout,
 	if err != nil {
 		return err
 	}
-	s.agent.Log, s.handlers.Log, s.agent.LocalHandlers = log, log, handlers.Local()
+	s.agent.Log, s.handlers.Log = log, log
+	s.agent.LocalHandlers = slices.DeleteFunc(handlers.Local(), func(name string) bool { return slices.Contains(s.agent.ReplaceHandlers, name) })
 	if s.agent.Handlers, err = handlers.BuiltIn(s.handlers); err != nil {
 		return err
+	}
+	for _, name := range s.agent.ReplaceHandlers {
+		if s.agent.Handlers[name] == nil {
+			return fmt.Errorf("--replace-handlers: %q is not built in", name)
+		}
 	}
 	if !s.agent.Early {
 		config, err := kube.LoadConfig(s.kubeconfig)

@@ -49,7 +49,11 @@ type Options struct {
 	Handlers discovery.Handlers
 	// LocalHandlers are those that answer at once, and need neither the network nor credentials.
 	LocalHandlers []string
-	Log           *slog.Logger
+	// HandlersDir is where external handlers register. They are not served if it is empty.
+	HandlersDir string
+	// ReplaceHandlers are the built-in ones whose place an external one takes.
+	ReplaceHandlers []string
+	Log             *slog.Logger
 }
 
 // Agent serves one node.
@@ -62,6 +66,7 @@ type Agent struct {
 	// Only the main loop uses these. Others go through ask.
 	inventory *inventory.Inventory
 	configs   configmap.Map
+	handlers  discovery.Handlers
 	resolved  map[api.Key]resolution
 	outage    *api.Outage
 	startup   startup
@@ -90,7 +95,7 @@ func New(options Options) (*Agent, error) {
 		return nil, errors.New("an agent needs a logger, and an API client unless it is an early one")
 	}
 	a := &Agent{options: options, log: options.Log, calls: make(chan func()), links: state.LinkDir(options.LinkDir)}
-	a.resolved = map[api.Key]resolution{}
+	a.handlers, a.resolved = builtIn(options), map[api.Key]resolution{}
 	a.health = newHealth(a.log, a.healthChanged)
 	a.metrics = newMetrics(a)
 	a.startup.scanned = make(chan struct{})
@@ -104,7 +109,7 @@ func New(options Options) (*Agent, error) {
 	}); err != nil {
 		return nil, err
 	}
-	if a.supervisor, err = discovery.NewSupervisor(options.Handlers); err != nil {
+	if a.supervisor, err = discovery.NewSupervisor(a.handlers); err != nil {
 		return nil, err
 	}
 	if a.saver, err = newSaver(a); err != nil {
@@ -143,6 +148,12 @@ func (a *Agent) Run(ctx context.Context) error {
 		a.spawn(backCtx, &back, "handover", func(ctx context.Context) { turn.awaitSuccessor(ctx, stop) })
 	}
 
+	var outside *externals
+	if a.options.HandlersDir != "" {
+		if outside, err = loadExternals(a); err != nil {
+			return err
+		}
+	}
 	var core sync.WaitGroup
 	hadState := a.restore(backCtx)
 	a.running.Store(true)
@@ -151,6 +162,10 @@ func (a *Agent) Run(ctx context.Context) error {
 	a.spawn(backCtx, &back, "holder watch", a.holders.run)
 	a.spawn(backCtx, &back, "retries", a.retries.Run)
 	a.spawn(backCtx, &back, "links", a.relinks.Run)
+	if outside != nil && !a.options.Early {
+		a.spawn(backCtx, &back, "handler registration", outside.registry.Run)
+		a.spawn(backCtx, &back, "external handlers", outside.follow)
+	}
 
 	// A predecessor's state is fresh, and each millisecond without a plugin can cost a pod.
 	if !turn.handedOver {

@@ -2,8 +2,10 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
+	"github.com/petiole/petiole/internal/external"
 	"github.com/petiole/petiole/internal/guard"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/configmap"
@@ -45,13 +47,17 @@ func (a *Agent) takeConfigurations(event kube.Event[api.Configuration]) {
 		if change.Kind == configmap.Deleted {
 			a.metrics.forget(change.Entry.Key)
 		}
-		if a.contain(change.Entry.Key, func() { a.applyChange(change) }) != nil {
-			a.retries.Add(change.Entry.Key)
-		}
+		a.take(change)
 	}
 	if event.Kind == kube.Restarted {
 		a.inventory.Synced()
 		a.informed()
+	}
+}
+
+func (a *Agent) take(change configmap.Change) {
+	if a.contain(change.Entry.Key, func() { a.applyChange(change) }) != nil {
+		a.retries.Add(change.Entry.Key)
 	}
 }
 
@@ -64,7 +70,7 @@ func (a *Agent) applyChange(change configmap.Change) {
 	var warnings []string
 	faults := []*api.FieldError{{Field: "spec", Err: fmt.Errorf("checking it for handler %q ended in a panic", change.Entry.Spec.DiscoveryHandler.Name)}}
 	defer func() { a.inventory.Apply(change.Entry, warnings, faults) }()
-	warnings, faults = a.options.Handlers.Validate(&change.Entry.Spec)
+	warnings, faults = a.handlers.Validate(&change.Entry.Spec)
 }
 
 // contain keeps a panic over one Configuration from harming the others.
@@ -112,6 +118,10 @@ func (a *Agent) steerDiscovery(ctx context.Context, key api.Key) {
 
 func (a *Agent) takeReports() {
 	for _, report := range a.supervisor.Take() {
+		if errors.Is(report.Err, external.ErrSilent) {
+			a.inventory.Silent(report.Key, report.Err.Error())
+			continue
+		}
 		a.metrics.observeScan(report)
 		if guard.Panicked(report.Err) != nil {
 			a.panicked("discovery", a.entry(report.Key), report.Err)

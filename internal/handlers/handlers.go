@@ -2,10 +2,14 @@
 package handlers
 
 import (
+	"cmp"
 	"log/slog"
 
 	"github.com/petiole/petiole/pkg/discovery"
 	"github.com/petiole/petiole/pkg/discovery/debugecho"
+	"github.com/petiole/petiole/pkg/discovery/mdns"
+	"github.com/petiole/petiole/pkg/discovery/onvif"
+	"github.com/petiole/petiole/pkg/discovery/opcua"
 	"github.com/petiole/petiole/pkg/discovery/path"
 	"github.com/petiole/petiole/pkg/discovery/udev"
 )
@@ -14,7 +18,7 @@ import (
 const debugEchoSwitch = "/tmp/debug-echo-availability.txt"
 
 // Local names the handlers that answer at once, and need neither the network nor credentials.
-func Local() []string { return []string{"debugEcho", "path", "udev"} }
+func Local() []string { return []string{debugecho.Name, path.Name, udev.Name} }
 
 // Options configure the handlers.
 type Options struct {
@@ -25,17 +29,20 @@ type Options struct {
 
 // BuiltIn returns the handlers by name. They do no I/O until they are asked to discover.
 func BuiltIn(options Options) (discovery.Handlers, error) {
-	udevHandler, err := udev.New(udev.Options{HostRoot: options.HostRoot, Log: options.Log})
-	if err != nil {
-		return nil, err
-	}
-	pathHandler, err := path.New(path.Options{HostRoot: options.HostRoot, Log: options.Log})
-	if err != nil {
+	udevHandler, udevErr := udev.New(udev.Options{HostRoot: options.HostRoot, Log: options.Log})
+	pathHandler, pathErr := path.New(path.Options{HostRoot: options.HostRoot, Log: options.Log})
+	onvifHandler, onvifErr := onvif.New(onvif.Options{Log: options.Log})
+	opcuaHandler, opcuaErr := opcua.New(opcua.Options{Log: options.Log})
+	mdnsHandler, mdnsErr := mdns.New(mdns.Options{Log: options.Log})
+	if err := cmp.Or(udevErr, pathErr, onvifErr, opcuaErr, mdnsErr); err != nil {
 		return nil, err
 	}
 	return discovery.Handlers{
-		"path":      pathHandler,
-		"debugEcho": debugecho.New(debugecho.Options{Shared: options.DebugEchoShared, AvailabilityFile: debugEchoSwitch}),
-		"udev":      udevHandler,
+		debugecho.Name: debugecho.New(debugecho.Options{Shared: options.DebugEchoShared, AvailabilityFile: debugEchoSwitch}),
+		udev.Name:      udevHandler,
+		path.Name:      pathHandler,
+		onvif.Name:     onvifHandler,
+		opcua.Name:     opcuaHandler,
+		mdns.Name:      mdnsHandler,
 	}, nil
 }

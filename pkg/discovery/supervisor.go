@@ -44,14 +44,16 @@ type Supervisor struct {
 type run struct {
 	key     api.Key
 	handler string
+	known   bool
 	request Request
 	stop    context.CancelFunc
 }
 
-// NewSupervisor returns a Supervisor that runs nothing yet.
+// NewSupervisor returns a Supervisor that runs nothing yet. Only Start reads handlers, so its
+// caller may add to them.
 func NewSupervisor(handlers Handlers) (*Supervisor, error) {
-	if len(handlers) == 0 {
-		return nil, errors.New("a discovery supervisor needs at least one handler")
+	if handlers == nil {
+		return nil, errors.New("a discovery supervisor needs handlers")
 	}
 	return &Supervisor{
 		handlers: handlers,
@@ -66,14 +68,19 @@ func NewSupervisor(handlers Handlers) (*Supervisor, error) {
 func (s *Supervisor) Start(ctx context.Context, key api.Key, handler string, request Request) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if old := s.runs[key]; old != nil && old.handler == handler && reflect.DeepEqual(old.request, request) {
+	found := s.handlers[handler]
+	if old := s.runs[key]; old != nil && old.handler == handler && old.known == (found != nil) && reflect.DeepEqual(old.request, request) {
 		return
 	}
 	s.stop(key)
 	ctx, cancel := context.WithCancel(ctx)
-	next := &run{key: key, handler: handler, request: request, stop: cancel}
+	next := &run{key: key, handler: handler, known: found != nil, request: request, stop: cancel}
 	s.runs[key] = next
-	s.running.Go(func() { s.supervise(ctx, next) })
+	if found == nil {
+		s.enqueue(next, Report{Result: Result{Err: s.handlers.missing(handler)}})
+		return
+	}
+	s.running.Go(func() { s.supervise(ctx, found, next) })
 }
 
 // Stop ends discovery for key, without waiting for the handler.
@@ -116,11 +123,11 @@ func (s *Supervisor) Take() []Report {
 	return reports
 }
 
-func (s *Supervisor) supervise(ctx context.Context, r *run) {
+func (s *Supervisor) supervise(ctx context.Context, handler Handler, r *run) {
 	retry := backoff.Backoff{Min: firstRetry, Max: lastRetry}
 	for {
 		began := time.Now()
-		err := guard.Do(func() error { return s.discover(ctx, r, began) })
+		err := guard.Do(func() error { return s.discover(ctx, handler, r, began) })
 		if ctx.Err() != nil {
 			return
 		}
@@ -137,11 +144,7 @@ func (s *Supervisor) supervise(ctx context.Context, r *run) {
 	}
 }
 
-func (s *Supervisor) discover(ctx context.Context, r *run, began time.Time) error {
-	handler := s.handlers[r.handler]
-	if handler == nil {
-		return s.handlers.missing(r.handler)
-	}
+func (s *Supervisor) discover(ctx context.Context, handler Handler, r *run, began time.Time) error {
 	ctx, cancel := context.WithCancel(ctx) // A panic must not leave the handler's goroutines behind.
 	defer cancel()
 	first := true
@@ -155,12 +158,15 @@ func (s *Supervisor) discover(ctx context.Context, r *run, began time.Time) erro
 }
 
 func (s *Supervisor) post(r *run, report Report) {
-	report.Key, report.Handler = r.key, r.handler
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.runs[r.key] != r {
-		return
+	if s.runs[r.key] == r {
+		s.enqueue(r, report)
 	}
+}
+
+func (s *Supervisor) enqueue(r *run, report Report) {
+	report.Key, report.Handler = r.key, r.handler
 	var kept []Report
 	if waiting := s.pending[r.key]; len(waiting) > 0 && waiting[0].Err == nil {
 		if report.Err != nil {
