@@ -30,7 +30,7 @@ func TestEndpointsAreUnitedAndOutliveADeath(t *testing.T) {
 	second.stop()
 	fails(run, "2.sock: it cannot be reached")
 	r.serve("1.sock", silent)
-	if err := fails(run, "has sent no list"); !errors.Is(err, ErrSilent) {
+	if err := fails(run, "has sent no list").Err; !errors.Is(err, ErrSilent) {
 		t.Errorf("%v is not marked as silence", err)
 	}
 	r.serve("2.sock", listing("c"))

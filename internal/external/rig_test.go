@@ -173,10 +173,10 @@ func lists(run *handlertest.Run, want, warning string) discovery.Result {
 	})
 }
 
-func fails(run *handlertest.Run, want string) error {
+func fails(run *handlertest.Run, want string) discovery.Result {
 	return run.Until("the error "+want, func(result discovery.Result) bool {
 		return result.Err != nil && strings.Contains(result.Err.Error(), want)
-	}).Err
+	})
 }
 
 func neverLacked(t *testing.T, run *handlertest.Run, id string) {

@@ -85,7 +85,8 @@ func (r *Registry) tell(told *error) time.Duration {
 func (r *Registry) register(registration handlerproto.Registration) error {
 	defer r.chores.Raise()
 	name := registration.Name
-	changed, err := false, error(nil)
+	var changed bool
+	var err error
 	switch {
 	case r.reserved(name):
 		// Akri's own handlers exit if they are refused, and would restart for ever.

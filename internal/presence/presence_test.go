@@ -39,7 +39,7 @@ func TestGraceTime(t *testing.T) {
 }
 
 func TestGraceSetting(t *testing.T) {
-	for written, want := range map[string]time.Duration{"": time.Minute, "0": 0, " 5 ": 5 * time.Second, "-1": -1, "5s": -1, "99999999999": -1} {
+	for written, want := range map[string]time.Duration{"": time.Minute, "0": 0, "  5  ": 5 * time.Second, "-1": -1, "5s": -1, "99999999999": -1} {
 		got, err := presence.Grace(details.Text{Value: written})
 		if (err != nil) != (want < 0) || err == nil && got != want {
 			t.Errorf("%q: got %v, %v", written, got, err)

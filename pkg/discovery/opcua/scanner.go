@@ -160,12 +160,20 @@ func (s *scanner) confirm(ctx context.Context, app application, at location) (ne
 	if answer.err != nil {
 		return netip.AddrPort{}, answer.err
 	}
-	// A discovery server lists app too, without being it.
-	directory := slices.ContainsFunc(answer.applications, func(a application) bool { return a.kind == ua.ApplicationTypeDiscoveryServer })
+	directory := slices.ContainsFunc(answer.applications, func(a application) bool { return a.onlyLists(app, at.port) })
 	if directory || !slices.ContainsFunc(answer.applications, func(a application) bool { return a.uri == app.uri }) {
 		return netip.AddrPort{}, errors.New("another application answers there")
 	}
 	return answer.from, nil
+}
+
+// onlyLists is true for a discovery server on port that is not one program with app.
+func (a application) onlyLists(app application, port uint16) bool {
+	onPort := func(at location) bool { return at.port == port }
+	together := func(at location) bool {
+		return !at.selfish() && slices.ContainsFunc(app.urls, func(other location) bool { return other.hostPort() == at.hostPort() })
+	}
+	return a.kind == ua.ApplicationTypeDiscoveryServer && slices.ContainsFunc(a.urls, onPort) && !slices.ContainsFunc(a.urls, together)
 }
 
 // locateSelf keeps the URL that the server advertises if that leads to it, as its certificate names
