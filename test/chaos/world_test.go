@@ -79,7 +79,7 @@ func (w *world) change(random *rand.Rand) string {
 	busy := []string{single, double}[random.IntN(2)]
 	w.edit(busy, lab.Echo(busy))
 	short, devices, capacity := fmt.Sprint("spare", random.IntN(3)), 1+random.IntN(3), 1+random.IntN(3)
-	handler := lab.Echo([]string{"a", "b", "c"}[:devices]...)
+	echo := func(devices int) api.DiscoveryHandler { return lab.Echo([]string{"a", "b", "c"}[:devices]...) }
 	switch choice, wish := random.IntN(8), w.wishes[short]; {
 	case choice == 0:
 		w.remove(busy)
@@ -94,18 +94,19 @@ func (w *world) change(random *rand.Rand) string {
 		w.wishes[plugged].devices = 0
 		return "device unplugged"
 	case wish == nil:
-		w.create(short, devices, capacity, handler)
+		w.create(short, devices, capacity, echo(devices))
 		return short + " created"
-	case choice < 4:
+	case choice < 3:
 		w.remove(short)
 		return short + " deleted"
 	case choice < 6:
+		// The same devices, so that only the UID says that it is new.
 		w.remove(short)
-		w.create(short, devices, capacity, handler)
+		w.create(short, wish.devices, capacity, echo(wish.devices))
 		return short + " re-created"
 	default:
 		wish.devices, wish.capacity = devices, capacity
-		w.edit(short, handler)
+		w.edit(short, echo(devices))
 		return short + " edited"
 	}
 }
