@@ -8,6 +8,8 @@ resources:
   - rbac.yaml
   - admission-policy.yaml
   - daemonset.yaml
+  - controller-rbac.yaml
+  - controller.yaml
 images:
   # To pull from your own registry, set newName and newTag.
   - name: petiole.local/petiole

@@ -5,28 +5,29 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"net"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/petiole/petiole/internal/agent"
+	"github.com/petiole/petiole/internal/daemon"
 	"github.com/petiole/petiole/internal/handlers"
-	"github.com/petiole/petiole/internal/logging"
 	"github.com/petiole/petiole/pkg/api"
 )
 
-const defaultListen = "127.0.0.1:9743"
+const (
+	defaultListen        = "127.0.0.1:9743"
+	defaultProbeInterval = 30 * time.Second
+	defaultOutageGrace   = 10 * time.Second
+)
 
 type settings struct {
-	agent      agent.Options
-	handlers   handlers.Options
-	log        logging.Flags
-	kubeconfig string
-	listen     string
-	version    bool
+	daemon.Flags
+	agent    agent.Options
+	handlers handlers.Options
 }
 
 // list is a flag of words with commas between them.
@@ -42,7 +43,6 @@ func (l *list) Set(value string) error {
 func newFlags(s *settings, getenv func(string) string) *flag.FlagSet {
 	flags := flag.NewFlagSet("agent", flag.ContinueOnError)
 	flags.StringVar(&s.agent.Node, "node-name", getenv("AGENT_NODE_NAME"), "this node's name (default: $AGENT_NODE_NAME)")
-	flags.StringVar(&s.kubeconfig, "kubeconfig", "", "a kubeconfig file (default: the pod's service account)")
 	flags.StringVar(&s.agent.PluginDir, "plugin-dir", "/var/lib/kubelet/device-plugins", "the kubelet's device plugin folder")
 	flags.StringVar(&s.agent.PodResourcesDir, "pod-resources-dir", "/var/lib/kubelet/pod-resources", "the kubelet's pod resources folder")
 	flags.StringVar(&s.agent.StateDir, "state-dir", "/var/lib/petiole", "the folder of the state file and the locks")
@@ -50,7 +50,6 @@ func newFlags(s *settings, getenv func(string) string) *flag.FlagSet {
 	flags.StringVar(&s.agent.HandlersDir, "handlers-dir", cmp.Or(getenv("DISCOVERY_HANDLERS_DIRECTORY"), "/var/lib/akri"), "the folder where external handlers register; empty for none")
 	flags.Var((*list)(&s.agent.ReplaceHandlers), "replace-handlers", "the built-in `handlers` whose place external ones take, with commas between")
 	flags.StringVar(&s.handlers.HostRoot, "host-root", "/", "the folder that holds the host's sys, dev and run/udev")
-	flags.StringVar(&s.listen, "listen", defaultListen, "the address of /metrics, /healthz and /readyz; empty for none")
 	s.agent.AllowedDomains = []string{"squat.ai", "devic.es"}
 	flags.Var((*list)(&s.agent.AllowedDomains), "allowed-domains", "the `domains` that spec.resourceName may use beside akri.sh, with commas between")
 	flags.Var((*list)(&s.agent.ReferenceNamespaces), "reference-namespaces", "the `namespaces` whose Secrets and ConfigMaps any Configuration may use, with commas between")
@@ -60,8 +59,6 @@ func newFlags(s *settings, getenv func(string) string) *flag.FlagSet {
 	flags.BoolVar(&s.agent.NoInotify, "no-inotify", false, "poll the kubelet's folder, as the agent does anyway when inotify fails")
 	flags.DurationVar(&s.agent.ProbeInterval, "probe-interval", defaultProbeInterval, "the time between probes of the API server while all is well")
 	flags.DurationVar(&s.agent.OutageGrace, "outage-grace", defaultOutageGrace, "how long probes must fail before it counts as an outage")
-	flags.BoolVar(&s.version, "version", false, "print the version and exit")
-	s.log.Register(flags)
 	return flags
 }
 
@@ -77,10 +74,7 @@ func (s *settings) complete(getenv func(string) string) error {
 		return errors.New("--probe-interval and --outage-grace must be above zero")
 	}
 	if s.agent.Early {
-		s.listen = "" // The agent that takes over needs the port.
-	}
-	if _, _, err := net.SplitHostPort(s.listen); s.listen != "" && err != nil {
-		return fmt.Errorf("--listen: %w", err)
+		s.Listen = "" // The agent that takes over needs the port.
 	}
 	for _, domain := range s.agent.AllowedDomains {
 		if api.ValidateResourceName(domain+"/x") != nil {

@@ -25,6 +25,24 @@ spec:
     - jsonPath: .status.resourceName
       name: Resource
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.devices
+      name: Devices
+      type: integer
+    - jsonPath: .status.nodes
+      name: Nodes
+      type: integer
+    - jsonPath: .status.slotsUsed
+      name: Used
+      type: integer
+    - jsonPath: .status.slotsFree
+      name: Free
+      type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -70,6 +88,11 @@ spec:
                 description: BrokerSpec is the workload to run for each device.
                 nullable: true
                 properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations are added to the brokers and their Services.
+                    type: object
                   brokerJobSpec:
                     nullable: true
                     type: object
@@ -78,6 +101,16 @@ spec:
                     nullable: true
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Labels are added to the brokers and their Services.
+                    type: object
+                  maxPerDevice:
+                    description: MaxPerDevice gives a shared device fewer broker pods
+                      than its capacity.
+                    minimum: 1
+                    type: integer
                 type: object
               capacity:
                 default: 1
@@ -179,6 +212,27 @@ spec:
                 nullable: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              minDevices:
+                description: MinDevices keeps the Configuration from being Ready while
+                  fewer devices are present.
+                minimum: 0
+                type: integer
+              nodeLoss:
+                description: NodeLoss says what becomes of a node's shared slots and
+                  brokers when it stops being ready.
+                properties:
+                  graceSeconds:
+                    description: GraceSeconds is 300 by default.
+                    format: int32
+                    minimum: 1
+                    type: integer
+                  policy:
+                    description: Policy is Release by default.
+                    enum:
+                    - Release
+                    - Hold
+                    type: string
+                type: object
               nodeSelector:
                 additionalProperties:
                   type: string
@@ -206,6 +260,21 @@ spec:
                   value for it, which keeps apart sites that use the same private addresses. It cannot change.
                 maxLength: 317
                 type: string
+              strandedPods:
+                description: StrandedPods says what becomes of a pod that can no longer
+                  reach its device.
+                properties:
+                  absentGraceSeconds:
+                    description: AbsentGraceSeconds is how long a device may be away
+                      first, 60 by default.
+                    format: int32
+                    minimum: 1
+                    type: integer
+                  evict:
+                    description: Evict has such a pod evicted once, so that its owner
+                      starts it where the device now is.
+                    type: boolean
+                type: object
             type: object
             x-kubernetes-validations:
             - message: 'spec.protocol is from an old Akri release: put the protocol''s
@@ -228,10 +297,84 @@ spec:
           status:
             description: ConfigurationStatus is what Petiole made of a Configuration.
             properties:
+              conditions:
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              devices:
+                description: Devices counts those that some node sees.
+                type: integer
+              nodes:
+                description: Nodes counts those that see a device.
+                type: integer
+              observedGeneration:
+                format: int64
+                type: integer
               resourceName:
                 description: ResourceName is the pooled resource that pods request.
+                  The agents write it.
                 maxLength: 308
                 type: string
+              slotsFree:
+                description: SlotsFree counts only devices that some node sees.
+                type: integer
+              slotsUsed:
+                type: integer
             type: object
         required:
         - spec

@@ -115,6 +115,10 @@ spec:
                       type: string
                     node:
                       type: string
+                    outdated:
+                      description: Outdated is true if the device's nodes or address
+                        have changed since the pod was given it.
+                      type: boolean
                     pod:
                       description: Pod is <namespace>/<name>, once the kubelet has
                         told. It never tells for an init container.

@@ -70,7 +70,9 @@ type Agent struct {
 	resolved  map[api.Key]resolution
 	outage    *api.Outage
 	startup   startup
-	holding   bool
+	// borrowed are the resource names outside akri.sh that this agent has served.
+	borrowed map[string]struct{}
+	holding  bool
 
 	calls chan func()
 	// busySince is when the main loop began its present step, and nil while it waits.
@@ -96,6 +98,7 @@ func New(options Options) (*Agent, error) {
 	}
 	a := &Agent{options: options, log: options.Log, calls: make(chan func()), links: state.LinkDir(options.LinkDir)}
 	a.handlers, a.resolved = builtIn(options), map[api.Key]resolution{}
+	a.borrowed = map[string]struct{}{}
 	a.health = newHealth(a.log, a.healthChanged)
 	a.metrics = newMetrics(a)
 	a.startup.scanned = make(chan struct{})

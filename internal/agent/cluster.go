@@ -32,6 +32,7 @@ type cluster struct {
 	shared     *sharedWriter
 	references *work.Queue[api.Key]
 	names      *work.Queue[api.Key]
+	sweeper    *sweeper
 	counts     *countWriter
 	report     *reportWriter
 	connection wake.Signal
@@ -48,6 +49,7 @@ func newCluster(a *Agent) *cluster {
 		recorder:   kube.NewRecorder(client, kube.RecorderOptions{Component: "petiole-agent", Node: a.options.Node}),
 		shared:     newSharedWriter(a),
 		counts:     newCountWriter(a),
+		sweeper:    newSweeper(a),
 		report:     newReportWriter(a),
 	}
 	c.instances = newInstanceWriter(a, c.shared)
@@ -69,6 +71,7 @@ func (c *cluster) start(ctx context.Context, group *sync.WaitGroup, hadState boo
 		"references":          c.references.Run,
 		"connection":          c.followConnection,
 		"resource names":      c.names.Run,
+		"dead names":          c.sweeper.queue.Run,
 		"node counts":         c.counts.queue.Run,
 		"agent status watch":  c.report.watch,
 		"agent status":        c.report.queue.Run,
@@ -79,6 +82,9 @@ func (c *cluster) start(ctx context.Context, group *sync.WaitGroup, hadState boo
 
 // changed runs in the main loop.
 func (c *cluster) changed(changes inventory.Changes) {
+	if slices.ContainsFunc(changes.Resources, func(r inventory.Resource) bool { return r.Gone }) {
+		c.sweeper.later()
+	}
 	for _, key := range changes.Instances {
 		c.instances.queue.Add(key)
 	}
@@ -122,6 +128,7 @@ func (c *cluster) watchConfigurations(ctx context.Context, hadState bool) {
 		a.tell(ctx, func() { a.takeConfigurations(event) })
 		if event.Kind == kube.Restarted {
 			c.reconsider()
+			c.sweeper.queue.Add(struct{}{})
 			a.holders.wake()
 		}
 	})

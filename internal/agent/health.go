@@ -34,6 +34,7 @@ var (
 	checkHandlers       = &check{"external-handlers", api.ConditionHandlersRegistered, "RegistrationFailing", false}
 	checkRelease        = &check{"release", api.ConditionAPISynced, "SlotsNotFreed", false}
 	checkCounts         = &check{"node-counts", api.ConditionAPISynced, "NodeCountsNotPatched", false}
+	checkSweep          = &check{"dead-names", api.ConditionAPISynced, "DeadNamesNotRemoved", false}
 	checkReport         = &check{name: "agent-status", reason: "AgentStatusNotWritten"}
 )
 
@@ -41,7 +42,7 @@ func allChecks() []*check {
 	return []*check{
 		checkStarted, checkConfigurations, checkKubelet, checkPodResources, checkState, checkLinks, checkAPI,
 		checkWatches, checkNode, checkInstances, checkShared, checkNames, checkReferences,
-		checkHandlers, checkRelease, checkCounts, checkReport,
+		checkHandlers, checkRelease, checkCounts, checkSweep, checkReport,
 	}
 }
 

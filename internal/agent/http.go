@@ -2,13 +2,13 @@ package agent
 
 import (
 	"fmt"
-	"io"
 	"net/http"
 	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/petiole/petiole/internal/daemon"
 	"github.com/petiole/petiole/internal/text"
 )
 
@@ -31,10 +31,10 @@ func (a *Agent) Handler() http.Handler {
 // serveLiveness fails only for what a restart would mend.
 func (a *Agent) serveLiveness(w http.ResponseWriter, _ *http.Request) {
 	if since := a.busySince.Load(); since != nil && time.Since(*since) > stuckAfter {
-		reply(w, http.StatusServiceUnavailable, fmt.Sprintf("the main loop has been stuck for %s\n", time.Since(*since).Round(time.Second)))
+		daemon.Reply(w, http.StatusServiceUnavailable, fmt.Sprintf("the main loop has been stuck for %s\n", time.Since(*since).Round(time.Second)))
 		return
 	}
-	reply(w, http.StatusOK, "ok\n")
+	daemon.Reply(w, http.StatusOK, "ok\n")
 }
 
 func (a *Agent) serveReadiness(w http.ResponseWriter, request *http.Request) {
@@ -54,17 +54,10 @@ func (a *Agent) serveReadiness(w http.ResponseWriter, request *http.Request) {
 	}
 	switch {
 	case !ready:
-		reply(w, http.StatusServiceUnavailable, lines.String()+"not ready\n")
+		daemon.Reply(w, http.StatusServiceUnavailable, lines.String()+"not ready\n")
 	case request.URL.Query().Has("verbose"):
-		reply(w, http.StatusOK, lines.String()+"ready\n")
+		daemon.Reply(w, http.StatusOK, lines.String()+"ready\n")
 	default:
-		reply(w, http.StatusOK, "ok\n")
+		daemon.Reply(w, http.StatusOK, "ok\n")
 	}
-}
-
-func reply(w http.ResponseWriter, code int, body string) {
-	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	w.WriteHeader(code)
-	_, _ = io.WriteString(w, body) // A prober that hung up needs no answer.
 }

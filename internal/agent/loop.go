@@ -85,6 +85,9 @@ func (a *Agent) flush(ctx context.Context) {
 		} else {
 			a.plugins.Set(resource.Name, resource.Devices, resource.Held)
 		}
+		if !api.InDomains(resource.Name, nil) {
+			a.borrowed[resource.Name] = struct{}{}
+		}
 	}
 	for _, key := range changes.Rescans {
 		a.supervisor.Stop(key)

@@ -259,12 +259,16 @@ func (r *rig) runPod(name, resourceName string) kubelettest.Admission {
 	return admission
 }
 
-func (r *rig) tryPod(name, resourceName string) (kubelettest.Admission, error) {
+func (r *rig) putPod(name, resourceName string) {
 	one := corev1.ResourceList{corev1.ResourceName(resourceName): resource.MustParse("1")}
 	apitest.Put(r.api, apitest.Pods, &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name},
 		Spec:       corev1.PodSpec{NodeName: r.node, Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Limits: one}}}},
 	})
+}
+
+func (r *rig) tryPod(name, resourceName string) (kubelettest.Admission, error) {
+	r.putPod(name, resourceName)
 	admission, err := r.kubelet.Admit(inDefault(name), resourceName, 1)
 	if err != nil {
 		r.endPod(name)

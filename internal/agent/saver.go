@@ -2,6 +2,8 @@ package agent
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -82,7 +84,8 @@ func (s *saver) attempt(ctx context.Context) error {
 }
 
 func (s *saver) snapshot() state.File {
-	return state.File{Outage: s.agent.outage, Informed: s.agent.startup.informed, Saved: s.agent.inventory.Saved()}
+	a := s.agent
+	return state.File{Outage: a.outage, Informed: a.startup.informed, BorrowedNames: slices.Sorted(maps.Keys(a.borrowed)), Saved: a.inventory.Saved()}
 }
 
 // saveLast is for when the main loop and run have ended.

@@ -3,10 +3,12 @@ package agent
 import (
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/petiole/petiole/internal/apitest"
@@ -144,4 +146,25 @@ func TestAgentStatusIsWrittenOnlyOnChange(t *testing.T) {
 	}
 	r.api.Delete(apitest.AgentStatuses, api.Key{Name: testNode})
 	r.waitCondition(api.ConditionConfigurationsServed, "OK")
+}
+
+func TestOnlyOurOwnDeadNamesLeaveTheNode(t *testing.T) {
+	r := newRig(t)
+	r.must(os.WriteFile(r.stateFile(), []byte(`{"version":1,"borrowedNames":["squat.ai/ours","squat.ai/taken-over"]}`), 0o600))
+	kept := []string{pooled, "akri.sh/requested", "squat.ai/theirs", "squat.ai/taken-over", "vendor.example/gpu"}
+	apitest.Edit(r.api, apitest.Nodes, api.Key{Name: testNode}, func(n *corev1.Node) {
+		n.Status.Capacity = corev1.ResourceList{}
+		for _, name := range append([]string{"akri.sh/dead", "lab.akri.sh/dead", "squat.ai/ours"}, kept...) {
+			n.Status.Capacity[corev1.ResourceName(name)] = resource.MustParse("0")
+		}
+		n.Status.Capacity["squat.ai/taken-over"] = resource.MustParse("1")
+	})
+	r.putPod("waiting", "akri.sh/requested")
+	r.bus.plug()
+	r.configure("echo", 1, "")
+	r.start(func(o *Options) { o.AllowedDomains = []string{"squat.ai"} })
+	r.eventually("exactly the dead names to go", func() bool {
+		capacity := apitest.Get[corev1.Node](r.api, apitest.Nodes, api.Key{Name: testNode}).Status.Capacity
+		return len(capacity) == len(kept) && !slices.ContainsFunc(kept, func(name string) bool { _, has := capacity[corev1.ResourceName(name)]; return !has })
+	})
 }

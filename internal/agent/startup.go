@@ -36,6 +36,9 @@ func (a *Agent) restore(ctx context.Context) bool {
 	}
 	if file != nil {
 		a.outage = file.Outage
+		for _, name := range file.BorrowedNames {
+			a.borrowed[name] = struct{}{}
+		}
 		a.configs.Replace(a.inventory.Restore(file.Saved))
 		if file.Informed {
 			a.informed()

@@ -44,12 +44,13 @@ func (inv *Inventory) Allocate(resource string, ids []string) (deviceplugin.Gran
 	}
 	for _, d := range devices {
 		for _, t := range asked[d] {
-			if h := d.holds[t]; h != nil {
-				inv.grants++
-				h.pod, h.granted = api.Key{}, inv.grants
-			} else {
-				inv.take(d, t).tentative = d.sharing != nil
+			h := d.holds[t]
+			if h == nil {
+				h = inv.take(d, t)
+				h.tentative = d.sharing != nil
 			}
+			inv.grants++
+			h.pod, h.granted, h.given = api.Key{}, inv.grants, d.fingerprint()
 		}
 		inv.refresh(d)
 	}

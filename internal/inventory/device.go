@@ -75,6 +75,26 @@ func (d *device) properties() map[string]string {
 	return merged
 }
 
+// fingerprint changes with what a running container cannot follow: a local device's node numbers,
+// or a shared one's address. It is saved, so its form must not change.
+func (d *device) fingerprint() string {
+	const fingerprintBytes = 6
+	var parts []string
+	for _, node := range d.found.Nodes {
+		parts = append(parts, node.Path)
+	}
+	if d.sharing != nil {
+		parts = append(parts, d.found.ID)
+		// Those that a scan fills in late, such as a MAC address, do not strand a pod.
+		for _, name := range slices.Sorted(maps.Keys(d.found.Properties)) {
+			if strings.HasSuffix(name, "_URL") || strings.HasSuffix(name, "_PORT") || name == "MDNS_IP_ADDRESS" {
+				parts = append(parts, d.found.Properties[name])
+			}
+		}
+	}
+	return api.Digest(strings.Join(parts, "\x00"), "", fingerprintBytes)
+}
+
 func (inv *Inventory) remember(c *config, digest string) *device {
 	d := &device{config: c, digest: digest, instance: api.InstanceName(c.key.Name, digest)}
 	c.devices[digest] = d

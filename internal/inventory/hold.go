@@ -23,6 +23,8 @@ type hold struct {
 	// pod is empty until the kubelet has listed the ID since its last grant.
 	pod     api.Key
 	granted Mark
+	// given is the device's fingerprint at the last grant, or empty if that is not known.
+	given string
 	// tentative is set from Allocate until the claim is in the shared Instance.
 	tentative bool
 }

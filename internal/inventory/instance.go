@@ -38,7 +38,7 @@ func (inv *Inventory) wantsInstance(d *device, owner api.Key) (wanted, known boo
 	case d != nil && (d.present && c.serving() || (d.verified || d.sharing != nil) && len(d.holds) > 0):
 		return true, true
 	}
-	return false, !c.tracking() || c.scan.done
+	return false, !c.tracking() || c.scan.done && (!c.scan.partial || d != nil && d.verified)
 }
 
 // InstanceKeys names every device, shared or not, that is present or remembered.
@@ -83,6 +83,7 @@ func (inv *Inventory) enter(instance *api.Instance, h *hold, slot string) {
 	if h.pod != (api.Key{}) {
 		holder.Pod = h.pod.String()
 	}
+	holder.Outdated = h.device.present && h.given != "" && h.given != h.device.fingerprint()
 	pooledID := ""
 	if h.pooled {
 		pooledID = h.id

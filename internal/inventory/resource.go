@@ -183,6 +183,12 @@ func (inv *Inventory) deviceOf(t ticket) *device {
 	return nil
 }
 
+// Uses reports whether a device, a holder or a Configuration has a resource name, or may turn out to.
+func (inv *Inventory) Uses(name string) bool {
+	return !inv.synced || inv.resources[name] != nil || slices.ContainsFunc(slices.Collect(maps.Keys(inv.contenders[name])),
+		func(c *config) bool { return c.wanted[0] == name && (c.selected || c.spec == nil) })
+}
+
 func (inv *Inventory) publish(name string) Resource {
 	r := inv.resources[name]
 	if r == nil || !r.pinned && len(r.entries) == 0 {

@@ -55,6 +55,7 @@ type SavedHold struct {
 	ID       string  `json:"id"`
 	Slot     int     `json:"slot"`
 	Pod      api.Key `json:"pod,omitzero"`
+	Given    string  `json:"given,omitempty"`
 }
 
 // Saved returns the state to keep. It shares nothing that the Inventory will change.
@@ -81,7 +82,7 @@ func (inv *Inventory) Saved() Saved {
 			}
 			for _, h := range d.sortedHolds() {
 				if !h.tentative {
-					device.Holds = append(device.Holds, SavedHold{h.resource, h.id, h.slot, h.pod})
+					device.Holds = append(device.Holds, SavedHold{h.resource, h.id, h.slot, h.pod, h.given})
 				}
 			}
 			record.Devices = append(record.Devices, device)
@@ -169,7 +170,7 @@ func (inv *Inventory) restoreDevice(c *config, saved SavedDevice) {
 	}
 	for _, claim := range saved.Holds {
 		if h := inv.restoreHold(d, ticket{claim.Resource, claim.ID}); h != nil {
-			h.slot, h.pod = claim.Slot, claim.Pod
+			h.slot, h.pod, h.given = claim.Slot, claim.Pod, claim.Given
 		}
 	}
 	inv.refresh(d)

@@ -22,8 +22,9 @@ type scan struct {
 	done bool
 	// afterEdit is set from an edit of the details to their first list.
 	afterEdit bool
-	silent    bool
-	failure   string
+	// partial and silent mark a handler that has answered, but not for all of its devices.
+	partial, silent bool
+	failure         string
 	// refusal is about devices that were found and are not offered.
 	refusal  fault
 	misses   []string
@@ -70,7 +71,7 @@ func (inv *Inventory) Observe(key api.Key, result discovery.Result) {
 		return
 	}
 	afterEdit := c.scan.afterEdit
-	c.scan = scan{done: true, misses: result.Misses, warnings: result.Warnings}
+	c.scan = scan{done: true, partial: result.Partial, misses: result.Misses, warnings: result.Warnings}
 	sightings := c.recognise(inv.usable(c, result.Devices), afterEdit)
 	if slices.ContainsFunc(result.Devices, func(found discovery.Device) bool { return found.Shared }) {
 		c.scan.latest = &result
@@ -89,7 +90,7 @@ func (inv *Inventory) Observe(key api.Key, result discovery.Result) {
 		seen.add(s.known)
 	}
 	for _, d := range c.sortedDevices() {
-		if _, found := seen[d]; !found {
+		if _, found := seen[d]; !found && (!result.Partial || c.scan.refusal.reason == api.ReasonLimitExceeded) {
 			inv.depart(d)
 		}
 	}
@@ -113,7 +114,7 @@ func (c *config) deviceLimit() int { return min(api.MaxDevices, api.MaxSlots/max
 func (inv *Inventory) reinterpret(c *config) {
 	result := c.scan.latest
 	if result == nil {
-		result = &discovery.Result{Misses: c.scan.misses, Warnings: c.scan.warnings}
+		result = &discovery.Result{Partial: c.scan.partial, Misses: c.scan.misses, Warnings: c.scan.warnings}
 		for _, d := range c.sortedDevices() {
 			if d.present {
 				result.Devices = append(result.Devices, d.found)

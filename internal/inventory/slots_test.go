@@ -131,6 +131,37 @@ func TestFailedScanRemovesNothing(t *testing.T) {
 	b.wantNotice("Recovered", "DiscoveryFailed")
 }
 
+func TestPartialListAddsAndRemovesNothing(t *testing.T) {
+	b, key := echoBench(t, 1)
+	b.Observe(key, discovery.Result{Partial: true, Devices: []discovery.Device{{ID: "foo1"}}})
+	b.wantList(pooled, "+"+id0, "+"+instanceOf("echo", discovery.Device{ID: "foo1"})+"-0")
+	if _, known := b.Instance(api.Key{Namespace: "default", Name: "echo-000000"}, "echo"); known {
+		t.Error("an Instance is judged by a partial list")
+	}
+}
+
+func TestHolderIsOutdatedWhileItsDeviceHasAnotherNumber(t *testing.T) {
+	b, entry := newBench(t), newEntry("default", "radio", 1)
+	first := stick("A", "1-1", "ttyUSB0")
+	b.serve(entry, first)
+	key := api.Key{Namespace: "default", Name: instanceOf("radio", first)}
+	want := func(outdated bool) {
+		t.Helper()
+		if instance, _ := b.Instance(key, ""); instance.Status.Holders[0].Outdated != outdated {
+			t.Errorf("the holders are %+v", instance.Status.Holders)
+		}
+	}
+	b.mustAllocate("akri.sh/radio", key.Name+"-0")
+	b.scan(entry.Key, stick("A", "1-2", "ttyUSB0"))
+	want(false)
+	b.restart()
+	b.Synced()
+	b.scan(entry.Key, stick("A", "1-2", "ttyUSB1"))
+	want(true)
+	b.mustAllocate("akri.sh/radio", key.Name+"-0")
+	want(false)
+}
+
 func TestBadEditChangesNothing(t *testing.T) {
 	b, key := echoBench(t, 1)
 	edit := newEntry(key.Namespace, key.Name, -1)

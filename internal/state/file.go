@@ -28,6 +28,8 @@ type File struct {
 	Outage *api.Outage `json:"outage,omitempty"`
 	// Informed is false if the agent had never heard which Configurations there are.
 	Informed bool `json:"informed"`
+	// BorrowedNames are the resources outside akri.sh that this agent has served, and that may still be on the Node.
+	BorrowedNames []string `json:"borrowedNames,omitempty"`
 	inventory.Saved
 }
 

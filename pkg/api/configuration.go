@@ -12,6 +12,12 @@ import (
 // +kubebuilder:subresource:status
 // +kubebuilder:printcolumn:name=Capacity,type=string,JSONPath=`.spec.capacity`
 // +kubebuilder:printcolumn:name=Resource,type=string,JSONPath=`.status.resourceName`
+// +kubebuilder:printcolumn:name=Ready,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name=Reason,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
+// +kubebuilder:printcolumn:name=Devices,type=integer,JSONPath=`.status.devices`
+// +kubebuilder:printcolumn:name=Nodes,type=integer,JSONPath=`.status.nodes`
+// +kubebuilder:printcolumn:name=Used,type=integer,JSONPath=`.status.slotsUsed`
+// +kubebuilder:printcolumn:name=Free,type=integer,JSONPath=`.status.slotsFree`
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
 type Configuration struct {
 	metav1.TypeMeta   `json:",inline"`
@@ -73,6 +79,19 @@ type ConfigurationSpec struct {
 	// +kubebuilder:validation:MaxLength=317
 	// +optional
 	SharingScope string `json:"sharingScope,omitempty"`
+
+	// MinDevices keeps the Configuration from being Ready while fewer devices are present.
+	// +kubebuilder:validation:Minimum=0
+	// +optional
+	MinDevices int `json:"minDevices,omitempty"`
+
+	// NodeLoss says what becomes of a node's shared slots and brokers when it stops being ready.
+	// +optional
+	NodeLoss NodeLoss `json:"nodeLoss,omitzero"`
+
+	// StrandedPods says what becomes of a pod that can no longer reach its device.
+	// +optional
+	StrandedPods StrandedPods `json:"strandedPods,omitzero"`
 
 	// BrokerSpec is the workload to run for each device.
 	// +nullable
@@ -162,22 +181,4 @@ type KeyRef struct {
 	// Optional leaves the property out when the object or the key is missing.
 	// +optional
 	Optional bool `json:"optional,omitempty"`
-}
-
-// BrokerSpec holds exactly one of a PodSpec and a JobSpec.
-type BrokerSpec struct {
-	// +nullable
-	// +optional
-	BrokerPodSpec *runtime.RawExtension `json:"brokerPodSpec,omitempty"`
-	// +nullable
-	// +optional
-	BrokerJobSpec *runtime.RawExtension `json:"brokerJobSpec,omitempty"`
-}
-
-// ConfigurationStatus is what Petiole made of a Configuration.
-type ConfigurationStatus struct {
-	// ResourceName is the pooled resource that pods request.
-	// +kubebuilder:validation:MaxLength=308
-	// +optional
-	ResourceName string `json:"resourceName,omitempty"`
 }

@@ -106,4 +106,7 @@ type Holder struct {
 	// Pod is <namespace>/<name>, once the kubelet has told. It never tells for an init container.
 	// +optional
 	Pod string `json:"pod,omitempty"`
+	// Outdated is true if the device's nodes or address have changed since the pod was given it.
+	// +optional
+	Outdated bool `json:"outdated,omitempty"`
 }

@@ -37,6 +37,9 @@ func shorten(name string, limit int) string {
 	return strings.TrimRight(name[:limit-len(suffix)], "-._") + suffix
 }
 
+// ShortName fits a name into the 63 characters of a label's value.
+func ShortName(name string) string { return shorten(name, maxNameLength) }
+
 // InstanceName is <configuration>-<digest>.
 func InstanceName(configuration, digest string) string {
 	return shorten(configuration, maxInstanceLength-1-len(digest)) + "-" + digest
@@ -52,7 +55,7 @@ func SlotID(instance string, index int) string { return instance + "-" + strconv
 
 // PooledResource is the resource that the first Configuration of a name gets.
 func PooledResource(configuration string) string {
-	return Group + "/" + shorten(configuration, maxNameLength)
+	return Group + "/" + ShortName(configuration)
 }
 
 // NamespacedResource is the resource of a Configuration whose name another namespace had first.
@@ -72,7 +75,7 @@ func DeviceResource(pooled, digest string) string {
 
 // SeenByLabel is the label that Instances carry for each node that sees them or holds a slot.
 func SeenByLabel(node string) string {
-	return "seen-by." + Group + "/" + shorten(node, maxNameLength)
+	return "seen-by." + Group + "/" + ShortName(node)
 }
 
 // IdentityLabel marks a shared Instance with its IdentityHash.

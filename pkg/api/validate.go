@@ -57,10 +57,16 @@ func (s *ConfigurationSpec) Validate() []*FieldError {
 	if s.BrokerSpec != nil && (s.BrokerSpec.BrokerPodSpec == nil) == (s.BrokerSpec.BrokerJobSpec == nil) {
 		check("brokerSpec", errors.New("needs exactly one of brokerPodSpec and brokerJobSpec"))
 	}
+	if s.BrokerSpec != nil {
+		check("brokerSpec.labels", validateLabels(s.BrokerSpec.Labels))
+	}
+	if policy := s.NodeLoss.Policy; policy != "" && policy != Release && policy != Hold {
+		check("nodeLoss.policy", fmt.Errorf("is %q; it must be %s or %s", policy, Release, Hold))
+	}
 	check("brokerProperties", ValidateProperties(s.BrokerProperties))
-	check("nodeSelector", validateSelector(s.NodeSelector))
+	check("nodeSelector", validateLabels(s.NodeSelector))
 	if s.SharingScope != "" {
-		check("sharingScope", validateSelector(map[string]string{s.SharingScope: ""}))
+		check("sharingScope", validateLabels(map[string]string{s.SharingScope: ""}))
 	}
 	if s.ResourceName != "" {
 		check("resourceName", ValidateResourceName(s.ResourceName))
@@ -112,7 +118,7 @@ func ValidateProperties(properties map[string]string) error {
 	return nil
 }
 
-func validateSelector(selector map[string]string) error {
+func validateLabels(selector map[string]string) error {
 	for _, key := range slices.Sorted(maps.Keys(selector)) {
 		faults := slices.Concat(validation.IsQualifiedName(key), validation.IsValidLabelValue(selector[key]))
 		if len(faults) > 0 {

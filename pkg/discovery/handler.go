@@ -41,6 +41,9 @@ type Result struct {
 	Devices []Device
 	// Err marks a failed scan. Devices is then ignored: not knowing is not "none".
 	Err error
+	// Partial marks a list that some source has not contributed to yet. Its devices are offered, and
+	// none is removed for being missing from it.
+	Partial bool
 	// Misses explain an empty list, one line each, nearest first.
 	Misses []string
 	// Warnings are about this host, and do not stop discovery.

@@ -60,8 +60,6 @@ func (v verb) method() string {
 	}
 }
 
-func (v verb) onCollection() bool { return v == verbList || v == verbWatch || v == verbCreate }
-
 // request is one exchange. It bypasses rest.Request, which retries and throttles out of sight.
 type request struct {
 	verb        verb
@@ -76,9 +74,13 @@ type request struct {
 	answerWithin, endWithin time.Duration
 }
 
+func (r request) onCollection() bool {
+	return r.verb == verbList || r.verb == verbWatch || r.verb == verbCreate && r.subresource == ""
+}
+
 func (r request) url(server *url.URL) (string, error) {
 	// Without a name, a delete would take the whole collection.
-	if r.key.Name == "" && !r.verb.onCollection() {
+	if r.key.Name == "" && !r.onCollection() {
 		return "", fmt.Errorf("cannot %s %s without a name", r.verb, r.gvr.Resource)
 	}
 	for _, part := range []string{r.key.Namespace, r.key.Name, r.subresource} {
@@ -94,7 +96,7 @@ func (r request) url(server *url.URL) (string, error) {
 		parts = append(parts, "namespaces", r.key.Namespace)
 	}
 	parts = append(parts, r.gvr.Resource)
-	if !r.verb.onCollection() {
+	if !r.onCollection() {
 		parts = append(parts, r.key.Name, r.subresource)
 	}
 	address := server.JoinPath(parts...)

@@ -53,6 +53,11 @@ func (r Resource[T]) MergePatch(ctx context.Context, key api.Key, patch []byte, 
 	}, discard)
 }
 
+// Post sends a JSON body to an object's subresource, such as a pod's eviction.
+func (r Resource[T]) Post(ctx context.Context, key api.Key, subresource string, body []byte) error {
+	return r.client.do(ctx, request{verb: verbCreate, gvr: r.gvr, key: key, subresource: subresource, body: body}, discard)
+}
+
 // Delete removes an object if it meets the preconditions. What it owns follows in the background.
 func (r Resource[T]) Delete(ctx context.Context, key api.Key, preconditions metav1.Preconditions) error {
 	// Left to its default, a Job would orphan its pods.

@@ -1,5 +1,4 @@
-// Package logging sets up the structured log of a daemon.
-package logging
+package daemon
 
 import (
 	"flag"
@@ -10,20 +9,18 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// Flags are the settings of the log.
-type Flags struct {
+type logFlags struct {
 	level  slog.Level
 	format string
 }
 
-// Register adds --log-level and --log-format.
-func (f *Flags) Register(flags *flag.FlagSet) {
+func (f *logFlags) register(flags *flag.FlagSet) {
 	flags.TextVar(&f.level, "log-level", slog.LevelInfo, "the least `level` to log: debug, info, warn or error")
 	flags.StringVar(&f.format, "log-format", "text", "text or json")
 }
 
-// New returns the logger, and sends client-go's own log to it.
-func (f *Flags) New(out io.Writer) (*slog.Logger, error) {
+// logger also sends client-go's own log to it.
+func (f *logFlags) logger(out io.Writer) (*slog.Logger, error) {
 	options := &slog.HandlerOptions{Level: f.level}
 	var log *slog.Logger
 	switch f.format {

@@ -1,8 +1,8 @@
-// Package httpserve serves a daemon's metrics and health.
-package httpserve
+package daemon
 
 import (
 	"context"
+	"io"
 	"log/slog"
 	"net/http"
 	"time"
@@ -10,8 +10,8 @@ import (
 	"github.com/petiole/petiole/internal/backoff"
 )
 
-// Run serves until ctx ends. An address that is taken is tried again: the daemon's real work must not wait for it.
-func Run(ctx context.Context, address string, handler http.Handler, log *slog.Logger) {
+// serveHTTP serves until ctx ends. An address that is taken is tried again: the daemon's real work must not wait for it.
+func serveHTTP(ctx context.Context, address string, handler http.Handler, log *slog.Logger) {
 	server := &http.Server{
 		Addr: address, Handler: handler, MaxHeaderBytes: 16 << 10,
 		ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute,
@@ -29,4 +29,12 @@ func Run(ctx context.Context, address string, handler http.Handler, log *slog.Lo
 			return
 		}
 	}
+}
+
+// Reply answers in plain text, which stays text whatever it holds.
+func Reply(w http.ResponseWriter, code int, body string) {
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.WriteHeader(code)
+	_, _ = io.WriteString(w, body) // A prober that hung up needs no answer.
 }

@@ -1,0 +1,89 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: petiole-controller
+  namespace: petiole-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: petiole-controller
+rules:
+  # get and patch are for Akri's finalizers.
+  - apiGroups: [akri.sh]
+    resources: [configurations]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [akri.sh]
+    resources: [configurations/status]
+    verbs: [patch]
+  - apiGroups: [akri.sh]
+    resources: [instances]
+    verbs: [get, list, watch, update, patch, delete]
+  # Some clusters ask for this before an owner reference may block deletion.
+  - apiGroups: [akri.sh]
+    resources: [configurations/finalizers, instances/finalizers]
+    verbs: [update]
+  - apiGroups: [akri.sh]
+    resources: [agentstatuses]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch]
+  # patch is for adopting Akri's brokers.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list, watch, create, update, delete]
+  # A Job's refused pod, and a pod that the kubelet rejected, show in Events.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch, create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: petiole-controller
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: petiole-controller
+subjects:
+  - kind: ServiceAccount
+    name: petiole-controller
+    namespace: petiole-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: petiole-controller
+  namespace: petiole-system
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [petiole-controller]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: petiole-controller
+  namespace: petiole-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: petiole-controller
+subjects:
+  - kind: ServiceAccount
+    name: petiole-controller
+    namespace: petiole-system

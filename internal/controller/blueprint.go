@@ -1,0 +1,206 @@
+package controller
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	strictjson "sigs.k8s.io/json"
+
+	"github.com/petiole/petiole/pkg/api"
+)
+
+// Akri's labels, and our annotations.
+const (
+	controllerLabel    = "controller"
+	configurationLabel = api.Group + "/configuration"
+	instanceLabel      = api.Group + "/instance"
+	targetNodeLabel    = api.Group + "/target-node"
+	// hashAnnotation tells what an object was made from. Akri's have none.
+	hashAnnotation = api.Group + "/spec-hash"
+	// ranAnnotation on an Instance has the hash of the Job that must not run again.
+	ranAnnotation = api.Group + "/job-ran"
+
+	placeholder = "{{PLACEHOLDER}}"
+)
+
+// blueprint is a Configuration's decoded workloads. Each may be nil.
+type blueprint struct {
+	config                                *api.Configuration
+	broker                                api.BrokerSpec
+	pod                                   *corev1.PodSpec
+	job                                   *batchv1.JobSpec
+	instanceService, configurationService *corev1.ServiceSpec
+}
+
+func newBlueprint(config *api.Configuration) (*blueprint, error) {
+	b, spec := &blueprint{config: config}, &config.Spec
+	if spec.BrokerSpec != nil {
+		b.broker = *spec.BrokerSpec
+	}
+	err := errors.Join(
+		decode("brokerSpec.brokerPodSpec", b.broker.BrokerPodSpec, &b.pod),
+		decode("brokerSpec.brokerJobSpec", b.broker.BrokerJobSpec, &b.job),
+		decode("instanceServiceSpec", spec.InstanceServiceSpec, &b.instanceService),
+		decode("configurationServiceSpec", spec.ConfigurationServiceSpec, &b.configurationService))
+	if err == nil && spec.PerDeviceResources != nil && !*spec.PerDeviceResources && strings.Contains(string(b.raw()), placeholder) {
+		err = errors.New("spec.perDeviceResources is false, so no resource can stand for " + placeholder)
+	}
+	return b, err
+}
+
+// decode refuses unknown fields, which would otherwise be dropped in silence.
+func decode[T any](field string, raw *runtime.RawExtension, into **T) error {
+	if raw == nil {
+		return nil
+	}
+	unknown, err := strictjson.UnmarshalStrict(raw.Raw, into)
+	if err == nil && len(unknown) > 0 {
+		err = unknown[0]
+	}
+	if err != nil {
+		return fmt.Errorf("spec.%s: %w", field, err)
+	}
+	return nil
+}
+
+func (b *blueprint) raw() []byte {
+	for _, raw := range []*runtime.RawExtension{b.broker.BrokerPodSpec, b.broker.BrokerJobSpec} {
+		if raw != nil {
+			return raw.Raw
+		}
+	}
+	return nil
+}
+
+// hash covers inputs only, so that a new release of the controller restarts nothing.
+func (b *blueprint) hash(raw []byte, facts ...map[string]string) string {
+	const hashBytes = 8
+	rest, _ := json.Marshal(append(facts, b.broker.Labels, b.broker.Annotations)) // Strings always encode, and keys are sorted.
+	return api.Digest(string(raw), string(rest), hashBytes)
+}
+
+func (b *blueprint) brokerHash(device *api.Instance) string {
+	return b.hash(b.raw(), device.Spec.BrokerProperties, map[string]string{placeholder: resourceOf(device)})
+}
+
+// resourceOf falls back to Akri's name for an Instance that Akri's agent wrote.
+func resourceOf(device *api.Instance) string {
+	if name := device.Status.ResourceName; name != "" {
+		return name
+	}
+	return api.Group + "/" + device.Name
+}
+
+func undotted(name string) string { return strings.ReplaceAll(name, ".", "-") }
+
+func podName(device *api.Instance, node string) string {
+	if device.Spec.Shared {
+		return api.ShortName(node + "-" + undotted(device.Name) + "-pod")
+	}
+	return api.ShortName(undotted(device.Name) + "-pod")
+}
+
+// serviceName starts with a letter, as a Service's must.
+func serviceName(owner string) string {
+	if owner[0] <= '9' {
+		owner = "akri-" + owner
+	}
+	return api.ShortName(undotted(owner) + "-svc")
+}
+
+func (b *blueprint) meta(name, hash string, ownerKind string, owner metav1.Object, labels map[string]string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{
+		Namespace: b.config.Namespace, Name: name,
+		Labels:      union(map[string]string{"app": name}, b.broker.Labels, labels),
+		Annotations: union(b.broker.Annotations, map[string]string{hashAnnotation: hash}),
+		OwnerReferences: []metav1.OwnerReference{{
+			APIVersion: api.APIVersion, Kind: ownerKind, Name: owner.GetName(), UID: owner.GetUID(), Controller: new(true), BlockOwnerDeletion: new(true),
+		}},
+	}
+}
+
+func union(layers ...map[string]string) map[string]string {
+	all := map[string]string{}
+	for _, layer := range layers {
+		maps.Copy(all, layer)
+	}
+	return all
+}
+
+func (b *blueprint) brokerLabels(device *api.Instance) map[string]string {
+	return map[string]string{controllerLabel: api.Group, configurationLabel: api.ShortName(b.config.Name), instanceLabel: api.ShortName(device.Name)}
+}
+
+func (b *blueprint) newPod(device *api.Instance, node string) *corev1.Pod {
+	labels := union(b.brokerLabels(device), map[string]string{targetNodeLabel: api.ShortName(node)})
+	pod := &corev1.Pod{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"},
+		ObjectMeta: b.meta(podName(device, node), b.brokerHash(device), api.KindInstance, device, labels),
+		Spec:       *b.pod.DeepCopy(),
+	}
+	fillPlaceholder(&pod.Spec, resourceOf(device))
+	pinTo(&pod.Spec, node)
+	// spec.nodeLoss decides when a broker moves, not the five minutes that every pod gets by default.
+	for _, taint := range []string{corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable} {
+		if !slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool { return t.Key == taint }) {
+			pod.Spec.Tolerations = append(pod.Spec.Tolerations, corev1.Toleration{Key: taint, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute})
+		}
+	}
+	return pod
+}
+
+func (b *blueprint) newJob(device *api.Instance) *batchv1.Job {
+	name := api.ShortName(fmt.Sprintf("%s-%d-job", undotted(device.Name), b.config.Generation))
+	job := &batchv1.Job{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "batch/v1", Kind: "Job"},
+		ObjectMeta: b.meta(name, b.brokerHash(device), api.KindInstance, device, b.brokerLabels(device)),
+		Spec:       *b.job.DeepCopy(),
+	}
+	template := &job.Spec.Template
+	template.Labels = union(b.broker.Labels, template.Labels, b.brokerLabels(device))
+	template.Annotations = union(b.broker.Annotations, template.Annotations)
+	fillPlaceholder(&template.Spec, resourceOf(device))
+	if !device.Spec.Shared {
+		pinTo(&template.Spec, device.Spec.Nodes[0])
+	}
+	return job
+}
+
+func fillPlaceholder(spec *corev1.PodSpec, resource string) {
+	for _, container := range slices.Concat(spec.InitContainers, spec.Containers) {
+		for _, amounts := range []corev1.ResourceList{container.Resources.Requests, container.Resources.Limits} {
+			if amount, found := amounts[placeholder]; found {
+				delete(amounts, placeholder)
+				amounts[corev1.ResourceName(resource)] = amount
+			}
+		}
+	}
+}
+
+// pinTo adds the node to each of the user's terms, since terms are ORed.
+func pinTo(spec *corev1.PodSpec, node string) {
+	if spec.Affinity == nil {
+		spec.Affinity = &corev1.Affinity{}
+	}
+	if spec.Affinity.NodeAffinity == nil {
+		spec.Affinity.NodeAffinity = &corev1.NodeAffinity{}
+	}
+	required := &spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+	if *required == nil || len((*required).NodeSelectorTerms) == 0 {
+		*required = &corev1.NodeSelector{NodeSelectorTerms: make([]corev1.NodeSelectorTerm, 1)}
+	}
+	for i := range (*required).NodeSelectorTerms {
+		term := &(*required).NodeSelectorTerms[i]
+		term.MatchFields = append(term.MatchFields, corev1.NodeSelectorRequirement{
+			Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{node},
+		})
+	}
+}

@@ -1,0 +1,264 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	scheduling "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/kube"
+)
+
+const (
+	firstReplacement, lastReplacement = time.Second, 5 * time.Minute
+	// stuckFor is how long a shared device's broker stays unschedulable before another node is tried.
+	stuckFor = time.Minute
+	// forgiveAfter is how long a broker must run before its earlier endings are forgotten.
+	forgiveAfter = time.Minute
+)
+
+// ending is the history of the pods that have had one name.
+type ending struct {
+	hash  string
+	uid   types.UID
+	count int
+	at    time.Time
+	cause fault
+}
+
+// runBrokers changes nothing while the spec is faulty and no earlier one is known.
+func (p *pass) runBrokers(ctx context.Context) {
+	if p.memory.valid == nil {
+		return
+	}
+	b, err := newBlueprint(p.memory.valid)
+	if err != nil {
+		p.brokerFaults = append(p.brokerFaults, fault{"BrokerSpecInvalid", err.Error()})
+		return
+	}
+	pods, jobs := byOwner(p.pods.group(p.key)), byOwner(p.jobs.group(p.key))
+	load := map[string]int{}
+	for _, pod := range p.pods.group(p.key) {
+		load[pod.Labels[targetNodeLabel]]++
+	}
+	var served []*api.Instance
+	for _, device := range p.devices {
+		if device.DeletionTimestamp != nil {
+			continue
+		}
+		hasPods := p.runPods(ctx, b, device, pods[device.UID], load)
+		if hasJob := p.runJob(ctx, b, device, jobs[device.UID], pods); hasPods || hasJob {
+			served = append(served, device)
+		}
+	}
+	p.runServices(ctx, b, served)
+}
+
+// byOwner leaves what has lost its owner to the garbage collector.
+func byOwner[T metav1.Object](objects []T) map[types.UID][]T {
+	owned := map[types.UID][]T{}
+	for _, object := range objects {
+		if owner := metav1.GetControllerOfNoCopy(object); owner != nil {
+			owned[owner.UID] = append(owned[owner.UID], object)
+		}
+	}
+	return owned
+}
+
+// seenBy returns the nodes that see a device and count as alive.
+func (p *pass) seenBy(device *api.Instance) []string {
+	if device.Status.Presence == api.Absent {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(device.Spec.Nodes), func(name string) bool {
+		return p.node(name) == nil || device.Spec.Shared && p.isLost(name)
+	})
+}
+
+func (b *blueprint) wantedPods(device *api.Instance) int {
+	switch {
+	case b.pod == nil:
+		return 0
+	case !device.Spec.Shared:
+		return min(1, device.Spec.Capacity)
+	}
+	return min(device.Spec.Capacity, cmp.Or(b.broker.MaxPerDevice, device.Spec.Capacity))
+}
+
+// runPods reports whether the device has broker pods, or is to have some.
+func (p *pass) runPods(ctx context.Context, b *blueprint, device *api.Instance, pods []*corev1.Pod, load map[string]int) bool {
+	nodes, want := p.seenBy(device), b.wantedPods(device)
+	if len(nodes) == 0 {
+		want = 0
+	}
+	slices.SortStableFunc(pods, func(a, b *corev1.Pod) int { return cmp.Compare(dispensability(a), dispensability(b)) })
+	counted := 0
+	for _, pod := range pods {
+		at := slices.IndexFunc(nodes, func(name string) bool { return api.ShortName(name) == pod.Labels[targetNodeLabel] })
+		if at < 0 || counted >= want {
+			p.deletePod(ctx, pod)
+			// Until it has stopped it still has the device, unless its node is lost.
+			if pod.Spec.NodeName != "" && !p.isLost(pod.Spec.NodeName) {
+				counted++
+			}
+			continue
+		}
+		nodes = slices.Delete(nodes, at, at+1)
+		counted++
+		p.tendPod(ctx, b, device, pod, slices.ContainsFunc(nodes, func(name string) bool { return p.fits(b, name) }))
+	}
+	if counted >= want {
+		return want > 0
+	}
+
+	if device.Spec.Shared {
+		others := nodes
+		if nodes = slices.DeleteFunc(slices.Clone(others), func(name string) bool { return !p.fits(b, name) }); len(nodes)+counted == 0 {
+			p.brokerFaults = append(p.brokerFaults, fault{"BrokerUnschedulable", fmt.Sprintf(
+				"no node that sees %s is ready and fits the broker's selectors and tolerations; it is seen by %s", device.Name, some(others))})
+		}
+		p.rank(device, nodes, load)
+	}
+	for _, name := range nodes[:min(len(nodes), want-counted)] {
+		pod := b.newPod(device, name)
+		load[api.ShortName(name)]++
+		p.createBroker("pod "+pod.Name, func() error { _, err := p.podAPI.Create(ctx, pod); return err })
+		p.showEnding(pod.Name, pod.Annotations[hashAnnotation])
+	}
+	return true
+}
+
+func dispensability(pod *corev1.Pod) int {
+	switch {
+	case pod.DeletionTimestamp != nil:
+		return 2
+	case !isReady(pod):
+		return 1
+	}
+	return 0
+}
+
+// rank sorts the best node for a broker first. One that was just given a pod stays first until
+// the view shows it, so that no second is made elsewhere.
+func (p *pass) rank(device *api.Instance, nodes []string, load map[string]int) {
+	awaited := func(name string) int {
+		if p.memory.attempts.peek("create pod " + podName(device, name)).possible {
+			return 0
+		}
+		return 1
+	}
+	slices.SortFunc(nodes, func(a, b string) int {
+		return cmp.Or(cmp.Compare(awaited(a), awaited(b)),
+			cmp.Compare(p.memory.endings.of(podName(device, a)).count, p.memory.endings.of(podName(device, b)).count),
+			cmp.Compare(load[api.ShortName(a)], load[api.ShortName(b)]), cmp.Compare(a, b))
+	})
+}
+
+func (p *pass) fits(b *blueprint, name string) bool {
+	n := p.node(name)
+	if n == nil || !n.ready {
+		return false
+	}
+	selected, err := nodeaffinity.GetRequiredNodeAffinity(&corev1.Pod{Spec: *b.pod}).Match(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: n.labels}})
+	_, repelled := scheduling.FindMatchingUntoleratedTaint(logr.Discard(), n.taints, b.pod.Tolerations,
+		func(taint *corev1.Taint) bool { return taint.Effect != corev1.TaintEffectPreferNoSchedule }, true)
+	return (selected || err != nil) && !repelled // The API server explains a faulty selector better.
+}
+
+func (p *pass) createBroker(what string, create func() error) {
+	p.starting++
+	p.changeBroker("create "+what, create)
+}
+
+func (p *pass) changeBroker(what string, change func() error) {
+	if refusal := p.write(what, change); refusal != "" {
+		p.brokerFaults = append(p.brokerFaults, fault{"BrokerRefused", refusal})
+	}
+}
+
+func (p *pass) deletePod(ctx context.Context, pod *corev1.Pod) {
+	if pod.DeletionTimestamp == nil {
+		p.changeBroker("delete pod "+pod.Name, func() error { return p.podAPI.Delete(ctx, keyOf(pod), exactly(pod)) })
+	}
+}
+
+// adopt marks one of Akri's brokers as current, so that it runs on until the spec changes.
+func adopt[T any](ctx context.Context, p *pass, resource kube.Resource[T], object metav1.Object, hash string) {
+	p.changeBroker("adopt "+object.GetName(), func() error { return annotate(ctx, resource, object, hashAnnotation, hash) })
+}
+
+func annotate[T any](ctx context.Context, resource kube.Resource[T], object metav1.Object, name, value string) error {
+	return resource.MergePatch(ctx, keyOf(object), fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:%q}}}`, object.GetUID(), name, value), "")
+}
+
+// tendPod looks after a broker that is on a right node. canMove is true if another node would do.
+func (p *pass) tendPod(ctx context.Context, b *blueprint, device *api.Instance, pod *corev1.Pod, canMove bool) {
+	hash := b.brokerHash(device)
+	made, ours := pod.Annotations[hashAnnotation]
+	if !ours {
+		adopt(ctx, p, p.podAPI, pod, hash)
+	}
+	state := diagnose(pod)
+	if state.recheck > 0 {
+		p.revisit(state.recheck)
+	}
+	if !state.ready || pod.DeletionTimestamp != nil {
+		p.starting++
+	}
+	stuck := canMove && pod.Spec.NodeName == "" && state.reason != ""
+	switch age := time.Since(pod.CreationTimestamp.Time); {
+	case pod.DeletionTimestamp != nil:
+		p.showEnding(pod.Name, hash)
+	case ours && made != hash:
+		p.starting++
+		p.deletePod(ctx, pod)
+	case state.ended || stuck && age >= stuckFor:
+		p.replaceLater(ctx, pod, hash, state.fault)
+	case state.reason != "":
+		p.memory.endings.of(pod.Name)
+		p.brokerFaults = append(p.brokerFaults, state.fault)
+		if stuck {
+			p.revisit(stuckFor - age)
+		}
+	case !state.ready:
+		p.showEnding(pod.Name, hash)
+	case age < forgiveAfter:
+		p.memory.endings.of(pod.Name)
+	}
+}
+
+// replaceLater deletes a pod that has ended, after a wait that doubles with each of its forerunners.
+func (p *pass) replaceLater(ctx context.Context, pod *corev1.Pod, hash string, cause fault) {
+	last := p.memory.endings.of(pod.Name)
+	if last.hash != hash || time.Since(pod.CreationTimestamp.Time) > 2*lastReplacement && last.uid != pod.UID {
+		*last = ending{hash: hash}
+	}
+	if last.uid != pod.UID {
+		last.uid, last.at = pod.UID, time.Now()
+		last.count++
+	}
+	last.cause = cause
+	p.showEnding(pod.Name, hash)
+	const maxDoublings = 10
+	if wait := min(firstReplacement<<min(last.count-1, maxDoublings), lastReplacement) - time.Since(last.at); wait > 0 {
+		p.revisit(wait)
+	} else {
+		p.deletePod(ctx, pod)
+	}
+}
+
+// showEnding keeps the last pod's failure in the status until a successor is ready.
+func (p *pass) showEnding(name, hash string) {
+	if last := p.memory.endings.of(name); last.hash == hash && last.cause.reason != "" {
+		p.brokerFaults = append(p.brokerFaults, last.cause)
+	}
+}

@@ -1,0 +1,95 @@
+// Package controller runs brokers, sums up the agents' reports, and cleans up after lost nodes and
+// stranded pods. Agents work without it.
+package controller
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/petiole/petiole/internal/guard"
+	"github.com/petiole/petiole/internal/work"
+	"github.com/petiole/petiole/pkg/discovery"
+	"github.com/petiole/petiole/pkg/kube"
+)
+
+// Options configure a Controller.
+type Options struct {
+	Client *kube.Client
+	// Namespace holds the lease and the agents' pods.
+	Namespace string
+	// Identity tells this process from the others that want the lease.
+	Identity string
+	// AgentSelector selects the agents' pods by label. If it is empty, agents are judged by their Nodes alone.
+	AgentSelector string
+	// Handlers only validate.
+	Handlers discovery.Handlers
+	// LeaseDuration is 15 s when zero.
+	LeaseDuration time.Duration
+	Log           *slog.Logger
+}
+
+// Controller acts while it holds the lease, and stands by otherwise.
+type Controller struct {
+	options  Options
+	log      *slog.Logger
+	recorder *kube.Recorder
+	metrics  *metrics
+
+	availability atomic.Pointer[kube.Availability]
+	// leading is nil while the Controller stands by.
+	leading atomic.Pointer[term]
+}
+
+// New returns a Controller that has not started.
+func New(options Options) (*Controller, error) {
+	if options.Client == nil || options.Log == nil || options.Handlers == nil || options.Namespace == "" || options.Identity == "" {
+		return nil, errors.New("a controller needs a client, a logger, handlers, a namespace and an identity")
+	}
+	c := &Controller{
+		options: options, log: options.Log,
+		recorder: kube.NewRecorder(options.Client, kube.RecorderOptions{Component: "petiole-controller"}),
+	}
+	c.availability.Store(&kube.Availability{Status: metav1.ConditionUnknown})
+	c.metrics = newMetrics(c)
+	return c, nil
+}
+
+// Run works until ctx ends. No fault of the API server ends it.
+func (c *Controller) Run(ctx context.Context) error {
+	probe, err := kube.NewProbe(c.options.Client, kube.ProbeOptions{OnChange: func(availability kube.Availability) {
+		c.availability.Store(&availability)
+		c.viewChanged()
+	}})
+	if err != nil {
+		return err
+	}
+	c.options.Client.OnWatchChange(c.viewChanged)
+	ctx, stop := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer stop()
+	work.Spawn(ctx, &running, probe.Run, c.panicked)
+	work.Spawn(ctx, &running, c.recorder.Run, c.panicked)
+	return c.campaign(ctx)
+}
+
+func (c *Controller) viewChanged() {
+	if t := c.leading.Load(); t != nil {
+		t.viewNews.Raise()
+	}
+}
+
+func (c *Controller) panicked(err error) {
+	c.metrics.panics.Inc()
+	log := c.log
+	if recovered := guard.Panicked(err); recovered != nil {
+		log = log.With("stack", string(recovered.Stack))
+	}
+	log.Error("recovered from a panic", "error", err)
+}

@@ -1,0 +1,76 @@
+package controller
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+const (
+	// schedulingGrace covers the moment in which a new device's resource is not on its Node yet.
+	schedulingGrace = 3 * time.Second
+	// steadyFor is how long a restarted container must run to count as over its crashes.
+	steadyFor = 10 * time.Second
+)
+
+// podState is how a broker's pod fares. Its fault is empty if it runs, or is still starting.
+type podState struct {
+	fault
+	ready, ended bool
+	// recheck is when the state will change by itself, if it will.
+	recheck time.Duration
+}
+
+func isReady(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+func diagnose(pod *corev1.Pod) podState {
+	failure := func(reason, format string, args ...string) fault {
+		return fault{reason, "pod " + pod.Name + " " + strings.TrimSuffix(format+": "+strings.Join(args, ": "), ": ")}
+	}
+	state := podState{ready: isReady(pod), ended: pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded}
+	if pod.Status.Phase == corev1.PodFailed {
+		if state.fault = failure("BrokerFailed", "failed"); pod.Status.Reason != "" {
+			state.fault = failure("BrokerFailed", "failed", pod.Status.Reason, pod.Status.Message)
+			return state
+		}
+	}
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.PodScheduled && condition.Reason == corev1.PodReasonUnschedulable {
+			if state.recheck = schedulingGrace - time.Since(pod.CreationTimestamp.Time); state.recheck <= 0 {
+				state.fault = failure("BrokerUnschedulable", "cannot be scheduled", condition.Message)
+			}
+			return state
+		}
+	}
+	for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		waiting, running := container.State.Waiting, container.State.Running
+		exit := container.State.Terminated
+		if exit == nil {
+			exit = container.LastTerminationState.Terminated
+		}
+		switch {
+		case waiting != nil && strings.Contains(waiting.Reason, "Image"):
+			state.fault = failure("BrokerImagePull", "cannot get the image "+container.Image, waiting.Message)
+		case waiting != nil && strings.HasSuffix(waiting.Reason, "Error"):
+			state.fault = failure("BrokerFailed", "cannot start container "+container.Name, waiting.Message)
+		case exit == nil || exit.ExitCode == 0 && (waiting == nil || waiting.Reason != "CrashLoopBackOff"):
+			continue
+		case running != nil && time.Since(running.StartedAt.Time) >= steadyFor:
+			continue
+		default:
+			if running != nil {
+				state.recheck = steadyFor - time.Since(running.StartedAt.Time)
+			}
+			state.fault = failure("BrokerCrashing", fmt.Sprintf("has container %s, which exited with code %d", container.Name, exit.ExitCode), exit.Reason)
+		}
+		break
+	}
+	return state
+}

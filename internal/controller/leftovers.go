@@ -1,0 +1,125 @@
+package controller
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/kube"
+)
+
+const rejectedReason = "UnexpectedAdmissionError"
+
+// removeRejected deletes a pod that the kubelet turned down over one of our resources. Its owner
+// has replaced it, and would keep it for ever.
+func (t *term) removeRejected(ctx context.Context, event incident) (wrote bool, err error) {
+	pod, err := t.podAPI.Get(ctx, event.about)
+	if apierrors.IsNotFound(err) {
+		return false, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	owner := metav1.GetControllerOfNoCopy(pod)
+	// A broker is replaced with backoff, and a Job counts its failed pods.
+	if pod.UID != event.uid || owner == nil || ownedByUs(pod) || owner.Kind == "Job" || pod.DeletionTimestamp != nil {
+		return false, nil
+	}
+	if pod.Status.Phase == corev1.PodPending || !t.clock.running() { // The Event comes ahead of the status.
+		if time.Since(event.at) < time.Hour {
+			t.rejected.AddAfter(event, watchLag)
+		}
+		return false, nil
+	}
+	if pod.Status.Phase != corev1.PodFailed || pod.Status.Reason != rejectedReason || !t.rejectedOverOurs(pod) {
+		return false, nil
+	}
+	if err = t.podAPI.Delete(ctx, event.about, exactly(pod)); err != nil && !apierrors.IsNotFound(err) {
+		return false, err
+	}
+	t.log.Info("removed a pod that the kubelet rejected", "pod", event.about.String(), "cause", pod.Status.Message)
+	return true, nil
+}
+
+// rejectedOverOurs goes by the kubelet's message where that names a resource. Our own refusals name none.
+func (t *term) rejectedOverOurs(pod *corev1.Pod) bool {
+	var extended []string
+	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		for name := range maps.Keys(container.Resources.Limits) {
+			if strings.Contains(string(name), "/") {
+				extended = append(extended, string(name))
+			}
+		}
+	}
+	named := slices.DeleteFunc(slices.Clone(extended), func(name string) bool { return !strings.Contains(pod.Status.Message, name) })
+	if len(named) > 0 {
+		extended = named
+	}
+	return slices.ContainsFunc(extended, func(name string) bool {
+		return api.InDomains(name, nil) ||
+			slices.ContainsFunc(t.configurations.all(), func(c *api.Configuration) bool { return c.Spec.ResourceName == name }) ||
+			slices.ContainsFunc(t.instances.all(), func(i *api.Instance) bool { return i.Status.ResourceName == name })
+	})
+}
+
+// managed is an object's metadata with its field managers, which the usual types drop.
+type managed struct {
+	Metadata struct {
+		ResourceVersion string   `json:"resourceVersion"`
+		Finalizers      []string `json:"finalizers"`
+		ManagedFields   []struct {
+			Manager string `json:"manager"`
+		} `json:"managedFields"`
+	} `json:"metadata"`
+}
+
+func (p *pass) removeAkriFinalizers(ctx context.Context, configs []*api.Configuration) {
+	for _, config := range configs {
+		p.unblock(ctx, "configurations", config)
+	}
+	for _, device := range p.devices {
+		p.unblock(ctx, "instances", device)
+	}
+}
+
+// unblock removes Akri's finalizers: X is one if the manager X-fin set it. That of a node which may
+// still run Akri stays until the object is deleted, since Akri would only put it back.
+func (p *pass) unblock(ctx context.Context, plural string, object metav1.Object) {
+	due := slices.DeleteFunc(slices.Clone(object.GetFinalizers()), func(name string) bool {
+		return strings.Contains(name, "/") || name == metav1.FinalizerDeleteDependents || name == metav1.FinalizerOrphanDependents ||
+			object.GetDeletionTimestamp() == nil && p.node(name) != nil && p.agents.get(api.Key{Name: name}) == nil
+	})
+	what := fmt.Sprintf("remove the finalizers %v from %s", due, object.GetName())
+	if len(due) == 0 || p.memory.attempts.of(what).done { // What is left then is somebody else's.
+		return
+	}
+	resource := kube.NewResource[managed](p.options.Client, schema.GroupVersionResource{Group: api.Group, Version: api.Version, Resource: plural})
+	p.tidy(what, func() error {
+		live, err := resource.Get(ctx, keyOf(object))
+		if err != nil {
+			return err
+		}
+		kept := slices.Clone(live.Metadata.Finalizers)
+		for _, entry := range live.Metadata.ManagedFields {
+			kept = slices.DeleteFunc(kept, func(name string) bool { return entry.Manager == name+"-fin" && slices.Contains(due, name) })
+		}
+		if len(kept) == len(live.Metadata.Finalizers) {
+			return nil
+		}
+		list, err := json.Marshal(kept)
+		if err != nil {
+			return err
+		}
+		return resource.MergePatch(ctx, keyOf(object), fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"finalizers":%s}}`, live.Metadata.ResourceVersion, list), "")
+	})
+}

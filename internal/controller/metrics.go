@@ -1,0 +1,100 @@
+package controller
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/petiole/petiole/internal/daemon"
+	"github.com/petiole/petiole/internal/text"
+	"github.com/petiole/petiole/pkg/api"
+)
+
+// metrics derives gauges from the view at each scrape, so that none can drift.
+type metrics struct {
+	controller *Controller
+	registry   *prometheus.Registry
+	panics     prometheus.Counter
+
+	brokers, present, slots, used, stale, leader, apiAvailable *prometheus.Desc
+}
+
+func newMetrics(c *Controller) *metrics {
+	perDevice := []string{"configuration_namespace", "configuration", "device"}
+	m := &metrics{
+		controller: c, registry: prometheus.NewRegistry(),
+		panics:       prometheus.NewCounter(prometheus.CounterOpts{Name: "petiole_panics_total", Help: "Panics that were recovered."}),
+		brokers:      prometheus.NewDesc("akri_broker_pod_count", "Broker pods that have not ended.", []string{"configuration", "node"}, nil),
+		present:      prometheus.NewDesc("petiole_device_present", "1 if some node sees the device.", perDevice, nil),
+		slots:        prometheus.NewDesc("petiole_device_slots", "The device's capacity.", perDevice, nil),
+		used:         prometheus.NewDesc("petiole_device_slots_used", "The device's taken slots.", perDevice, nil),
+		stale:        prometheus.NewDesc("petiole_agent_stale", "1 if the node's agent is absent, or cannot work.", []string{"node"}, nil),
+		leader:       prometheus.NewDesc("petiole_leader", "1 while this process holds the lease.", nil, nil),
+		apiAvailable: prometheus.NewDesc("petiole_api_available", "1 if the API server can be used, 0 in an outage, -1 until that is known.", nil, nil),
+	}
+	m.registry.MustRegister(m, m.panics, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return m
+}
+
+// Describe is part of prometheus.Collector.
+func (m *metrics) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{m.brokers, m.present, m.slots, m.used, m.stale, m.leader, m.apiAvailable} {
+		out <- desc
+	}
+}
+
+// Collect is part of prometheus.Collector. Without a synced view the cluster's series are missing, not old.
+func (m *metrics) Collect(out chan<- prometheus.Metric) {
+	gauge := func(desc *prometheus.Desc, value int, labels ...string) {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
+	}
+	flag := map[bool]int{true: 1}
+	t := m.controller.leading.Load()
+	gauge(m.leader, flag[t != nil])
+	gauge(m.apiAvailable, map[metav1.ConditionStatus]int{metav1.ConditionTrue: 1, metav1.ConditionUnknown: -1}[m.controller.availability.Load().Status])
+	if t == nil || !t.clock.running() {
+		return
+	}
+	brokers := map[[2]string]int{}
+	for _, pod := range t.pods.all() {
+		if ownedByUs(pod) && !diagnose(pod).ended {
+			brokers[[2]string{pod.Labels[configurationLabel], pod.Labels[targetNodeLabel]}]++
+		}
+	}
+	for labels, count := range brokers {
+		gauge(m.brokers, count, labels[:]...)
+	}
+	for _, device := range t.instances.all() {
+		labels := []string{device.Namespace, device.Spec.ConfigurationName, device.Name}
+		gauge(m.present, flag[device.Status.Presence != api.Absent && len(device.Spec.Nodes) > 0], labels...)
+		gauge(m.slots, device.Spec.Capacity, labels...)
+		gauge(m.used, slotsUsed(device), labels...)
+	}
+	for _, state := range t.agentStates() {
+		gauge(m.stale, flag[state.stale != ""], state.name)
+	}
+}
+
+// Handler serves /metrics, /healthz and /readyz. Neither check depends on the API server or the
+// lease: a restart would mend neither, and a rollout needs the new pod ready while the old one leads.
+func (c *Controller) Handler() http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(c.metrics.registry, promhttp.HandlerOpts{}))
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { daemon.Reply(w, http.StatusOK, "ok\n") })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		availability, failures := c.availability.Load(), c.options.Client.WatchErrors()
+		lines := []string{fmt.Sprint("leading: ", c.leading.Load() != nil), fmt.Sprint("api available: ", availability.Status, " ", text.Printable(availability.Cause))}
+		for _, name := range slices.Sorted(maps.Keys(failures)) {
+			lines = append(lines, "watch of "+name+": "+text.Printable(failures[name].Error()))
+		}
+		daemon.Reply(w, http.StatusOK, strings.Join(lines, "\n")+"\nok\n")
+	})
+	return mux
+}

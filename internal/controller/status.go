@@ -1,0 +1,142 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/petiole/petiole/internal/text"
+	"github.com/petiole/petiole/pkg/api"
+)
+
+// maxMessageBytes is small because every agent gets each change of the status.
+const maxMessageBytes = 2048
+
+func condition(status metav1.ConditionStatus, reason, message string) metav1.Condition {
+	return metav1.Condition{Status: status, Reason: reason, Message: text.Cut(message, maxMessageBytes)}
+}
+
+// some names a few of a list, however long it is.
+func some(names []string) string {
+	const shown = 3
+	names = slices.Sorted(slices.Values(names))
+	if len(names) > shown {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+	}
+	return strings.Join(names, ", ")
+}
+
+// sumUp works out the status, and leaves writing it to a slower queue.
+func (p *pass) sumUp() {
+	summary := p.count()
+	summary.ObservedGeneration, summary.Conditions = p.config.Generation, slices.Clone(p.config.Status.Conditions)
+	set := func(kind string, c metav1.Condition) {
+		c.Type, c.ObservedGeneration = kind, p.config.Generation
+		meta.SetStatusCondition(&summary.Conditions, c)
+	}
+	parts := []metav1.Condition{p.discoveryCondition(summary.Devices)}
+	set(api.ConditionDiscovered, parts[0])
+	if p.config.Spec.BrokerSpec == nil && len(p.brokerFaults) == 0 {
+		meta.RemoveStatusCondition(&summary.Conditions, api.ConditionBrokersReady)
+	} else {
+		parts = append(parts, p.brokerCondition())
+		set(api.ConditionBrokersReady, parts[1])
+		p.announce(api.ConditionBrokersReady, parts[1])
+	}
+	severity := map[metav1.ConditionStatus]int{metav1.ConditionFalse: 2, metav1.ConditionUnknown: 1}
+	set(api.ConditionReady, slices.MaxFunc(parts, func(a, b metav1.Condition) int { return cmp.Compare(severity[a.Status], severity[b.Status]) }))
+
+	p.mu.Lock()
+	p.memory.summary = &summary
+	p.mu.Unlock()
+	if !equality.Semantic.DeepEqual(summary, p.config.Status.Summary) {
+		p.statuses.Add(p.key)
+	}
+}
+
+func (p *pass) count() (summary api.Summary) {
+	nodes := map[string]bool{}
+	for _, device := range p.devices {
+		used := slotsUsed(device)
+		summary.SlotsUsed += used
+		seenBy := p.seenBy(device)
+		for _, name := range seenBy {
+			nodes[name] = true
+		}
+		if len(seenBy) > 0 {
+			summary.Devices++
+			summary.SlotsFree += max(0, device.Spec.Capacity-used)
+		}
+	}
+	summary.Nodes = len(nodes)
+	return summary
+}
+
+func slotsUsed(device *api.Instance) (used int) {
+	for _, usage := range device.Spec.DeviceUsage {
+		if usage != "" {
+			used++
+		}
+	}
+	return used
+}
+
+func (p *pass) brokerCondition() metav1.Condition {
+	switch {
+	case len(p.brokerFaults) > 0:
+		first := slices.MinFunc(p.brokerFaults, func(a, b fault) int { return cmp.Compare(a.message, b.message) })
+		if more := len(p.brokerFaults) - 1; more > 0 {
+			first.message += fmt.Sprintf(" (and %d more)", more)
+		}
+		return condition(metav1.ConditionFalse, first.reason, first.message)
+	case p.memory.valid == nil:
+		return condition(metav1.ConditionUnknown, string(api.ReasonInvalid), "the brokers are left as they are until the spec is mended")
+	case p.starting > 0:
+		return condition(metav1.ConditionUnknown, "BrokersStarting", "some brokers are not ready yet")
+	}
+	return condition(metav1.ConditionTrue, "BrokersRunning", "")
+}
+
+// announce sends an Event when a condition turns False, or its cause changes. The agents send their own.
+func (p *pass) announce(kind string, c metav1.Condition) {
+	before := p.memory.announced[kind]
+	switch {
+	case c.Status == metav1.ConditionFalse && c.Message != before:
+		p.memory.announced[kind] = c.Message
+		p.notify(true, c.Reason, c.Message)
+	case c.Status == metav1.ConditionTrue && before != "":
+		delete(p.memory.announced, kind)
+		p.notify(false, c.Reason, "the brokers work again")
+	}
+}
+
+func (t *term) writeStatus(ctx context.Context, key api.Key) (wrote bool, err error) {
+	configs := t.configurations.group(key)
+	var summary *api.Summary
+	t.mu.Lock()
+	if m := t.memories[key]; m != nil && len(configs) > 0 && m.uid == configs[0].UID {
+		summary = m.summary
+	}
+	t.mu.Unlock()
+	// Once the view is synced again, the next pass asks anew.
+	if summary == nil || !t.clock.running() || equality.Semantic.DeepEqual(*summary, configs[0].Status.Summary) {
+		return false, nil
+	}
+	body, err := json.Marshal(summary)
+	if err != nil {
+		return false, err
+	}
+	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"status":%s}`, configs[0].UID, body)
+	if err = t.options.Client.Configurations().MergePatch(ctx, configs[0].Key(), patch, "status"); apierrors.IsNotFound(err) {
+		return false, nil
+	}
+	return true, err
+}

@@ -1,0 +1,107 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/kube"
+)
+
+// stranding is one holder's trouble. It is forgotten when the holder goes, or its device is back.
+type stranding struct {
+	noticed bool
+	// since is on the term's clock.
+	since   time.Duration
+	handled bool
+}
+
+func (p *pass) evictStranded(ctx context.Context) {
+	if !p.spec().StrandedPods.Evict {
+		return
+	}
+	presentAt := map[string]string{}
+	for _, device := range p.devices {
+		if nodes := p.seenBy(device); len(nodes) > 0 && device.Status.Identity.Serial != "" {
+			presentAt[device.Status.Identity.Serial] = nodes[0]
+		}
+	}
+	for _, device := range p.devices {
+		for _, holder := range device.Status.Holders {
+			away := device.Status.Presence == api.Absent || !slices.Contains(device.Spec.Nodes, holder.Node)
+			// What a node that is not ready last said may no longer be true.
+			if n := p.node(holder.Node); holder.Pod == "" || !away && !holder.Outdated || n == nil || !n.ready {
+				continue
+			}
+			note := p.memory.strandings.of(strings.Join([]string{device.Name, holder.Node, holder.ID, holder.Pod}, " "))
+			if !note.noticed {
+				note.noticed, note.since = true, p.clock.now()
+			}
+			if cause := p.whyStranded(device, holder, presentAt, note.since); cause != "" && !note.handled {
+				p.tidy("evict pod "+holder.Pod, func() error { return p.evict(ctx, holder, cause, note) })
+			}
+		}
+	}
+}
+
+func (p *pass) whyStranded(device *api.Instance, holder api.Holder, presentAt map[string]string, since time.Duration) string {
+	elsewhere := presentAt[device.Status.Identity.Serial]
+	if others := p.seenBy(device); device.Spec.Shared && len(others) > 0 {
+		elsewhere = others[0]
+	}
+	grace := p.spec().StrandedPods.AbsentGrace()
+	switch wait := grace - (p.clock.now() - since); {
+	case holder.Outdated:
+		return device.Name + " was renumbered, or changed its address"
+	case elsewhere != "" && elsewhere != holder.Node:
+		return device.Name + " is now on node " + elsewhere
+	case wait > 0:
+		p.revisit(wait)
+		return ""
+	}
+	return fmt.Sprintf("%s has been away for %s", device.Name, grace)
+}
+
+func (p *pass) evict(ctx context.Context, holder api.Holder, cause string, note *stranding) error {
+	var key api.Key
+	key.Namespace, key.Name, _ = strings.Cut(holder.Pod, "/")
+	pod, err := p.podAPI.Get(ctx, key)
+	if note.handled = apierrors.IsNotFound(err); err != nil {
+		return err
+	}
+	tell := func(reason, message string) {
+		note.handled = true
+		p.notify(true, reason, "pod "+holder.Pod+" "+message)
+		p.recorder.Record(kube.Notice{Warning: true, Reason: reason, Message: "this pod " + message, About: podReference(pod)})
+	}
+	switch {
+	// Brokers follow their device by themselves.
+	case pod.Spec.NodeName != holder.Node || pod.DeletionTimestamp != nil || ownedByUs(pod):
+		note.handled = true
+	case metav1.GetControllerOfNoCopy(pod) == nil:
+		tell("PodStranded", "has no owner to start it again, so it is left as it is: "+cause)
+	default:
+		err = p.podAPI.Post(ctx, key, "eviction", fmt.Appendf(nil,
+			`{"apiVersion":"policy/v1","kind":"Eviction","metadata":{"name":%q,"namespace":%q},"deleteOptions":{"preconditions":{"uid":%q}}}`,
+			key.Name, key.Namespace, pod.UID))
+		if apierrors.HasStatusCause(err, "DisruptionBudget") {
+			return errors.New(err.Error()) // Its status code would pass for an outage.
+		}
+		if err == nil {
+			tell("PodEvicted", "is evicted: "+cause)
+		}
+	}
+	return err
+}
+
+func podReference(pod *corev1.Pod) kube.Reference {
+	return kube.Reference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}
+}

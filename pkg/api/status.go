@@ -1,0 +1,46 @@
+package api
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// The types of a Configuration's conditions.
+const (
+	// ConditionReady sums up the other two.
+	ConditionReady = "Ready"
+	// ConditionDiscovered is True when every node's discovery works, whether or not it finds a device.
+	ConditionDiscovered = "Discovered"
+	// ConditionBrokersReady is there only if the Configuration has brokers.
+	ConditionBrokersReady = "BrokersReady"
+)
+
+// ConfigurationStatus is what Petiole made of a Configuration.
+type ConfigurationStatus struct {
+	// ResourceName is the pooled resource that pods request. The agents write it.
+	// +kubebuilder:validation:MaxLength=308
+	// +optional
+	ResourceName string `json:"resourceName,omitempty"`
+
+	Summary `json:",inline"`
+}
+
+// Summary is the controller's part of the status. Its size does not depend on the number of nodes.
+type Summary struct {
+	// +optional
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+
+	// +listType=map
+	// +listMapKey=type
+	// +optional
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+
+	// Devices counts those that some node sees.
+	// +optional
+	Devices int `json:"devices"`
+	// Nodes counts those that see a device.
+	// +optional
+	Nodes int `json:"nodes"`
+	// +optional
+	SlotsUsed int `json:"slotsUsed"`
+	// SlotsFree counts only devices that some node sees.
+	// +optional
+	SlotsFree int `json:"slotsFree"`
+}
