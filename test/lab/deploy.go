@@ -27,6 +27,7 @@ const (
 )
 
 // overlay adds to deploy/ a way to stop one node's agent, and replaces the pods when the image changes.
+// The controller is off until a test starts it, since agents must work without it.
 const overlay = `
 resources: [%q]
 patches:
@@ -46,6 +47,15 @@ patches:
                 requiredDuringSchedulingIgnoredDuringExecution:
                   nodeSelectorTerms:
                     - matchExpressions: [{key: ` + stoppedLabel + `, operator: DoesNotExist}]
+  - patch: |
+      apiVersion: apps/v1
+      kind: Deployment
+      metadata: {name: petiole-controller, namespace: petiole-system}
+      spec:
+        replicas: 0
+        template:
+          spec:
+            nodeSelector: {kubernetes.io/hostname: node1}
 `
 
 func (l *Lab) deploy() error {
