@@ -25,7 +25,7 @@ type Camera struct {
 	MAC string
 	// Scopes are added to the usual ones.
 	Scopes []string
-	// Username and Password protect all calls but GetSystemDateAndTime.
+	// Username and Password protect all calls but GetSystemDateAndTime and GetServices.
 	Username, Password string
 	// Digest demands HTTP Digest with this algorithm (MD5 or SHA-256), and refuses WS-Security with an HTML 401.
 	Digest string

@@ -56,10 +56,11 @@ func (c *camera) serveCall(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	operation := request.Body.Operation.XMLName
-	if (operation.Local != "GetSystemDateAndTime" || c.ClockNeedsLogin) && !c.admit(w, r, request.Header.Security.Token) {
+	open := operation.Local == "GetServices" || operation.Local == "GetSystemDateAndTime" && !c.ClockNeedsLogin
+	if !open && !c.admit(w, r, request.Header.Security.Token) {
 		return
 	}
-	content := c.answer(operation.Local)
+	content := c.answer(operation.Local, r.Host)
 	if content == "" || operation.Space != deviceSpace {
 		fault(w, http.StatusInternalServerError, "Receiver", "ActionNotSupported", "Optional Action Not Implemented")
 		return
@@ -67,8 +68,15 @@ func (c *camera) serveCall(w http.ResponseWriter, r *http.Request) {
 	respond(w, http.StatusOK, fmt.Sprintf("<tds:%sResponse>%s</tds:%[1]sResponse>", operation.Local, content))
 }
 
-func (c *camera) answer(operation string) string {
+func (c *camera) answer(operation, host string) string {
 	switch operation {
+	case "GetServices": // The two that every device must list. Only the first has operations here.
+		services := ""
+		for _, space := range []string{deviceSpace, "http://www.onvif.org/ver10/events/wsdl"} {
+			services += "<tds:Service><tds:Namespace>" + space + "</tds:Namespace><tds:XAddr>http://" + html.EscapeString(host) + servicePath +
+				"</tds:XAddr><tds:Version><tt:Major>2</tt:Major><tt:Minor>60</tt:Minor></tds:Version></tds:Service>"
+		}
+		return services
 	case "GetSystemDateAndTime":
 		element, now := "UTCDateTime", c.now().Add(c.LocalAsUTC)
 		if c.OmitUTC {

@@ -276,7 +276,7 @@ func (n *Network) Health(selection Selection) (warnings []string, err error) {
 		}
 	}
 	if n.skipped > 0 {
-		warnings = append(warnings, fmt.Sprintf("only the first %d interfaces are searched; choose with interfaces", maxLinks/2))
+		warnings = append(warnings, fmt.Sprintf("at most %d pairs of interface and IP version are searched; choose with interfaces", maxLinks))
 	}
 	if !usable {
 		return nil, cmp.Or(failure, selection.noLinkError())

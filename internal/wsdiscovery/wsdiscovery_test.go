@@ -42,3 +42,23 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func TestMemoIgnoresOnlyTheHeader(t *testing.T) {
+	var memo Memo
+	parse := func(id, endpoint string) *Target {
+		message, err := memo.Parse([]byte(strings.NewReplacer("<e:Body>", "<e:Header>"+id+"</e:Header><e:Body>", "AB", endpoint).Replace(hello)))
+		if err != nil || message.Targets[0].Endpoint != endpoint {
+			t.Fatalf("got %+v, %v", message, err)
+		}
+		return &message.Targets[0]
+	}
+	first := parse("1", "a")
+	parse("1", "b")
+	if memo.Age(); parse("2", "a") != first {
+		t.Error("an equal body was read again")
+	}
+	memo.Age()
+	if memo.Age(); parse("3", "a") == first {
+		t.Error("a body was kept for ever")
+	}
+}

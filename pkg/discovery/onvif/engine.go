@@ -26,6 +26,7 @@ const (
 type engine struct {
 	network   *multicast.Network
 	inquiries *inquiries
+	memo      wsdiscovery.Memo
 	members   map[*fanout.Member[*query]]*watcher
 
 	scanned  time.Time // When the last scan began.
@@ -123,6 +124,7 @@ func (e *engine) advance(now time.Time) time.Time {
 
 func (e *engine) scan(now time.Time) {
 	e.inquiries.prune(now)
+	e.memo.Age()
 	failures := e.probe(wsdiscovery.Probe("dn", xml.Name{Space: transmitterSpace, Local: transmitterType}))
 	e.scanned, e.repeat, e.nextScan = now, now.Add(secondProbe), time.Time{}
 	for _, w := range e.members {
@@ -187,7 +189,7 @@ func (e *engine) hear(packet multicast.Packet, now time.Time) {
 			w.ignore(sender, why)
 		}
 	}
-	message, err := wsdiscovery.Parse(packet.Data)
+	message, err := e.memo.Parse(packet.Data)
 	switch {
 	case err != nil:
 		ignore("sent a reply that is " + err.Error())
