@@ -11,7 +11,7 @@ IMAGE_PROGRAMS = $(filter-out kubectl-%,$(notdir $(wildcard cmd/*)))
 E2E = go test -tags e2e -count=1 -p 1 -parallel 32 -v $(if $(RUN),-run '$(RUN)')
 
 .DEFAULT_GOAL := help
-.PHONY: help build image generate check-generated test lint e2e e2e-full e2e-usb demo clean need-go need-lab
+.PHONY: help build image generate check-generated test lint e2e e2e-full e2e-usb demo clean need-go need-lab peers
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -45,10 +45,10 @@ lint: need-go ## Run go vet and golangci-lint
 	@command -v $(GOLANGCI_LINT) >/dev/null || { echo "golangci-lint 2 is missing: install it from conda-forge or with your package manager" >&2; exit 1; }
 	$(GOLANGCI_LINT) run ./...
 
-e2e: need-lab image ## Run each scenario once on the lab, as root (RUN=regexp, LAB_KEEP=1)
+e2e: need-lab peers image ## Run each scenario once on the lab, as root (RUN=regexp, LAB_KEEP=1)
 	$(E2E) -timeout 25m ./test/...
 
-e2e-full: need-lab image ## Run the scenarios with their full counts
+e2e-full: need-lab peers image ## Run the scenarios with their full counts
 	LAB_FULL=1 $(E2E) -timeout 3h ./test/...
 
 e2e-usb: need-go ## Test discovery on a real kernel's USB stack and udevd, under QEMU (RUN=regexp)
@@ -68,3 +68,6 @@ need-go:
 
 need-lab:
 	@hack/lab check
+
+peers:
+	@hack/install-peers
