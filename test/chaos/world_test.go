@@ -23,6 +23,7 @@ const (
 	plugged        = "plugged"
 )
 
+// nodes are those that get faults and pods. The lab may have more.
 func nodes() []string { return []string{lab.Node1, lab.Node2} }
 
 // wish is what a Configuration must come to, on each node.
@@ -152,7 +153,7 @@ func (w *world) converged() error {
 	}
 	for _, status := range statuses {
 		for _, c := range status.Status.Configurations {
-			if c.Namespace == w.s.Namespace {
+			if c.Namespace == w.s.Namespace && slices.Contains(nodes(), status.Name) {
 				got = append(got, fmt.Sprint(status.Name, " reports ", c.UID, " generation ", c.ObservedGeneration, " devices ", c.Devices))
 			}
 		}
@@ -164,6 +165,9 @@ func (w *world) converged() error {
 	for _, i := range instances {
 		if len(i.Spec.Nodes) != 1 || len(i.OwnerReferences) == 0 {
 			return fmt.Errorf("%s has the nodes %v and the owners %v", i.Name, i.Spec.Nodes, i.OwnerReferences)
+		}
+		if !slices.Contains(nodes(), i.Spec.Nodes[0]) {
+			continue
 		}
 		got = append(got, fmt.Sprint(i.Spec.Nodes[0], " has an Instance of ", i.OwnerReferences[0].UID,
 			" capacity ", i.Spec.Capacity, " revision ", i.Spec.BrokerProperties["REVISION"]))
@@ -192,7 +196,7 @@ func (w *world) anchors() map[string]types.UID {
 	w.s.Must(err)
 	uids := map[string]types.UID{}
 	for _, instance := range instances {
-		if instance.Spec.ConfigurationName == w.name(untouched) {
+		if instance.Spec.ConfigurationName == w.name(untouched) && slices.Contains(nodes(), instance.Spec.Nodes[0]) {
 			uids[instance.Name] = instance.UID
 		}
 	}

@@ -41,9 +41,10 @@ func (h *touchy) Discover(ctx context.Context, request discovery.Request, report
 	return nil
 }
 
-// The agent runs in this process, since no shipped handler can be made to panic.
+// The agent runs in this process, since no shipped handler can be made to panic. It runs alone,
+// since it lacks the handlers of other tests' Configurations, and their agents lack its own.
 func TestAPanicHarmsOnlyItsConfiguration(t *testing.T) {
-	a := newSide(t, cluster.Parallel(t))
+	a := newSide(t, cluster.Serial(t))
 	s, handler := a.Scenario, &touchy{}
 	node, err := agent.New(agent.Options{
 		Node: a.Node, PluginDir: a.kubelet.PluginDir(), PodResourcesDir: a.kubelet.PodResourcesDir(), StateDir: a.dir + "/state", LinkDir: a.dir + "/links",

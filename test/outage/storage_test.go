@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"syscall"
@@ -68,9 +69,11 @@ func TestEtcdRestoredFromAnOlderSnapshot(t *testing.T) {
 	}
 	clients := []func(){stop("cp", "controller-manager"), stop("cp", "scheduler")}
 	restartKubelets := s.Undo(func() error {
-		stop(lab.Node1, "kubelet")()
-		stop(lab.Node2, "kubelet")()
-		return nil
+		nodes, err := filepath.Glob(s.Dir + "/node*")
+		for _, node := range nodes {
+			stop(filepath.Base(node), "kubelet")()
+		}
+		return err
 	})
 	startAPIServer, startEtcd := stop("cp", "apiserver"), stop("cp", "etcd")
 	data := s.Dir + "/cp/etcd"
