@@ -22,15 +22,7 @@ import (
 // TestModel runs the inventory among a modelled cluster, kubelet and USB bus, and checks the
 // design's promises after each step. Pass -rapid.seed and -rapid.checks to search further.
 func TestModel(t *testing.T) {
-	given := map[string]bool{}
-	flag.Visit(func(f *flag.Flag) { given[f.Name] = true })
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "150", "rapid.steps": "80", "rapid.nofailfile": "true"} {
-		if !given[name] {
-			if err := flag.Set(name, value); err != nil {
-				t.Fatal(err)
-			}
-		}
-	}
+	seedRapid(t)
 	grants := 0
 	rapid.Check(t, func(t *rapid.T) {
 		w := &world{bench: newBench(t), objects: map[api.Key]configmap.Entry{}, plugged: map[string]discovery.Device{}, online: true}
@@ -47,6 +39,19 @@ func TestModel(t *testing.T) {
 	})
 	if grants < 100 {
 		t.Errorf("only %d grants were made, so little was checked", grants)
+	}
+}
+
+func seedRapid(t *testing.T) {
+	t.Helper()
+	given := map[string]bool{}
+	flag.Visit(func(f *flag.Flag) { given[f.Name] = true })
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "150", "rapid.steps": "80", "rapid.nofailfile": "true"} {
+		if !given[name] {
+			if err := flag.Set(name, value); err != nil {
+				t.Fatal(err)
+			}
+		}
 	}
 }
 
