@@ -21,7 +21,7 @@ import (
 
 func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 	request, ok := parse(r)
-	if !ok || (request.Subresource != "" && (request.Subresource != "status" || !hasStatusSubresource(request.Resource))) {
+	if !ok || !request.isServed() {
 		http.NotFound(w, r)
 		return
 	}
@@ -95,6 +95,13 @@ func shown(request Request, o *object) map[string]any {
 
 func (s *Server) perform(request Request) (*object, error) {
 	at := request.address()
+	if request.isEviction() {
+		var eviction struct{ DeleteOptions json.RawMessage }
+		if err := json.Unmarshal(request.Body, &eviction); err != nil {
+			return nil, err
+		}
+		request.Verb, request.Body = "delete", eviction.DeleteOptions
+	}
 	switch request.Verb {
 	case "get":
 		return s.store.get(at)

@@ -44,6 +44,14 @@ func (s *Server) Count(match Match) int { return len(s.Requests(match)) }
 
 func (r Request) address() address { return address{r.Resource, r.Key} }
 
+func (r Request) isEviction() bool {
+	return r.Verb == "create" && r.Resource == Pods && r.Subresource == "eviction"
+}
+
+func (r Request) isServed() bool {
+	return r.Subresource == "" || r.Subresource == "status" && hasStatusSubresource(r.Resource) || r.isEviction()
+}
+
 func (r Request) wantsMetadata() bool {
 	return strings.Contains(r.Header.Get("Accept"), "as=PartialObjectMetadata")
 }

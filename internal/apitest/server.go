@@ -2,7 +2,7 @@
 //
 // It serves any resource, told apart by its plural name alone. It checks metadata but no schema, and
 // has no RBAC, defaults, finalizers or garbage collection. As in a cluster, Configurations, Nodes,
-// pods, Services and Jobs have a status subresource.
+// pods, Services and Jobs have a status subresource. An eviction deletes its pod.
 package apitest
 
 import (

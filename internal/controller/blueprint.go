@@ -148,13 +148,20 @@ func (b *blueprint) newPod(device *api.Instance, node string) *corev1.Pod {
 	}
 	fillPlaceholder(&pod.Spec, resourceOf(device))
 	pinTo(&pod.Spec, node)
-	// spec.nodeLoss decides when a broker moves, not the five minutes that every pod gets by default.
+	outlastCuts(&pod.Spec)
+	return pod
+}
+
+// outlastCuts lets spec.nodeLoss decide when a broker moves, not the five minutes that every pod
+// gets by default.
+func outlastCuts(spec *corev1.PodSpec) {
 	for _, taint := range []string{corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable} {
-		if !slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool { return t.Key == taint }) {
-			pod.Spec.Tolerations = append(pod.Spec.Tolerations, corev1.Toleration{Key: taint, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute})
+		if !slices.ContainsFunc(spec.Tolerations, func(t corev1.Toleration) bool {
+			return t.Key == taint && (t.Effect == "" || t.Effect == corev1.TaintEffectNoExecute)
+		}) {
+			spec.Tolerations = append(spec.Tolerations, corev1.Toleration{Key: taint, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute})
 		}
 	}
-	return pod
 }
 
 func (b *blueprint) newJob(device *api.Instance) *batchv1.Job {
@@ -168,6 +175,9 @@ func (b *blueprint) newJob(device *api.Instance) *batchv1.Job {
 	template.Labels = union(b.broker.Labels, template.Labels, b.brokerLabels(device))
 	template.Annotations = union(b.broker.Annotations, template.Annotations)
 	fillPlaceholder(&template.Spec, resourceOf(device))
+	if b.config.Spec.NodeLoss.Policy == api.Hold {
+		outlastCuts(&template.Spec)
+	}
 	if !device.Spec.Shared {
 		pinTo(&template.Spec, device.Spec.Nodes[0])
 	}

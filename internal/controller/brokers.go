@@ -4,8 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
-	"time"
+	"sync"
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
@@ -18,31 +19,18 @@ import (
 	"github.com/petiole/petiole/pkg/kube"
 )
 
-const (
-	firstReplacement, lastReplacement = time.Second, 5 * time.Minute
-	// stuckFor is how long a shared device's broker stays unschedulable before another node is tried.
-	stuckFor = time.Minute
-	// forgiveAfter is how long a broker must run before its earlier endings are forgotten.
-	forgiveAfter = time.Minute
-)
-
-// ending is the history of the pods that have had one name.
-type ending struct {
-	hash  string
-	uid   types.UID
-	count int
-	at    time.Time
-	cause fault
-}
-
 // runBrokers changes nothing while the spec is faulty and no earlier one is known.
 func (p *pass) runBrokers(ctx context.Context) {
 	if p.memory.valid == nil {
 		return
 	}
-	b, err := newBlueprint(p.memory.valid)
-	if err != nil {
+	if b, err := newBlueprint(p.memory.valid); err != nil {
 		p.brokerFaults = append(p.brokerFaults, fault{"BrokerSpecInvalid", err.Error()})
+	} else {
+		p.memory.blueprint = b
+	}
+	b := p.memory.blueprint
+	if b == nil {
 		return
 	}
 	pods, jobs := byOwner(p.pods.group(p.key)), byOwner(p.jobs.group(p.key))
@@ -100,21 +88,39 @@ func (p *pass) runPods(ctx context.Context, b *blueprint, device *api.Instance, 
 	if len(nodes) == 0 {
 		want = 0
 	}
+	starting := p.starting
+	defer func() {
+		if p.starting > starting {
+			p.showSetback(device, b.brokerHash(device))
+		}
+	}()
+	vacant := map[string]string{}
+	for _, name := range nodes {
+		vacant[api.ShortName(name)] = name
+	}
 	slices.SortStableFunc(pods, func(a, b *corev1.Pod) int { return cmp.Compare(dispensability(a), dispensability(b)) })
+	var kept []*corev1.Pod
 	counted := 0
 	for _, pod := range pods {
-		at := slices.IndexFunc(nodes, func(name string) bool { return api.ShortName(name) == pod.Labels[targetNodeLabel] })
-		if at < 0 || counted >= want {
-			p.deletePod(ctx, pod)
-			// Until it has stopped it still has the device, unless its node is lost.
-			if pod.Spec.NodeName != "" && !p.isLost(pod.Spec.NodeName) {
-				counted++
-			}
+		if target := pod.Labels[targetNodeLabel]; vacant[target] != "" && len(kept) < want {
+			delete(vacant, target)
+			kept = append(kept, pod)
+			counted++
 			continue
 		}
-		nodes = slices.Delete(nodes, at, at+1)
-		counted++
-		p.tendPod(ctx, b, device, pod, slices.ContainsFunc(nodes, func(name string) bool { return p.fits(b, name) }))
+		p.deletePod(ctx, pod)
+		// Until it has stopped it still has the device, unless its node is lost.
+		if pod.Spec.NodeName != "" && !p.isLost(pod.Spec.NodeName) {
+			counted++
+		}
+	}
+	nodes = slices.Collect(maps.Values(vacant))
+	canMove := sync.OnceValue(func() bool { return slices.ContainsFunc(nodes, func(name string) bool { return p.fits(b, name) }) })
+	for _, pod := range kept {
+		p.tendPod(ctx, b, device, pod, canMove)
+	}
+	if len(kept) == 0 && want > 0 {
+		p.starting++
 	}
 	if counted >= want {
 		return want > 0
@@ -132,7 +138,6 @@ func (p *pass) runPods(ctx context.Context, b *blueprint, device *api.Instance, 
 		pod := b.newPod(device, name)
 		load[api.ShortName(name)]++
 		p.createBroker("pod "+pod.Name, func() error { _, err := p.podAPI.Create(ctx, pod); return err })
-		p.showEnding(pod.Name, pod.Annotations[hashAnnotation])
 	}
 	return true
 }
@@ -140,6 +145,8 @@ func (p *pass) runPods(ctx context.Context, b *blueprint, device *api.Instance, 
 func dispensability(pod *corev1.Pod) int {
 	switch {
 	case pod.DeletionTimestamp != nil:
+		return 3
+	case pod.Spec.NodeName == "":
 		return 2
 	case !isReady(pod):
 		return 1
@@ -158,7 +165,7 @@ func (p *pass) rank(device *api.Instance, nodes []string, load map[string]int) {
 	}
 	slices.SortFunc(nodes, func(a, b string) int {
 		return cmp.Or(cmp.Compare(awaited(a), awaited(b)),
-			cmp.Compare(p.memory.endings.of(podName(device, a)).count, p.memory.endings.of(podName(device, b)).count),
+			cmp.Compare(p.memory.endings.peek(podName(device, a)).count, p.memory.endings.peek(podName(device, b)).count),
 			cmp.Compare(load[api.ShortName(a)], load[api.ShortName(b)]), cmp.Compare(a, b))
 	})
 }
@@ -198,67 +205,4 @@ func adopt[T any](ctx context.Context, p *pass, resource kube.Resource[T], objec
 
 func annotate[T any](ctx context.Context, resource kube.Resource[T], object metav1.Object, name, value string) error {
 	return resource.MergePatch(ctx, keyOf(object), fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:%q}}}`, object.GetUID(), name, value), "")
-}
-
-// tendPod looks after a broker that is on a right node. canMove is true if another node would do.
-func (p *pass) tendPod(ctx context.Context, b *blueprint, device *api.Instance, pod *corev1.Pod, canMove bool) {
-	hash := b.brokerHash(device)
-	made, ours := pod.Annotations[hashAnnotation]
-	if !ours {
-		adopt(ctx, p, p.podAPI, pod, hash)
-	}
-	state := diagnose(pod)
-	if state.recheck > 0 {
-		p.revisit(state.recheck)
-	}
-	if !state.ready || pod.DeletionTimestamp != nil {
-		p.starting++
-	}
-	stuck := canMove && pod.Spec.NodeName == "" && state.reason != ""
-	switch age := time.Since(pod.CreationTimestamp.Time); {
-	case pod.DeletionTimestamp != nil:
-		p.showEnding(pod.Name, hash)
-	case ours && made != hash:
-		p.starting++
-		p.deletePod(ctx, pod)
-	case state.ended || stuck && age >= stuckFor:
-		p.replaceLater(ctx, pod, hash, state.fault)
-	case state.reason != "":
-		p.memory.endings.of(pod.Name)
-		p.brokerFaults = append(p.brokerFaults, state.fault)
-		if stuck {
-			p.revisit(stuckFor - age)
-		}
-	case !state.ready:
-		p.showEnding(pod.Name, hash)
-	case age < forgiveAfter:
-		p.memory.endings.of(pod.Name)
-	}
-}
-
-// replaceLater deletes a pod that has ended, after a wait that doubles with each of its forerunners.
-func (p *pass) replaceLater(ctx context.Context, pod *corev1.Pod, hash string, cause fault) {
-	last := p.memory.endings.of(pod.Name)
-	if last.hash != hash || time.Since(pod.CreationTimestamp.Time) > 2*lastReplacement && last.uid != pod.UID {
-		*last = ending{hash: hash}
-	}
-	if last.uid != pod.UID {
-		last.uid, last.at = pod.UID, time.Now()
-		last.count++
-	}
-	last.cause = cause
-	p.showEnding(pod.Name, hash)
-	const maxDoublings = 10
-	if wait := min(firstReplacement<<min(last.count-1, maxDoublings), lastReplacement) - time.Since(last.at); wait > 0 {
-		p.revisit(wait)
-	} else {
-		p.deletePod(ctx, pod)
-	}
-}
-
-// showEnding keeps the last pod's failure in the status until a successor is ready.
-func (p *pass) showEnding(name, hash string) {
-	if last := p.memory.endings.of(name); last.hash == hash && last.cause.reason != "" {
-		p.brokerFaults = append(p.brokerFaults, last.cause)
-	}
 }

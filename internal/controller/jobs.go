@@ -27,6 +27,14 @@ func (p *pass) runJob(ctx context.Context, b *blueprint, device *api.Instance, j
 		return job.DeletionTimestamp == nil && (made == hash || !ours) && (wanted || outcome(job) != nil)
 	})
 	if at < 0 {
+		// A Job that is cut short has not run, though it was noted from the start. The note goes first.
+		cutShort := func(job *batchv1.Job) bool {
+			return job.Annotations[hashAnnotation] == hash && job.DeletionTimestamp == nil && job.Spec.TTLSecondsAfterFinished != nil
+		}
+		if device.Annotations[ranAnnotation] == hash && slices.ContainsFunc(jobs, cutShort) {
+			p.changeBroker("forget the Job of "+device.Name, func() error { return annotate(ctx, p.options.Client.Instances(), device, ranAnnotation, "") })
+			return false
+		}
 		p.deleteJobs(ctx, jobs)
 		if !wanted || device.Annotations[ranAnnotation] == hash {
 			return false

@@ -21,6 +21,7 @@ import (
 const (
 	leaseName            = "petiole-controller"
 	defaultLeaseDuration = 15 * time.Second
+	resignTimeout        = 2 * time.Second
 )
 
 // campaign leads whenever it can get the lease. Losing it only means standing by.
@@ -34,7 +35,7 @@ func (c *Controller) campaign(ctx context.Context) error {
 	var inOffice sync.Mutex
 	for ctx.Err() == nil {
 		elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-			Lock: lock, LeaseDuration: duration, RenewDeadline: duration * 2 / 3, RetryPeriod: duration / 7, ReleaseOnCancel: true,
+			Lock: lock, LeaseDuration: duration, RenewDeadline: duration * 2 / 3, RetryPeriod: duration / 7,
 			Callbacks: leaderelection.LeaderCallbacks{
 				OnStartedLeading: func(ctx context.Context) {
 					inOffice.Lock()
@@ -51,6 +52,7 @@ func (c *Controller) campaign(ctx context.Context) error {
 	}
 	inOffice.Lock()
 	defer inOffice.Unlock()
+	lock.resign(ctx)
 	return nil
 }
 
@@ -114,6 +116,24 @@ func (l *leaseLock) write(
 		l.lease, l.refused = lease, false
 	}
 	return l.note(err)
+}
+
+// resign spares the next leader the wait. The elector's own way would go on acting meanwhile, which
+// after a failed renewal is for longer than the lease lasts.
+func (l *leaseLock) resign(ctx context.Context) {
+	if l.lease == nil {
+		return
+	}
+	record := resourcelock.LeaseSpecToLeaderElectionRecord(&l.lease.Spec)
+	if record.HolderIdentity != l.Identity() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), resignTimeout)
+	defer cancel()
+	record.HolderIdentity = ""
+	if _, _, err := l.Get(ctx); err == nil && resourcelock.LeaseSpecToLeaderElectionRecord(&l.lease.Spec).HolderIdentity == l.Identity() {
+		_ = l.Update(ctx, *record) // It runs out by itself otherwise.
+	}
 }
 
 func (l *leaseLock) note(err error) error {

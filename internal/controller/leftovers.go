@@ -23,6 +23,9 @@ const rejectedReason = "UnexpectedAdmissionError"
 // removeRejected deletes a pod that the kubelet turned down over one of our resources. Its owner
 // has replaced it, and would keep it for ever.
 func (t *term) removeRejected(ctx context.Context, event incident) (wrote bool, err error) {
+	if parked(t, t.rejected, event) {
+		return false, nil
+	}
 	pod, err := t.podAPI.Get(ctx, event.about)
 	if apierrors.IsNotFound(err) {
 		return false, nil
@@ -35,7 +38,7 @@ func (t *term) removeRejected(ctx context.Context, event incident) (wrote bool, 
 	if pod.UID != event.uid || owner == nil || ownedByUs(pod) || owner.Kind == "Job" || pod.DeletionTimestamp != nil {
 		return false, nil
 	}
-	if pod.Status.Phase == corev1.PodPending || !t.clock.running() { // The Event comes ahead of the status.
+	if pod.Status.Phase == corev1.PodPending { // The Event comes ahead of the status.
 		if time.Since(event.at) < time.Hour {
 			t.rejected.AddAfter(event, watchLag)
 		}

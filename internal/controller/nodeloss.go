@@ -1,13 +1,16 @@
 package controller
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -73,8 +76,12 @@ func (p *pass) releaseLostNodes(ctx context.Context) {
 	}
 }
 
+func (p *pass) rereleaseWait(last *release) time.Duration {
+	return max(rereleaseAfter, p.spec().NodeLoss.Grace()) - time.Since(last.at)
+}
+
 func (p *pass) mayRelease(device *api.Instance, name string) bool {
-	wait := max(rereleaseAfter, p.spec().NodeLoss.Grace()) - time.Since(p.memory.releases.of(device.Name+" "+name).at)
+	wait := p.rereleaseWait(p.memory.releases.of(device.Name + " " + name))
 	if wait > 0 {
 		p.revisit(wait)
 	}
@@ -102,7 +109,7 @@ func (p *pass) release(ctx context.Context, what string, device *api.Instance, l
 				continue
 			}
 			if _, err := p.nodeAPI.Get(ctx, api.Key{Name: name}); !apierrors.IsNotFound(err) {
-				return err
+				return cmp.Or[error](err, apierrors.NewConflict(corev1.Resource("nodes"), name, errors.New("it exists")))
 			}
 		}
 		if err := change(); err != nil {

@@ -20,10 +20,14 @@ import (
 const (
 	// refusalRetry clears a fault within seconds of its cause, such as a quota, being mended.
 	refusalRetry = 2 * time.Second
-	// retriesPerPass keeps a thousand refused brokers from being a thousand requests each time.
-	retriesPerPass = 10
+	// refusalsPerRetry keeps a thousand refused brokers from being a thousand requests each time.
+	refusalsPerRetry = 10
+	// stallsShown is how many passes in a row must meet an outage, with the view in step, to make it a fault.
+	stallsShown = 2
 	// watchLag is how long a write is given to show in the view.
 	watchLag = time.Second
+	// lagClashes is how often our own object may be in the way, unseen, before that is a fault.
+	lagClashes = 30
 )
 
 // notes remember something by name for as long as each pass asks for it.
@@ -49,18 +53,34 @@ func (n *notes[V]) peek(name string) (note V) {
 	return note
 }
 
+// keep carries over the notes that still matter, though this pass did not ask for them.
+func (n *notes[V]) keep(matters func(*V) bool) {
+	for name, note := range n.old {
+		if matters(note) {
+			n.of(name)
+		}
+	}
+}
+
 func (n *notes[V]) turn() { n.old, n.fresh = n.fresh, nil }
 
 // memory is what one Configuration's passes hand on. Losing it costs at most a repeated wait.
 type memory struct {
 	uid types.UID
 	// valid is the last spec that passed validation, with its generation.
-	valid      *api.Configuration
+	valid *api.Configuration
+	// blueprint is the last one that could be decoded.
+	blueprint  *blueprint
 	attempts   notes[attempt]
+	setbacks   notes[setback]
 	endings    notes[ending]
 	releases   notes[release]
 	strandings notes[stranding]
 	announced  map[string]string
+	// refusals counts the retries since retriedAt that were refused again.
+	refusals  int
+	retriedAt time.Time
+	stalls    int
 	// summary is the status to write. It is guarded by the term's lock.
 	summary *api.Summary
 }
@@ -89,17 +109,12 @@ type pass struct {
 
 	brokerFaults []fault
 	starting     int
-	retries      int
 	again        time.Duration
 	outage       error
 }
 
 func (t *term) reconcile(ctx context.Context, key api.Key) (wrote bool, err error) {
-	if !t.clock.running() {
-		t.passes.Park(key)
-		if t.clock.running() {
-			t.passes.Unpark()
-		}
+	if parked(t, t.passes, key) {
 		return false, nil
 	}
 	p := &pass{term: t, key: key, devices: t.instances.group(key)}
@@ -116,7 +131,8 @@ func (t *term) reconcile(ctx context.Context, key api.Key) (wrote bool, err erro
 	if p.config != nil {
 		p.runBrokers(ctx)
 		p.evictStranded(ctx)
-		if p.outage == nil {
+		p.noteStall()
+		if p.outage == nil || p.memory.stalls >= stallsShown {
 			p.sumUp()
 		}
 	}
@@ -125,6 +141,15 @@ func (t *term) reconcile(ctx context.Context, key api.Key) (wrote bool, err erro
 		t.passes.AddAfter(key, p.again)
 	}
 	return true, p.outage
+}
+
+// noteStall shows what only looks like an outage, such as an admission webhook that never answers.
+func (p *pass) noteStall() {
+	if p.outage == nil {
+		p.memory.stalls = 0
+	} else if p.memory.stalls++; p.config.Spec.BrokerSpec != nil {
+		p.brokerFaults = append(p.brokerFaults, fault{"BrokerRefused", "the API server does not take the controller's writes: " + p.outage.Error()})
+	}
 }
 
 func (p *pass) recall() {
@@ -142,6 +167,9 @@ func (p *pass) recall() {
 
 func (p *pass) remember() {
 	m := p.memory
+	m.endings.keep(func(e *ending) bool { return time.Since(e.at) < 2*lastReplacement })
+	m.releases.keep(func(r *release) bool { return p.rereleaseWait(r) > 0 })
+	m.setbacks.turn()
 	m.attempts.turn()
 	m.endings.turn()
 	m.releases.turn()
@@ -185,23 +213,35 @@ func (p *pass) revisit(delay time.Duration) {
 // write makes one change to the object that what describes. It returns why the API server refuses
 // it, if it does, and does not ask again sooner than that makes sense.
 func (p *pass) write(what string, change func() error) (refusal string) {
-	last := p.memory.attempts.of(what)
-	wait := watchLag
-	if last.refusal != "" {
-		wait = refusalRetry
+	m := p.memory
+	last := m.attempts.of(what)
+	if time.Since(m.retriedAt) >= refusalRetry {
+		m.retriedAt, m.refusals = time.Now(), 0
 	}
-	if wait -= time.Since(last.at); wait > 0 || p.outage != nil || last.refusal != "" && p.retries >= retriesPerPass {
+	wait := watchLag - time.Since(last.at)
+	if last.refusal != "" {
+		if wait = refusalRetry - time.Since(last.at); m.refusals >= refusalsPerRetry {
+			wait = max(wait, refusalRetry-time.Since(m.retriedAt))
+		}
+	}
+	if wait > 0 || p.outage != nil || !p.clock.running() {
 		p.revisit(max(wait, passInterval))
 		return last.refusal
-	}
-	if last.refusal != "" {
-		p.retries++
 	}
 	switch err := change(); {
 	case work.IsOutage(err) || errors.Is(err, context.Canceled):
 		p.outage, last.possible = err, true
+	case apierrors.IsAlreadyExists(err) && last.done && last.clashes < lagClashes: // It is our own.
+		last.at = time.Now()
+		last.clashes++
+		p.revisit(watchLag)
 	case isRefusal(err) || apierrors.IsAlreadyExists(err) && last.clashes > 1:
-		*last = attempt{at: time.Now(), refusal: "cannot " + what + ": " + err.Error(), clashes: last.clashes}
+		if last.refusal != "" {
+			m.refusals++
+		}
+		// A full quota is checked ahead of the name, so a refusal does not say that an earlier try made nothing.
+		possible := last.possible || apierrors.IsAlreadyExists(err)
+		*last = attempt{at: time.Now(), refusal: "cannot " + what + ": " + err.Error(), clashes: last.clashes, possible: possible}
 		p.revisit(refusalRetry)
 	case err != nil: // The view is behind.
 		*last = attempt{at: time.Now(), clashes: last.clashes + 1, possible: apierrors.IsAlreadyExists(err)}

@@ -34,7 +34,14 @@ func (p *pass) runServices(ctx context.Context, b *blueprint, served []*api.Inst
 	if spec := b.config.Spec.ConfigurationServiceSpec; b.configurationService != nil && len(served) > 0 {
 		serve(b.newService(b.configurationService, spec.Raw, api.KindConfiguration, b.config, configurationLabel))
 	}
-	for _, service := range p.services.group(p.key) {
+	existing := p.services.group(p.key)
+	for _, device := range p.devices { // Akri's are in no group until they are adopted.
+		service := p.services.get(api.Key{Namespace: device.Namespace, Name: serviceName(device.Name)})
+		if service != nil && serviceGroup(service) != p.key && metav1.IsControlledBy(service, device) {
+			existing = append(existing, service)
+		}
+	}
+	for _, service := range existing {
 		if !wanted[service.Name] && service.DeletionTimestamp == nil && ownedByUs(service) {
 			p.changeBroker("delete Service "+service.Name, func() error { return p.serviceAPI.Delete(ctx, keyOf(service), exactly(service)) })
 		}

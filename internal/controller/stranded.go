@@ -82,11 +82,11 @@ func (p *pass) evict(ctx context.Context, holder api.Holder, cause string, note 
 		p.notify(true, reason, "pod "+holder.Pod+" "+message)
 		p.recorder.Record(kube.Notice{Warning: true, Reason: reason, Message: "this pod " + message, About: podReference(pod)})
 	}
-	switch {
+	switch owner := metav1.GetControllerOfNoCopy(pod); {
 	// Brokers follow their device by themselves.
 	case pod.Spec.NodeName != holder.Node || pod.DeletionTimestamp != nil || ownedByUs(pod):
 		note.handled = true
-	case metav1.GetControllerOfNoCopy(pod) == nil:
+	case owner == nil || owner.Kind == "Node": // A static pod would not notice.
 		tell("PodStranded", "has no owner to start it again, so it is left as it is: "+cause)
 	default:
 		err = p.podAPI.Post(ctx, key, "eviction", fmt.Appendf(nil,

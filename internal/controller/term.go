@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"reflect"
@@ -89,9 +90,9 @@ func newTerm(c *Controller) *term {
 	t.agentPods.changed = func(_, _ *agentPod) { t.viewNews.Raise() }
 	t.agents.changed = t.agentChanged
 	t.jobFailures.groupOf = func(i *incident) api.Key { return i.about }
-	t.jobFailures.changed = func(_, after *incident) {
-		if after != nil && t.jobs.get(after.about) != nil {
-			t.viewNews.Raise()
+	t.jobFailures.changed = func(before, after *incident) {
+		if job := t.jobs.get(cmp.Or(after, before).about); job != nil {
+			t.passes.Add(labelledGroup(job))
 		}
 	}
 	t.rejections.changed = func(_, after *incident) {
@@ -160,11 +161,23 @@ func (t *term) followView(ctx context.Context) {
 		}
 		if synced {
 			t.passes.Unpark()
+			t.rejected.Unpark()
 			for _, key := range slices.Concat(t.configurations.groupKeys(), t.instances.groupKeys()) {
 				t.passes.Add(key)
 			}
 		}
 	}
+}
+
+// parked sets key aside, and says so, if the view is not synced.
+func parked[K comparable](t *term, queue *work.Queue[K], key K) bool {
+	if t.clock.running() {
+		return false
+	}
+	if queue.Park(key); t.clock.running() { // It started meanwhile.
+		queue.Unpark()
+	}
+	return true
 }
 
 func (t *term) agentChanged(before, after *agent) {
