@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/petiole/petiole/internal/durable"
 	"github.com/petiole/petiole/internal/handlerproto"
 	"github.com/petiole/petiole/internal/wake"
 	"github.com/petiole/petiole/pkg/discovery"
@@ -84,7 +85,7 @@ func New(options Options) (*Registry, error) {
 		options:  options,
 		timing:   timing{silence: 2 * time.Second, replaced: 30 * time.Second, abandoned: 5 * time.Minute, refusal: 10 * time.Minute},
 		chores:   wake.New(),
-		store:    &store{path: filepath.Join(options.StateDir, fileName)},
+		store:    &store{file: durable.File{Path: filepath.Join(options.StateDir, fileName)}},
 		handlers: map[string]*handler{},
 	}
 	records, err := r.store.load()

@@ -7,8 +7,9 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
+
+	"github.com/petiole/petiole/internal/durable"
 )
 
 const (
@@ -35,10 +36,8 @@ type savedFile struct {
 
 // store reads and writes handlers.json.
 type store struct {
-	path    string
+	file    durable.File
 	written []record
-	// unusable is true while a file that could not be loaded is still in place.
-	unusable bool
 }
 
 func (s *store) load() ([]record, error) {
@@ -46,21 +45,20 @@ func (s *store) load() ([]record, error) {
 	if s.written, err = s.read(); err == nil || errors.Is(err, fs.ErrNotExist) {
 		return s.written, nil
 	}
-	s.unusable = true
-	aside, stuck := s.setAside()
-	if stuck != nil {
-		return nil, fmt.Errorf("%s cannot be used (%w), and stays in place: %w", s.path, err, stuck)
+	moved, err := s.file.Reject(err)
+	if moved {
+		err = fmt.Errorf("%w; restart the external handlers", err)
 	}
-	return nil, fmt.Errorf("%s cannot be used (%w), and is set aside as %s; restart the external handlers", s.path, err, aside)
+	return nil, err
 }
 
 func (s *store) read() ([]record, error) {
-	if info, err := os.Stat(s.path); err != nil {
+	if info, err := os.Stat(s.file.Path); err != nil {
 		return nil, err
 	} else if !info.Mode().IsRegular() || info.Size() > maxFileBytes {
 		return nil, fmt.Errorf("it is not a file of at most %d bytes", maxFileBytes)
 	}
-	data, err := os.ReadFile(s.path)
+	data, err := os.ReadFile(s.file.Path)
 	if err != nil {
 		return nil, err
 	}
@@ -74,57 +72,17 @@ func (s *store) read() ([]record, error) {
 	return file.Endpoints, nil
 }
 
-func (s *store) setAside() (aside string, err error) {
-	for n := 1; err == nil; n++ {
-		aside = fmt.Sprintf("%s.aside-%d", s.path, n)
-		_, err = os.Lstat(aside)
-	}
-	if err := os.Rename(s.path, aside); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return "", err
-	}
-	s.unusable = false
-	return aside, nil
-}
-
 // save replaces the file, whole or not at all, if the records have changed or the file is gone.
 func (s *store) save(records []record) error {
-	if _, err := os.Lstat(s.path); slices.Equal(records, s.written) && (err == nil || len(records) == 0) {
+	if _, err := os.Lstat(s.file.Path); slices.Equal(records, s.written) && (err == nil || len(records) == 0) {
 		return nil
-	}
-	if s.unusable {
-		if _, err := s.setAside(); err != nil {
-			return err
-		}
 	}
 	data, err := json.MarshalIndent(savedFile{formatVersion, records}, "", "  ")
 	if err == nil {
-		err = replaceFile(s.path, append(data, '\n'))
+		err = s.file.Replace(append(data, '\n'), func() {})
 	}
 	if err == nil {
 		s.written = records
 	}
 	return err
-}
-
-func replaceFile(path string, data []byte) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
-	}
-	draft, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = draft.Write(data)
-	if err = errors.Join(err, draft.Sync(), draft.Close()); err == nil {
-		err = os.Rename(draft.Name(), path)
-	}
-	if err != nil {
-		_ = os.Remove(draft.Name()) // On a full disk the space matters.
-		return err
-	}
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
 }

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/petiole/petiole/internal/durable"
 	"github.com/petiole/petiole/internal/inventory"
 	"github.com/petiole/petiole/pkg/api"
 )
@@ -40,10 +41,8 @@ type versioned struct {
 
 // Store reads and writes the state file. It is not safe for concurrent use.
 type Store struct {
-	dir string
-	// unusable is true while a file that could not be loaded is still in place.
-	unusable bool
-	written  [sha256.Size]byte
+	file    durable.File
+	written [sha256.Size]byte
 }
 
 // NewStore returns the Store for a folder.
@@ -51,10 +50,10 @@ func NewStore(dir string) (*Store, error) {
 	if dir == "" {
 		return nil, errors.New("the state store needs a folder")
 	}
-	return &Store{dir: dir}, nil
+	return &Store{file: durable.File{Path: filepath.Join(dir, fileName)}}, nil
 }
 
-func (s *Store) path() string { return filepath.Join(s.dir, fileName) }
+func (s *Store) path() string { return s.file.Path }
 
 // Load returns the saved state, or nil if there is none. A file that cannot be used is set aside,
 // and the error says why and where.
@@ -63,12 +62,8 @@ func (s *Store) Load() (*File, error) {
 	if err == nil || errors.Is(err, fs.ErrNotExist) {
 		return file, nil
 	}
-	s.unusable = true
-	aside, asideErr := s.setAside()
-	if asideErr != nil {
-		return nil, fmt.Errorf("%s cannot be used (%w), and stays in place: %w", s.path(), err, asideErr)
-	}
-	return nil, fmt.Errorf("%s cannot be used (%w), and is set aside as %s", s.path(), err, aside)
+	_, err = s.file.Reject(err)
+	return nil, err
 }
 
 func (s *Store) read() (*File, error) {
@@ -104,20 +99,6 @@ func decode(data []byte) (*File, error) {
 	return &content.File, nil
 }
 
-func (s *Store) setAside() (string, error) {
-	for n := 1; ; n++ {
-		aside := fmt.Sprintf("%s.aside-%d", s.path(), n)
-		if _, err := os.Lstat(aside); err == nil {
-			continue
-		}
-		if err := os.Rename(s.path(), aside); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return "", err
-		}
-		s.unusable = false
-		return aside, nil
-	}
-}
-
 // Save replaces the file, whole or not at all. It calls replaced as soon as the next process would
 // read the new content, which is one sync before a power cut could no longer undo it.
 func (s *Store) Save(file File, replaced func()) error {
@@ -130,38 +111,8 @@ func (s *Store) Save(file File, replaced func()) error {
 		replaced()
 		return nil
 	}
-	if s.unusable {
-		if _, err := s.setAside(); err != nil {
-			return fmt.Errorf("setting the unusable state file aside: %w", err)
-		}
-	}
-	if err := os.MkdirAll(s.dir, 0o700); err != nil {
-		return err
-	}
-	draft := s.path() + ".new"
-	if err := writeSynced(draft, data); err != nil {
-		_ = os.Remove(draft) // On a full disk the space matters.
-		return err
-	}
-	if err := os.Rename(draft, s.path()); err != nil {
-		return err
-	}
-	s.written = sum
-	replaced()
-	dir, err := os.Open(s.dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
-}
-
-func writeSynced(path string, data []byte) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	if _, err = file.Write(data); err == nil {
-		err = file.Sync()
-	}
-	return errors.Join(err, file.Close())
+	return s.file.Replace(data, func() {
+		s.written = sum
+		replaced()
+	})
 }
