@@ -38,7 +38,7 @@ type run struct {
 	misses         map[api.Key][]string
 }
 
-// Run calls show once every handler has answered, and again at each change, until it returns false
+// Run calls show once every handler has ended its first scan, and again at each change, until it returns false
 // or ctx ends. Of Configurations that want one name, the first in the list gets it.
 func Run(ctx context.Context, options Options, configurations []api.Configuration, show func(View) bool) error {
 	inv, err := inventory.New(inventory.Options{Node: options.Node, LinkDir: linkDir, AllowedDomains: options.AllowedDomains, Now: time.Now})
@@ -64,8 +64,9 @@ func Run(ctx context.Context, options Options, configurations []api.Configuratio
 
 	r := run{inventory: inv, configurations: configurations, misses: map[api.Key][]string{}}
 	tooLate := time.After(options.Patience)
+	pending := map[api.Key]bool{}
 	for shown := (View{}); ; {
-		if !inv.Scanning() {
+		if !inv.Scanning() && (len(pending) == 0 || tooLate == nil) {
 			view, err := r.view()
 			if err != nil || !reflect.DeepEqual(view, shown) && !show(view) {
 				return err
@@ -82,6 +83,9 @@ func Run(ctx context.Context, options Options, configurations []api.Configuratio
 		for _, report := range supervisor.Take() {
 			inv.Observe(report.Key, report.Result)
 			r.misses[report.Key] = report.Misses
+			if delete(pending, report.Key); report.Pending {
+				pending[report.Key] = true
+			}
 		}
 		// As if this were the only node.
 		for _, key := range inv.SharedKeys() {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"go.uber.org/goleak"
@@ -151,4 +152,28 @@ func TestNoAnswerIsNotAnEmptyList(t *testing.T) {
 	if !errors.Is(err, dryrun.ErrSlow) {
 		t.Errorf("got %v", err)
 	}
+}
+
+// hasty reports one device before its first scan has ended, and never a whole list.
+type hasty struct{}
+
+func (hasty) Validate(string) ([]string, error) { return nil, nil }
+
+func (hasty) Discover(ctx context.Context, _ discovery.Request, report func(discovery.Result)) error {
+	report(discovery.Result{Partial: true, Pending: true, Devices: []discovery.Device{{ID: "quick"}}})
+	time.Sleep(3 * time.Second)
+	report(discovery.Result{Partial: true, Devices: []discovery.Device{{ID: "quick"}, {ID: "slow"}}})
+	<-ctx.Done()
+	return nil
+}
+
+func TestTheFirstViewWaitsForTheFirstScanAndNoLonger(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var shown dryrun.View
+		options := dryrun.Options{Node: "edge", Handlers: discovery.Handlers{"hasty": hasty{}}, Patience: time.Minute}
+		err := dryrun.Run(t.Context(), options, []api.Configuration{configuration("hasty", "")}, func(view dryrun.View) bool { shown = view; return false })
+		if err != nil || len(shown.Devices) != 2 {
+			t.Errorf("got %+v, %v", shown, err)
+		}
+	})
 }

@@ -1,11 +1,13 @@
 package external
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -146,10 +148,16 @@ func (f *feed) stream(ctx context.Context) (reached bool, err error) {
 func (f *feed) explain(err error) error {
 	failure := status.Convert(err)
 	message := failure.Message()
+	var secrets []string
 	for _, value := range f.request.Properties {
 		if secret := strings.TrimSpace(string(value)); len(secret) >= minSecretBytes {
-			message = strings.ReplaceAll(message, secret, "[hidden]")
+			secrets = append(secrets, secret)
 		}
+	}
+	// The longest first: a user name may be part of a password.
+	slices.SortFunc(secrets, func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(a, b)) })
+	for _, secret := range secrets {
+		message = strings.ReplaceAll(message, secret, "[hidden]")
 	}
 	message = text.Printable(text.Cut(message, maxMessageBytes))
 	if failure.Code() == codes.InvalidArgument {

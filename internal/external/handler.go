@@ -12,6 +12,7 @@ import (
 
 	"github.com/petiole/petiole/internal/backoff"
 	"github.com/petiole/petiole/internal/handlerproto"
+	"github.com/petiole/petiole/internal/presence"
 	"github.com/petiole/petiole/internal/wake"
 	"github.com/petiole/petiole/pkg/discovery"
 )
@@ -106,8 +107,9 @@ type union struct {
 	changed wake.Signal
 	running sync.WaitGroup
 	feeds   map[*endpoint]*feed
-	// patient holds back a list while it may lack devices that the agent knows from before this call.
-	patient bool
+	// patient is true while a list may lack devices that the agent knows from before this call.
+	patient    bool
+	departures presence.Departures
 }
 
 // follow gives each endpoint one feed.
@@ -156,14 +158,14 @@ func (u *union) result() *discovery.Result {
 			stale = append(stale, f)
 		}
 	}
-	if len(current) == 0 || incomplete {
+	if len(current) == 0 {
 		if len(failures) == 0 {
 			return nil
 		}
 		return &discovery.Result{Err: errors.Join(failures...)}
 	}
 
-	result := &discovery.Result{}
+	result := &discovery.Result{Partial: incomplete}
 	for _, failure := range failures {
 		result.Warnings = append(result.Warnings, failure.Error())
 	}
@@ -180,6 +182,7 @@ func (u *union) result() *discovery.Result {
 		}
 	}
 	slices.SortFunc(result.Devices, func(a, b discovery.Device) int { return strings.Compare(a.ID, b.ID) })
+	u.departures.Mark(result)
 	if len(result.Devices) == 0 {
 		result.Misses = append(slices.Clone(result.Warnings), fmt.Sprintf("handler %q lists no usable device", h.name))
 	}

@@ -88,12 +88,34 @@ func TestAgentRestart(t *testing.T) {
 	second.stop()
 	r.load()
 	run := r.discover()
-	fails(run, "idle.sock")
+	lists(run, "a", "idle.sock")
 	neverLacked(t, run, "b")
 
 	r.timing.replaced = 300 * time.Millisecond
 	r.load()
-	lists(r.discover(), "a", "idle.sock")
+	r.discover().Until("a whole list", func(got discovery.Result) bool { return ids(got) == "a" && !got.Partial })
+}
+
+func TestADeviceLeavesWhileAnotherEndpointIsUnheard(t *testing.T) {
+	r := newRig(t).start()
+	unplugged := make(chan struct{})
+	r.serve("1.sock", func(ctx context.Context, request handlerproto.Request, send func(handlerproto.Response) error) error {
+		_ = send(handlerproto.Response{Devices: []handlerproto.Device{{ID: "a"}}})
+		select {
+		case <-ctx.Done():
+		case <-unplugged:
+		}
+		return listing()(ctx, request, send)
+	})
+	second := r.serve("2.sock", listing("b"))
+	lists(r.discover(), "a b", "")
+	second.stop()
+	run := r.discover()
+	lists(run, "a", "2.sock")
+	close(unplugged)
+	if got := lists(run, "", "2.sock"); !got.Partial || !reflect.DeepEqual(got.Gone, []api.Identity{{Port: "a"}}) {
+		t.Errorf("got %+v", got)
+	}
 }
 
 func TestAHandlerThatAnswersWithErrorsIsKept(t *testing.T) {
@@ -107,6 +129,15 @@ func TestAHandlerThatAnswersWithErrorsIsKept(t *testing.T) {
 	fails(run, `rejects spec.discoveryHandler.discoveryDetails: bad\ncolour for [hidden]`)
 	if results := run.Results(); len(results) != 1 {
 		t.Errorf("one fault gave %+v", results)
+	}
+}
+
+func TestASecretThatHoldsAnotherIsHiddenWhole(t *testing.T) {
+	f := &feed{request: handlerproto.Request{Properties: map[string][]byte{"user": []byte("admin"), "password": []byte("admin4711")}}}
+	for range 100 { // A map's order is random.
+		if got := f.explain(errors.New("admin:admin4711 is wrong")).Error(); !strings.HasSuffix(got, " [hidden]:[hidden] is wrong") {
+			t.Fatal(got)
+		}
 	}
 }
 

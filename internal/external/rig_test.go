@@ -16,6 +16,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/petiole/petiole/internal/durable"
 	"github.com/petiole/petiole/internal/handlerproto"
 	"github.com/petiole/petiole/internal/handlertest"
 	"github.com/petiole/petiole/pkg/discovery"
@@ -28,6 +29,10 @@ func must(t *testing.T, err error) {
 	if err != nil {
 		t.Fatal(err)
 	}
+}
+
+func replaceFile(path string, data []byte) error {
+	return (&durable.File{Path: path}).Replace(data, func() {})
 }
 
 func eventually(t *testing.T, what string, holds func() bool) {
@@ -182,7 +187,7 @@ func fails(run *handlertest.Run, want string) discovery.Result {
 func neverLacked(t *testing.T, run *handlertest.Run, id string) {
 	t.Helper()
 	for _, result := range run.Results() {
-		if result.Err == nil && !slices.Contains(strings.Fields(ids(result)), id) {
+		if result.Err == nil && !result.Partial && !slices.Contains(strings.Fields(ids(result)), id) {
 			t.Errorf("a list lacked %s: %+v", id, result)
 		}
 	}

@@ -96,11 +96,13 @@ func (r *Run) Until(what string, wanted func(discovery.Result) bool) discovery.R
 	}
 }
 
-// First waits for the first result.
+// First waits for the result of the first scan.
 func (r *Run) First() discovery.Result {
 	r.tb.Helper()
-	r.Until("a result", func(discovery.Result) bool { return true })
-	return r.Results()[0]
+	scanned := func(result discovery.Result) bool { return !result.Pending }
+	r.Until("a result", func(discovery.Result) bool { return slices.ContainsFunc(r.Results(), scanned) })
+	results := r.Results()
+	return results[slices.IndexFunc(results, scanned)]
 }
 
 // Count waits for a good result with n devices.

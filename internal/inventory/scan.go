@@ -89,8 +89,9 @@ func (inv *Inventory) Observe(key api.Key, result discovery.Result) {
 	for _, s := range sightings {
 		seen.add(s.known)
 	}
+	gone := goneFrom(result)
 	for _, d := range c.sortedDevices() {
-		if _, found := seen[d]; !found && (!result.Partial || c.scan.refusal.reason == api.ReasonLimitExceeded) {
+		if _, found := seen[d]; !found && (gone(d) || c.scan.refusal.reason == api.ReasonLimitExceeded) {
 			inv.depart(d)
 		}
 	}
@@ -106,6 +107,35 @@ func (inv *Inventory) Observe(key api.Key, result discovery.Result) {
 		inv.arrive(d, s.found)
 	}
 	inv.forgetOldest(c)
+}
+
+// goneFrom returns the test of whether a device that a list lacks is known to be away.
+func goneFrom(result discovery.Result) func(*device) bool {
+	if !result.Partial {
+		return func(*device) bool { return true }
+	}
+	var local set[api.Identity]
+	var shared set[string]
+	add := func(found discovery.Device) {
+		identity := cleaned(found).Identity
+		local.add(identity)
+		shared.add(cmp.Or(identity.Serial, identity.Port))
+	}
+	for _, identity := range result.Gone {
+		add(discovery.Device{Identity: identity})
+	}
+	for _, found := range result.Devices { // One that is listed has left any other sharing scope.
+		add(found)
+	}
+	return func(d *device) (gone bool) {
+		if d.sharing == nil {
+			_, gone = local[d.found.Identity]
+			return gone
+		}
+		_, name, _ := strings.Cut(strings.TrimPrefix(d.found.Identity.Port, "shared:"), ":")
+		_, gone = shared[name]
+		return gone
+	}
 }
 
 func (c *config) deviceLimit() int { return min(api.MaxDevices, api.MaxSlots/max(1, c.spec.Slots())) }

@@ -7,6 +7,8 @@ import (
 
 	"github.com/petiole/petiole/internal/details"
 	"github.com/petiole/petiole/internal/presence"
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/discovery"
 )
 
 func TestGraceTime(t *testing.T) {
@@ -43,6 +45,24 @@ func TestGraceSetting(t *testing.T) {
 		got, err := presence.Grace(details.Text{Value: written})
 		if (err != nil) != (want < 0) || err == nil && got != want {
 			t.Errorf("%q: got %v, %v", written, got, err)
+		}
+	}
+}
+
+func TestDeparturesAreRepeatedUntilTheDeviceReturns(t *testing.T) {
+	var departures presence.Departures
+	departures.Add(api.Identity{Port: "c"})
+	for _, step := range [][2]string{{"ab", "c"}, {"a", "bc"}, {"a", "bc"}, {"bc", "a"}} {
+		result, gone := discovery.Result{Partial: true}, ""
+		for _, name := range step[0] {
+			result.Devices = append(result.Devices, discovery.Device{Identity: api.Identity{Port: string(name)}})
+		}
+		departures.Mark(&result)
+		for _, identity := range result.Gone {
+			gone += identity.Port
+		}
+		if gone != step[1] {
+			t.Errorf("with %s listed, %q are gone; want %q", step[0], gone, step[1])
 		}
 	}
 }

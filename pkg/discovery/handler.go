@@ -44,6 +44,12 @@ type Result struct {
 	// Partial marks a list that some source has not contributed to yet. Its devices are offered, and
 	// none is removed for being missing from it.
 	Partial bool
+	// Gone names the devices that a Partial list removes all the same: those known to have left, or not
+	// to match. A receiver may skip a list, so each one repeats them.
+	Gone []api.Identity
+	// Pending marks a Partial list that has not waited for the slowest answers of a scan. Another
+	// follows within the handler's timeouts, so whoever wants only one list should wait for that.
+	Pending bool
 	// Misses explain an empty list, one line each, nearest first.
 	Misses []string
 	// Warnings are about this host, and do not stop discovery.

@@ -40,6 +40,10 @@ func (echo) Discover(ctx context.Context, request discovery.Request, report func
 		panic("oops")
 	case "fail":
 		report(discovery.Result{Err: errors.New("bus is off")})
+	case "partial":
+		report(discovery.Result{Partial: true})
+		<-ctx.Done()
+		return nil
 	}
 	report(discovery.Result{Devices: []discovery.Device{{ID: string(request.Properties["id"]), Nodes: []discovery.Node{{Path: "/dev/a"}}}}})
 	<-ctx.Done()
@@ -86,6 +90,9 @@ func TestServe(t *testing.T) {
 		h, stop := agent(t, dir)
 		for details, fault := range map[string]string{"invalid": "discoveryDetails: no good", "panic": "panic: oops", "fail": "bus is off"} {
 			handlertest.Start(t, h, details).Until(fault, func(result discovery.Result) bool { return strings.Contains(fmt.Sprint(result.Err), fault) })
+		}
+		if got := handlertest.Start(t, h, "partial").First(); !errors.Is(got.Err, external.ErrSilent) {
+			t.Errorf("a partial list reached the agent as %+v", got)
 		}
 		if err := os.Remove(filepath.Join(dir, "echo.sock")); err != nil {
 			t.Fatal(err)

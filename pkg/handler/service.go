@@ -36,6 +36,9 @@ func (s service) discover(ctx context.Context, request handlerproto.Request, sen
 		}
 		s.warn(result.Warnings, warnings)
 		warnings = result.Warnings
+		if result.Partial { // The protocol has only whole lists, and the agent would remove what this one lacks.
+			return
+		}
 		if err := send(toResponse(result.Devices)); err != nil {
 			fail(err)
 		}

@@ -54,7 +54,7 @@ type cache struct {
 	changed bool
 	// due is when there may be something to ask or to drop.
 	due time.Time
-	// departed are instances that have said goodbye, by folded name.
+	// departed are instances that have said goodbye.
 	departed []dnswire.Name
 }
 
@@ -125,6 +125,10 @@ func (c *cache) store(key dnswire.Question, i *interest, record dnswire.Record, 
 		if e != nil && !e.goodbye {
 			e.goodbye = true
 			c.retire(e, now)
+		}
+		// Its answers may have been lost, and the agent may know it from before a restart.
+		if e == nil && record.Type == dnswire.PTR && len(c.departed) < limit(dnswire.PTR) {
+			c.departed, c.changed = append(c.departed, record.Target), true
 		}
 		return
 	}
@@ -222,9 +226,9 @@ func (c *cache) expire(key dnswire.Question, i *interest, e *entry, now time.Tim
 	case now.Before(e.expires):
 		return false
 	case e.goodbye && key.Type == dnswire.PTR:
-		c.departed = append(c.departed, e.Target.Fold())
+		c.departed = append(c.departed, e.Target)
 	case e.goodbye && key.Type == dnswire.SRV:
-		c.departed = append(c.departed, key.Name)
+		c.departed = append(c.departed, i.name)
 	case !e.goodbye && !e.replaced: // Look for it while its grace time lasts.
 		i.next, i.gap, i.tries = now, 0, 0
 	}

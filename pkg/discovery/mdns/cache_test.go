@@ -174,3 +174,38 @@ func FuzzPropertiesAreValid(f *testing.F) {
 		}
 	})
 }
+
+func TestListsArePartialForTheFirstGraceTime(t *testing.T) {
+	b := newBench(t, "graceSeconds: 20\nnames: {action: Exclude, items: [excluded]}")
+	for _, name := range []string{"Heard", "excluded", "stays"} {
+		b.hear(service(name, "192.0.2.10", 120)...)
+	}
+	b.expect(time.Second, "192.0.2.10 192.0.2.10")
+	b.hear(service("Heard", "192.0.2.10", 0)...)
+	b.hear(service("Unheard", "192.0.2.10", 0)...)
+	b.expect(1200*time.Millisecond, "192.0.2.10")
+	var gone []string
+	for _, identity := range b.result.Gone {
+		gone = append(gone, strings.TrimSuffix(identity.Serial, "._ipp._tcp.local"))
+	}
+	if b.wait(15 * time.Second); !b.result.Partial || !slices.Equal(gone, []string{"Heard", "Unheard", "excluded"}) {
+		t.Errorf("got %+v", b.result)
+	}
+	if b.expect(time.Second, "192.0.2.10"); b.result.Partial || b.result.Gone != nil {
+		t.Errorf("after the grace time: %+v", b.result)
+	}
+}
+
+func TestALostRecordAtTheStartChangesNoProperty(t *testing.T) {
+	records := service("a", "192.0.2.10", 120, "v=1")
+	records = append(records, dnsmessage.Resource{Header: records[3].Header, Body: &dnsmessage.AAAAResource{AAAA: netip.MustParseAddr("2001:db8::10").As16()}})
+	for _, lost := range []int{2, 3} {
+		b := newBench(t, "ipAddresses: {items: [192.0.2.0/24]}")
+		b.hear(slices.Delete(slices.Clone(records), lost, lost+1)...)
+		if b.expect(1300*time.Millisecond, ""); !b.result.Pending || b.result.Gone != nil {
+			t.Errorf("got %+v", b.result)
+		}
+		b.hear(records[lost])
+		b.expect(time.Millisecond, "192.0.2.10,2001:db8::10")
+	}
+}

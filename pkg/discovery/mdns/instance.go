@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/petiole/petiole/internal/dnswire"
@@ -32,6 +33,8 @@ type instance struct {
 	hasTXT   bool
 	// askingTXT is set until a question for the TXT record has had time to be answered.
 	askingTXT bool
+	// settled is when the lack of a TXT record or an IPv4 address can no longer be one lost reply.
+	settled time.Time
 }
 
 // instances returns those of the types, by folded name.
@@ -91,6 +94,19 @@ func (i *instance) resolve(key dnswire.Name, caches []*cache) {
 	}
 	slices.SortFunc(i.addresses, multicast.CompareAddresses)
 	i.addresses = slices.Compact(i.addresses)
+	await := func(name dnswire.Name, kind dnswire.Type) {
+		for _, c := range caches {
+			if settled := c.settled(name, kind); settled.After(i.settled) {
+				i.settled = settled
+			}
+		}
+	}
+	if !i.hasTXT {
+		await(key, dnswire.TXT)
+	}
+	if !slices.ContainsFunc(i.addresses, netip.Addr.Is4) {
+		await(e.Target, dnswire.A)
+	}
 }
 
 // fading reports whether only worse kinds of address than before's are left, though the device has not
@@ -141,8 +157,14 @@ func (i *instance) device(wanted func(...string) bool) discovery.Device {
 		name := "MDNS_TXT_" + strings.Map(variableLetter, key)
 		properties[name] = cmp.Or(properties[name], variableValue(value))
 	}
-	name := i.name.String()
-	return discovery.Device{ID: name, Identity: api.Identity{Serial: name, Port: name}, Shared: true, Properties: properties}
+	return discovery.Device{ID: i.name.String(), Identity: identity(i.name), Shared: true, Properties: properties}
+}
+
+// identity keeps the case of the instance's own label only.
+func identity(name dnswire.Name) api.Identity {
+	label, kind := name.Cut()
+	written := (dnswire.NewName(label) + kind.Fold()).String()
+	return api.Identity{Serial: written, Port: written}
 }
 
 func variableLetter(r rune) rune {

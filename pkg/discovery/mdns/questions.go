@@ -12,6 +12,10 @@ import (
 const (
 	// firstGap is a little over the second for which responders stay silent.
 	firstGap = 1100 * time.Millisecond
+	// answerTime is ample: responders wait up to 120 ms.
+	answerTime = 250 * time.Millisecond
+	// twoQueries is how long it takes until one lost reply no longer matters.
+	twoQueries = firstGap + answerTime
 	// Devices announce themselves, so asking is only for those whose announcements were lost.
 	lastBrowseGap  = 5 * time.Minute
 	lastResolveGap = 30 * time.Second
@@ -82,6 +86,18 @@ func (c *cache) nextGap(key dnswire.Question, i *interest) time.Duration {
 		return lastBrowseGap
 	}
 	return min(doubled, lastResolveGap)
+}
+
+// settled returns when a second question for a missing record will have had its answer, or zero.
+func (c *cache) settled(name dnswire.Name, kind dnswire.Type) time.Time {
+	switch i := c.interests[dnswire.Question{Name: name.Fold(), Type: kind}]; {
+	case i == nil || i.tries > 2:
+		return time.Time{}
+	case i.tries == 2:
+		return i.next.Add(answerTime - i.gap)
+	default:
+		return i.next.Add(answerTime)
+	}
 }
 
 // hurry asks again soon for what was given up, when the device that it belongs to is heard anew.

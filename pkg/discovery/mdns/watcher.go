@@ -26,6 +26,11 @@ type watcher struct {
 	// listEnds is when the first scan after a start or a failure ends, and zero before it begins.
 	listEnds time.Time
 	warnings []string
+	// partial is set for the first grace time, which ends at wholeAt. The agent may then know
+	// instances, and records of them, that have not been heard yet.
+	partial    bool
+	wholeAt    time.Time
+	departures presence.Departures
 
 	dirty     bool
 	departed  []dnswire.Name
@@ -33,13 +38,13 @@ type watcher struct {
 }
 
 func newWatcher(q *query) *watcher {
-	return &watcher{query: q, devices: presence.New[dnswire.Name, discovery.Device](q.grace)}
+	return &watcher{query: q, partial: q.grace > 0, devices: presence.New[dnswire.Name, discovery.Device](q.grace)}
 }
 
 // advance returns a result if there is news to tell. warnings and failure are the network's.
 func (w *watcher) advance(now time.Time, caches []*cache, warnings []string, failure error) (result discovery.Result, ok bool) {
 	for _, name := range w.departed {
-		w.devices.Forget(name)
+		w.dismiss(name)
 	}
 	w.departed = nil
 	if failure != nil {
@@ -47,7 +52,7 @@ func (w *watcher) advance(now time.Time, caches []*cache, warnings []string, fai
 		return discovery.Result{Err: failure}, true
 	}
 	if w.listEnds.IsZero() {
-		w.listEnds = now.Add(w.timeout)
+		w.listEnds, w.wholeAt = now.Add(w.timeout), now.Add(max(w.grace, twoQueries))
 	}
 	if now.Before(w.listEnds) {
 		w.lookAgain = w.listEnds
@@ -60,17 +65,30 @@ func (w *watcher) advance(now time.Time, caches []*cache, warnings []string, fai
 	return w.list(now, caches), true
 }
 
+// dismiss removes an instance at once, even one that only the agent knows.
+func (w *watcher) dismiss(name dnswire.Name) {
+	w.devices.Forget(name.Fold())
+	if w.partial {
+		w.departures.Add(identity(name))
+	}
+}
+
 func (w *watcher) list(now time.Time, caches []*cache) discovery.Result {
 	var misses []string
 	warnings := slices.Clone(w.warnings)
+	w.partial = w.partial && now.Before(w.wholeAt)
+	var heldUntil time.Time
 	live := 0
 	fading := map[dnswire.Name]*instance{}
 	for key, i := range instances(caches, w.types) {
 		before, known := w.devices.Get(key)
 		name := `"` + i.name.String() + `"`
 		switch miss, lack := w.miss(i), w.lack(i, known); {
+		case !known && w.partial && now.Before(i.settled):
+			heldUntil = multicast.Earlier(heldUntil, i.settled)
+			misses = append(misses, name+" is still being asked for its records")
 		case miss != "":
-			w.devices.Forget(key)
+			w.dismiss(i.name)
 			misses = append(misses, name+" is left out by the "+miss)
 		case lack != "":
 			if !known {
@@ -94,19 +112,22 @@ func (w *watcher) list(now time.Time, caches []*cache) discovery.Result {
 			w.devices.Saw(gone, i.device(w.ips.Passes))
 		}
 	}
-	w.lookAgain = time.Time{}
+	if w.lookAgain = heldUntil; w.partial {
+		w.lookAgain = multicast.Earlier(w.lookAgain, w.wholeAt)
+	}
 	if w.lingering = w.devices.Len() > live; w.lingering {
-		w.lookAgain = now.Add(graceTick)
+		w.lookAgain = multicast.Earlier(w.lookAgain, now.Add(graceTick))
 	}
 	if slices.ContainsFunc(caches, func(c *cache) bool { return c.full }) {
 		warnings = append(warnings, fmt.Sprintf("some records are ignored: an interface keeps %d MiB of them, %d instances of a type and %d addresses of a host",
 			maxCacheBytes>>20, limit(dnswire.PTR), maxAddresses))
 	}
-	result := discovery.Result{Misses: multicast.Notes(misses), Warnings: multicast.Notes(warnings)}
+	result := discovery.Result{Partial: w.partial, Pending: !heldUntil.IsZero(), Misses: multicast.Notes(misses), Warnings: multicast.Notes(warnings)}
 	for _, device := range w.devices.All() {
 		result.Devices = append(result.Devices, device)
 	}
 	slices.SortFunc(result.Devices, func(a, b discovery.Device) int { return strings.Compare(a.ID, b.ID) })
+	w.departures.Mark(&result)
 	return result
 }
 

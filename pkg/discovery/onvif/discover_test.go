@@ -19,7 +19,7 @@ func TestHelmDefaultsGiveAkrisDevice(t *testing.T) {
 	onLAN(t, func(r *rig) {
 		const uuid, url = "3fa1fe68-b915-4053-a3e1-ac15a21f5f91", "http://192.0.2.10/onvif/device_service"
 		r.serve("192.0.2.10/24 2001:db8::10/64 169.254.3.4/16", cameratest.Camera{UUID: strings.ToUpper(uuid), Port: 80, MAC: "00:00:5E:00:53:01", Hasty: true})
-		want := discovery.Result{Devices: []discovery.Device{{
+		want := discovery.Result{Partial: true, Devices: []discovery.Device{{
 			ID: url + "-" + uuid, Identity: api.Identity{Serial: uuid, Port: uuid}, Shared: true,
 			Properties: map[string]string{
 				"ONVIF_DEVICE_SERVICE_URL": url, "ONVIF_DEVICE_UUID": uuid,
@@ -126,7 +126,7 @@ func TestIPv6Only(t *testing.T) {
 func TestHelloMoveAndBye(t *testing.T) {
 	onLAN(t, func(r *rig) {
 		run := r.start("")
-		if got := run.First(); !reflect.DeepEqual(got, discovery.Result{}) {
+		if got := run.First(); !reflect.DeepEqual(got, discovery.Result{Partial: true}) {
 			t.Fatalf("an empty network gave %+v", got)
 		}
 		camera := r.serve("192.0.2.10/24", cameratest.Camera{UUID: "a"})

@@ -108,7 +108,7 @@ func (e *engine) advance(now time.Time) time.Time {
 		e.probe(wsdiscovery.Probe("tds", xml.Name{Space: deviceSpace, Local: deviceType}))
 	}
 	learnt := e.inquiries.collect(now)
-	next := multicast.Earlier(e.nextScan, e.repeat)
+	next := e.repeat
 	for member, w := range e.members {
 		w.dirty = w.dirty || learnt
 		member.Guard(func() {
@@ -116,10 +116,13 @@ func (e *engine) advance(now time.Time) time.Time {
 				member.Send(result)
 			}
 		})
+		if (w.wantsScan || w.doubt.timeIsUp(now)) && w.scanEnds.IsZero() {
+			e.scanSoon()
+		}
 		next = multicast.Earlier(next, multicast.Earlier(w.scanEnds, w.lookAgain))
 	}
 	e.inquiries.start()
-	return next
+	return multicast.Earlier(next, e.nextScan)
 }
 
 func (e *engine) scan(now time.Time) {

@@ -96,7 +96,9 @@ func (s *inquiries) start() {
 		s.spawn(func(ctx context.Context) error {
 			done := outcome{inquiry: i}
 			done.err = guard.Do(func() (err error) {
-				done.facts, err = call.networkInterfaces(ctx)
+				if done.facts, err = call.networkInterfaces(ctx); errors.As(err, new(unanswered)) {
+					done.facts, err = call.networkInterfaces(ctx) // One lost reply must not cost the MAC address.
+				}
 				return err
 			})
 			s.outcomes <- done

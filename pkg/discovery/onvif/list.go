@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/petiole/petiole/internal/multicast"
-	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 )
 
@@ -27,6 +26,8 @@ type list struct {
 	misses, warnings []string
 	// waitingUntil is set if a new camera is held back for its MAC address.
 	waitingUntil time.Time
+	arrivals     map[string]arrival
+	wantsScan    bool
 }
 
 // patience is how long a new camera is held back, so that its properties do not change just after it appears.
@@ -38,7 +39,7 @@ func (q *query) patience() time.Duration {
 }
 
 func (w *watcher) list(now time.Time, asked *inquiries) *list {
-	l := &list{offered: map[string]facts{}}
+	l := &list{offered: map[string]facts{}, arrivals: map[string]arrival{}}
 	for _, uuid := range slices.Sorted(maps.Keys(w.cameras)) {
 		var c camera
 		for _, key := range w.cameras[uuid] {
@@ -55,6 +56,9 @@ func (w *watcher) judge(l *list, c camera, now time.Time, asked *inquiries) {
 	uuid, addresses := chosen.uuid, c.addresses()
 	name := fmt.Sprintf("camera %s at %s", uuid, chosen.host)
 	miss := func(key string, values []string) {
+		if key != "ipAddresses" || chosen.host.Is4() { // Otherwise its IPv4 reply may be lost.
+			w.doubt.dismiss(uuid)
+		}
 		l.misses = append(l.misses, fmt.Sprintf("%s is left out by the %s filter: it has %s", name, key, cmp.Or(strings.Join(values, ", "), "none")))
 	}
 	// A camera that these filters leave out is not called, and never sees a login.
@@ -76,8 +80,8 @@ func (w *watcher) judge(l *list, c camera, now time.Time, asked *inquiries) {
 	if !inquiry.answered {
 		known = before
 	}
-	if until := inquiry.began.Add(w.patience()); !wasOffered && !inquiry.tried && now.Before(until) {
-		l.waitingUntil = multicast.Earlier(l.waitingUntil, until)
+	if !wasOffered && w.holdBack(l, chosen, inquiry, now) {
+		l.misses = append(l.misses, name+" is still being asked for its addresses")
 		return
 	}
 	// Akri judges the address that a camera reports, which differs behind NAT. What it hid stays hidden.
@@ -105,8 +109,30 @@ func (w *watcher) judge(l *list, c camera, now time.Time, asked *inquiries) {
 	}
 	l.offered[uuid] = known
 	l.devices = append(l.devices, discovery.Device{
-		ID: service + "-" + uuid, Identity: api.Identity{Serial: uuid, Port: uuid}, Shared: true, Properties: properties,
+		ID: service + "-" + uuid, Identity: identity(uuid), Shared: true, Properties: properties,
 	})
+}
+
+// holdBack reports whether a camera must wait, as its properties may be about to change.
+func (w *watcher) holdBack(l *list, chosen choice, asked *inquiry, now time.Time) bool {
+	heard, known := w.arrivals[chosen.uuid]
+	if !known {
+		heard = arrival{at: now, scans: w.doubt.scans}
+	}
+	l.arrivals[chosen.uuid] = heard
+	until := asked.began.Add(w.patience())
+	if w.doubt.active { // It may be on offer already, with its MAC address.
+		until = heard.at.Add(inquiryTime)
+	}
+	switch {
+	case !asked.tried && now.Before(until):
+		l.waitingUntil = multicast.Earlier(l.waitingUntil, until)
+	case w.doubt.active && chosen.host.Is6() && w.doubt.scans < heard.scans+enoughScans: // Its IPv4 reply may be lost.
+		l.wantsScan = true
+	default:
+		return false
+	}
+	return true
 }
 
 func oddities(c camera, chosen choice, name string) (warnings []string) {

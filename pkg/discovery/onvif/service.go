@@ -35,6 +35,9 @@ var (
 	errRefused    = errors.New("the login was refused")
 )
 
+// unanswered marks a call that got no reply.
+type unanswered struct{ error }
+
 // facts are what GetNetworkInterfaces tells.
 type facts struct{ macs, ips []string }
 
@@ -147,7 +150,7 @@ func (d *deviceService) call(ctx context.Context, operation, token, authorizatio
 	}
 	response, err := transport.RoundTrip(request)
 	if err != nil {
-		return reply{}, steady(cmp.Or(ctx.Err(), err))
+		return reply{}, unanswered{steady(cmp.Or(ctx.Err(), err))}
 	}
 	defer response.Body.Close()
 	r := reply{status: response.StatusCode, header: response.Header}

@@ -91,12 +91,12 @@ func TestBadServicesHarmOnlyThemselves(t *testing.T) {
 				w.WriteHeader(http.StatusUnauthorized)
 			})})
 		run := r.start("", "username_default", "u", "password_default", "p")
-		first := run.First()
-		if macs := byUUID(first, macProperty); len(macs) != 7 || macs["good"] == "" || macs["elsewhere"] == "" || macs["bad-mac"] != "" || mentions(first.Warnings, "slow") {
+		first := run.Count(6)
+		if macs := byUUID(first, macProperty); !first.Pending || macs["good"] == "" || macs["elsewhere"] == "" || macs["bad-mac"] != "" || mentions(first.Warnings, "slow") {
 			t.Errorf("got %+v", first)
 		}
 		got := run.Until("the slow one's warning", func(got discovery.Result) bool { return mentions(got.Warnings, "slow", "no answer in 3s") })
-		if !mentions(got.Warnings, "redirect, which is not followed") || !mentions(got.Warnings, "long", "over 65536 bytes") || bystander.Counts().Calls != 0 {
+		if len(got.Devices) != 7 || got.Pending || !mentions(got.Warnings, "redirect, which is not followed") || !mentions(got.Warnings, "long", "over 65536 bytes") || bystander.Counts().Calls != 0 {
 			t.Errorf("got %q, and %+v", got.Warnings, bystander.Counts())
 		}
 	})

@@ -30,7 +30,12 @@ type watcher struct {
 	strangers *presence.Set[netip.Addr, string]
 	// offered has the cameras of the last result, with the MAC address that they were given.
 	offered map[string]facts
-	full    bool
+	// arrivals are the cameras that the last list did not offer yet.
+	arrivals map[string]arrival
+	full     bool
+	doubt    doubt
+	// wantsScan asks the engine not to wait for the interval.
+	wantsScan bool
 
 	// scanEnds is zero between scans.
 	scanEnds     time.Time
@@ -48,6 +53,7 @@ type watcher struct {
 func newWatcher(q *query) *watcher {
 	return &watcher{
 		query:     q,
+		doubt:     doubt{active: q.grace > 0},
 		routes:    presence.New[routeKey, route](q.grace),
 		cameras:   map[string][]routeKey{},
 		strangers: presence.New[netip.Addr, string](q.grace),
@@ -89,9 +95,13 @@ func (w *watcher) saw(heard route, announced bool) {
 	w.routes.Saw(heard.routeKey, heard)
 }
 
-// bye drops a camera, if the goodbye comes from one of its own addresses.
+// bye drops a camera, if the goodbye comes from one of its own addresses, or none of them is known.
 func (w *watcher) bye(key routeKey) bool {
 	keys := w.cameras[key.uuid]
+	if len(keys) == 0 && w.doubt.active && key.uuid != "" && len(key.uuid) <= maxUUIDBytes {
+		w.doubt.dismiss(key.uuid)
+		w.dirty = true
+	}
 	if !slices.ContainsFunc(keys, func(k routeKey) bool { return k.sender == key.sender }) {
 		return false
 	}
@@ -99,6 +109,7 @@ func (w *watcher) bye(key routeKey) bool {
 		w.routes.Forget(k)
 	}
 	delete(w.cameras, key.uuid)
+	w.doubt.dismiss(key.uuid)
 	w.dirty = true
 	return true
 }
@@ -107,10 +118,13 @@ func (w *watcher) beginScan(now time.Time, warnings []string, failure error) {
 	w.scanWarnings, w.failure = warnings, failure
 	if failure != nil {
 		w.routes.Failed()
+		w.doubt.ends, w.doubt.scans, w.arrivals = time.Time{}, 0, nil
 		w.scanEnds, w.listened, w.reported, w.dirty = time.Time{}, time.Time{}, time.Time{}, true
 	} else if w.scanEnds.IsZero() {
 		w.scanEnds = now.Add(w.timeout)
+		w.doubt.ends = multicast.Earlier(w.doubt.ends, now.Add(w.grace))
 	}
+	w.wantsScan = false
 }
 
 func (w *watcher) endScan(now time.Time) {
@@ -123,6 +137,7 @@ func (w *watcher) endScan(now time.Time) {
 		w.full = false
 	}
 	w.scanEnds, w.dirty = time.Time{}, true
+	w.doubt.scans++
 	w.listened = multicast.Earlier(w.listened, now)
 }
 
@@ -130,6 +145,9 @@ func (w *watcher) endScan(now time.Time) {
 func (w *watcher) advance(now time.Time, asked *inquiries) (result discovery.Result, ok bool) {
 	if !w.scanEnds.IsZero() && !now.Before(w.scanEnds) {
 		w.endScan(now)
+	}
+	if w.doubt.timeIsUp(now) && w.doubt.scans >= enoughScans {
+		w.doubt.active, w.dirty = false, true
 	}
 	if !w.dirty && (w.lookAgain.IsZero() || now.Before(w.lookAgain)) {
 		return result, false
@@ -143,11 +161,14 @@ func (w *watcher) advance(now time.Time, asked *inquiries) (result discovery.Res
 		return discovery.Result{Err: w.failure}, true
 	}
 	list := w.list(now, asked) // Even during the first scan, as it starts the inquiries.
-	w.lookAgain = list.waitingUntil
+	w.lookAgain, w.arrivals, w.wantsScan = list.waitingUntil, list.arrivals, list.wantsScan
+	if w.doubt.active && now.Before(w.doubt.ends) {
+		w.lookAgain = multicast.Earlier(w.lookAgain, w.doubt.ends)
+	}
 	if w.listened.IsZero() {
 		return result, false
 	}
-	// A first list that left out a camera would withdraw it.
+	// The first list waits a moment for the cameras that are held back.
 	if last := w.listened.Add(w.patience()); w.reported.IsZero() && !list.waitingUntil.IsZero() && now.Before(last) {
 		w.lookAgain = multicast.Earlier(w.lookAgain, last)
 		return result, false
@@ -160,9 +181,13 @@ func (w *watcher) advance(now time.Time, asked *inquiries) (result discovery.Res
 	for address, why := range w.strangers.All() {
 		strangers = append(strangers, address.String()+" "+why)
 	}
-	return discovery.Result{
+	result = discovery.Result{
 		Devices:  list.devices,
+		Partial:  w.doubt.active,
+		Pending:  w.doubt.active && (list.wantsScan || !list.waitingUntil.IsZero()),
 		Misses:   slices.Concat(multicast.Notes(list.misses), multicast.Notes(strangers)),
 		Warnings: slices.Concat(multicast.Notes(slices.Concat(w.loginWarnings, w.scanWarnings)), multicast.Notes(list.warnings)),
-	}, true
+	}
+	w.doubt.departures.Mark(&result)
+	return result, true
 }

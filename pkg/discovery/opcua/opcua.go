@@ -17,8 +17,13 @@ import (
 // Name is the handler's name in a Configuration.
 const Name = "opcua"
 
-// gather lets the answers of one scan arrive together.
-const gather = 20 * time.Millisecond
+const (
+	// gather lets the answers of one scan arrive together.
+	gather = 20 * time.Millisecond
+	// firstWait is how long the first list waits for all URLs. Of two that lead to one server, the
+	// quicker must not be offered as another device.
+	firstWait = time.Second
+)
 
 // Options configure a Handler.
 type Options struct {
@@ -65,6 +70,7 @@ func (h *Handler) Discover(ctx context.Context, request discovery.Request, repor
 			}
 		})
 	}
+	defer time.AfterFunc(firstWait, seen.stopWaiting).Stop()
 	var last *discovery.Result
 	for {
 		if result, known := seen.result(); known && !reflect.DeepEqual(last, &result) {

@@ -135,6 +135,56 @@ func TestOneOfSeveralStalls(t *testing.T) {
 	})
 }
 
+func TestListsArePartialUntilAllHaveAnsweredOrHadTheirGrace(t *testing.T) {
+	const quick, slow, lds = "192.0.2.1:1", "192.0.2.2:1", "192.0.2.9:4840"
+	for name, details := range map[string]string{"named": asking(quick, slow), "listed": asking(lds)} {
+		for _, returns := range []bool{false, true} {
+			t.Run(fmt.Sprint(name, " ", returns), func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					f := newFake()
+					f.serve(lds, directory(app("a", scheme+quick), app("b", scheme+slow))...)
+					f.serve(quick, app("a"))
+					f.stalled[slow] = true
+					run := handlertest.Start(t, f.handler(), details)
+					want := func(after time.Duration, devices int, partial, pending bool) {
+						t.Helper()
+						time.Sleep(after)
+						results := run.Results()
+						if got := results[len(results)-1]; len(got.Devices) != devices || got.Partial != partial || got.Pending != pending {
+							t.Fatalf("got %+v", got)
+						}
+					}
+					want(firstWait+2*gather, 1, true, true)
+					want(30*time.Second, 1, true, false)
+					if !returns {
+						want(45*time.Second, 1, false, false)
+						return
+					}
+					f.serve(slow, app("b"))
+					f.locked(func() { f.stalled[slow] = false })
+					want(15*time.Second, 2, false, false)
+				})
+			})
+		}
+	}
+}
+
+func TestAServerGoesWhileAnotherCannotBeLookedUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFake()
+		f.dnsDown = true
+		f.serve("192.0.2.1:1", app("a"))
+		f.serve("192.0.2.2:1", app("b"))
+		run := handlertest.Start(t, f.handler(), asking("192.0.2.1:1", "192.0.2.2:1", "plc"))
+		before := run.Count(2)
+		f.serve("192.0.2.1:1")
+		time.Sleep(2 * time.Minute)
+		if got := run.Count(1); !got.Partial || !slices.Equal(got.Gone, []api.Identity{before.Devices[0].Identity}) {
+			t.Errorf("got %+v", got)
+		}
+	})
+}
+
 func TestNameServerOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFake()

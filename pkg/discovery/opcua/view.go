@@ -31,6 +31,9 @@ type view struct {
 
 	mu      sync.Mutex
 	sources []*source
+	// impatient is set once the slowest URLs are no longer waited for.
+	impatient  bool
+	departures presence.Departures
 }
 
 // source is one configured URL. Its view's lock guards it.
@@ -41,18 +44,34 @@ type source struct {
 	// hope holds the URL itself until it has failed for the grace time. It does so from the start,
 	// since the agent may know its servers from before a restart.
 	hope *presence.Set[string, struct{}]
-	last *outcome
+	// doubt holds the URL from the start, until it and all that it lists have answered, or for the grace time.
+	doubt *presence.Set[string, struct{}]
+	last  *outcome
 }
 
 func newView(wanted *settings, log *slog.Logger) *view {
 	v := &view{log: log, changed: wake.New()}
 	for _, at := range wanted.urls {
-		s := &source{view: v, url: at.url, servers: presence.New[string, server](wanted.grace), hope: presence.New[string, struct{}](wanted.grace)}
-		s.hope.Saw(s.url, struct{}{})
-		s.hope.Scanned(time.Now())
+		s := &source{view: v, url: at.url, servers: presence.New[string, server](wanted.grace)}
+		s.hope, s.doubt = holding(at.url, wanted.grace), holding(at.url, wanted.grace)
 		v.sources = append(v.sources, s)
 	}
 	return v
+}
+
+// holding returns a Set in which the grace time of url has begun.
+func holding(url string, grace time.Duration) *presence.Set[string, struct{}] {
+	set := presence.New[string, struct{}](grace)
+	set.Saw(url, struct{}{})
+	set.Scanned(time.Now())
+	return set
+}
+
+func (v *view) stopWaiting() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.impatient = true
+	v.changed.Raise()
 }
 
 func (s *source) saw(found server) {
@@ -77,45 +96,56 @@ func (s *source) scanned(result outcome) {
 	s.last = &result
 	if result.err == nil {
 		s.hope.Saw(s.url, struct{}{})
+		if len(result.warnings) == 0 {
+			s.doubt.Forget(s.url)
+		}
 	}
 	if isBlind(result.err) {
 		s.servers.Failed()
 		s.hope.Failed()
+		s.doubt.Failed()
 	} else {
 		now := time.Now()
 		s.servers.Scanned(now)
 		s.hope.Scanned(now)
+		s.doubt.Scanned(now)
 	}
 	s.view.changed.Raise()
 }
 
-// result is unknown until each URL has been tried: a shorter list would remove the slower servers.
+// result is unknown while some URL is still to be tried, unless there are servers that have waited long enough.
 func (v *view) result() (result discovery.Result, known bool) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	var servers []server
 	var failures, misses, warnings []string
-	undecided := false
+	var undecided, partial, pending bool
 	for _, s := range v.sources {
-		if s.last == nil {
-			return result, false
-		}
-		if s.last.err != nil {
+		partial = partial || s.doubt.Len() > 0
+		switch {
+		case s.last == nil:
+			pending = true
+		case s.last.err != nil:
 			failures = append(failures, fmt.Sprintf("%s: %v", s.url, s.last.err))
 			undecided = undecided || s.hope.Len() > 0 || isBlind(s.last.err)
+		default:
+			misses, warnings = append(misses, s.last.misses...), append(warnings, s.last.warnings...)
 		}
-		misses, warnings = append(misses, s.last.misses...), append(warnings, s.last.warnings...)
 		start := len(servers)
 		for _, found := range s.servers.All() {
 			servers = append(servers, found)
 		}
 		slices.SortFunc(servers[start:], func(a, b server) int { return strings.Compare(a.identity, b.identity) })
 	}
+	if pending && (!v.impatient || len(servers) == 0) {
+		return result, false
+	}
 	if undecided && len(failures) == len(v.sources) {
 		return discovery.Result{Err: errors.New("no OPC UA server answers: " + strings.Join(few(failures), "; "))}, true
 	}
 	devices, notes := toDevices(servers)
-	result = discovery.Result{Devices: devices, Warnings: few(slices.Concat(failures, warnings, notes))}
+	result = discovery.Result{Devices: devices, Partial: partial, Pending: pending, Warnings: few(slices.Concat(failures, warnings, notes))}
+	v.departures.Mark(&result)
 	if len(devices) == 0 {
 		result.Misses = few(slices.Concat(failures, warnings, misses))
 	}

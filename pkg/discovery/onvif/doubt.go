@@ -1,0 +1,43 @@
+package onvif
+
+import (
+	"time"
+
+	"github.com/petiole/petiole/internal/presence"
+	"github.com/petiole/petiole/pkg/api"
+)
+
+const (
+	// enoughScans is how many it takes before one lost reply no longer matters.
+	enoughScans = 2
+	// inquiryTime covers a call that is lost, and its repetition.
+	inquiryTime = 2*callTimeout + time.Second
+)
+
+// doubt is a watcher's first grace time. The agent may then know cameras, and facts about them,
+// that the watcher has not heard yet.
+type doubt struct {
+	active bool
+	// ends and scans start afresh after a failure.
+	ends       time.Time
+	scans      int
+	departures presence.Departures
+}
+
+// arrival is when a camera that is not yet offered was first heard.
+type arrival struct {
+	at    time.Time
+	scans int
+}
+
+func identity(uuid string) api.Identity { return api.Identity{Serial: uuid, Port: uuid} }
+
+func (d *doubt) dismiss(uuid string) {
+	if d.active {
+		d.departures.Add(identity(uuid))
+	}
+}
+
+func (d *doubt) timeIsUp(now time.Time) bool {
+	return d.active && !d.ends.IsZero() && !now.Before(d.ends)
+}
