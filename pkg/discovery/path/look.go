@@ -61,6 +61,11 @@ func (l *look) run(groups []group) discovery.Result {
 }
 
 func (l *look) addGroup(g group) error {
+	// A lone glob must match anyway. Its devices are then known by their names, not by their places in line.
+	if lone := g[0]; len(g) == 1 && isGlob(lone.pattern) {
+		lone.optional = false
+		g = group{lone}
+	}
 	found := make([][]match, len(g))
 	// There are as many devices as the longest list has matches, unless a required path runs out first.
 	most, mostRequired, supply := 0, 0, api.MaxDevices+1

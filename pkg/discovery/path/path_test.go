@@ -77,6 +77,16 @@ func TestDevices(t *testing.T) {
 	}
 }
 
+func TestAnOptionalGlobGivesNoDeviceAnothersIdentity(t *testing.T) {
+	host, handler := newHost(t, slices.Concat(sysfstest.Sample(t).Only("host"), sysfstest.Virtual("cam", 240, 0, 2)))
+	run := handlertest.Start(t, handler, "paths: [{path: /dev/cam*, optional: true}]")
+	second := run.Count(2).Devices[1]
+	must(t, os.Remove(host.Path("/dev/cam0")))
+	if left := run.Count(1).Devices[0]; !reflect.DeepEqual(left, second) {
+		t.Errorf("%+v became %+v", second, left)
+	}
+}
+
 func TestWholeDevice(t *testing.T) {
 	_, handler := newHost(t, sysfstest.Sample(t))
 	got := handlertest.Start(t, handler, `
