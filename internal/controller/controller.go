@@ -76,7 +76,8 @@ func (c *Controller) Run(ctx context.Context) error {
 	defer stop()
 	work.Spawn(ctx, &running, probe.Run, c.panicked)
 	work.Spawn(ctx, &running, c.recorder.Run, c.panicked)
-	return c.campaign(ctx)
+	c.campaign(ctx)
+	return nil
 }
 
 func (c *Controller) viewChanged() {

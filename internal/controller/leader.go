@@ -3,16 +3,15 @@ package controller
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"sync"
 	"time"
 
-	"github.com/go-logr/logr"
 	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/leaderelection"
-	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	"k8s.io/utils/ptr"
 
+	"github.com/petiole/petiole/internal/backoff"
 	"github.com/petiole/petiole/internal/work"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/kube"
@@ -21,39 +20,118 @@ import (
 const (
 	leaseName            = "petiole-controller"
 	defaultLeaseDuration = 15 * time.Second
-	resignTimeout        = 2 * time.Second
 )
 
+// elector holds a Lease by the rules of client-go's, which would link the whole typed clientset.
+// It trusts no other machine's clock: a lease runs out when it has not been seen to change for its duration.
+type elector struct {
+	*Controller
+	leases   kube.Resource[coordinationv1.Lease]
+	key      api.Key
+	duration time.Duration
+
+	// lease is as it was last read or written, and changedAt when that differed from before.
+	lease     *coordinationv1.Lease
+	changedAt time.Time
+	refused   bool
+}
+
 // campaign leads whenever it can get the lease. Losing it only means standing by.
-func (c *Controller) campaign(ctx context.Context) error {
-	duration := cmp.Or(c.options.LeaseDuration, defaultLeaseDuration)
-	lock := &leaseLock{
-		controller: c, key: api.Key{Namespace: c.options.Namespace, Name: leaseName},
+func (c *Controller) campaign(ctx context.Context) {
+	e := &elector{
+		Controller: c, key: api.Key{Namespace: c.options.Namespace, Name: leaseName}, duration: cmp.Or(c.options.LeaseDuration, defaultLeaseDuration),
 		leases: kube.NewResource[coordinationv1.Lease](c.options.Client, coordinationv1.SchemeGroupVersion.WithResource("leases")),
 	}
-	// The elector does not wait for a term to end, so this keeps two apart.
-	var inOffice sync.Mutex
 	for ctx.Err() == nil {
-		elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-			Lock: lock, LeaseDuration: duration, RenewDeadline: duration * 2 / 3, RetryPeriod: duration / 7,
-			Callbacks: leaderelection.LeaderCallbacks{
-				OnStartedLeading: func(ctx context.Context) {
-					inOffice.Lock()
-					defer inOffice.Unlock()
-					c.lead(ctx)
-				},
-				OnStoppedLeading: func() {},
-			},
-		})
-		if err != nil {
-			return err
+		if began := time.Now(); e.take(ctx) {
+			e.hold(ctx, began)
 		}
-		elector.Run(logr.NewContext(ctx, logr.Discard())) // It would log every try; the lock logs changes.
+		backoff.Sleep(ctx, e.retry(), nil)
 	}
-	inOffice.Lock()
-	defer inOffice.Unlock()
-	lock.resign(ctx)
-	return nil
+	e.resign(context.WithoutCancel(ctx))
+}
+
+func (e *elector) retry() time.Duration { return e.duration / 7 }
+
+func (e *elector) holder() string {
+	if e.lease == nil {
+		return ""
+	}
+	return ptr.Deref(e.lease.Spec.HolderIdentity, "")
+}
+
+// hold leads until a third of the lease is left unrenewed, so that the term is over before another begins.
+func (e *elector) hold(ctx context.Context, taken time.Time) {
+	ctx, end := context.WithCancel(ctx)
+	var leading sync.WaitGroup
+	defer leading.Wait()
+	defer end()
+	safeFor := e.duration * 2 / 3
+	expiry := time.AfterFunc(safeFor-time.Since(taken), end)
+	defer expiry.Stop()
+	leading.Go(func() { e.lead(ctx) })
+	for backoff.Sleep(ctx, e.retry(), nil) {
+		if began := time.Now(); e.write(ctx, e.options.Identity) || e.take(ctx) {
+			expiry.Reset(safeFor - time.Since(began))
+		} else if e.holder() != e.options.Identity {
+			return
+		}
+	}
+}
+
+// take reads the lease, and writes it if it is free, has run out or is ours.
+func (e *elector) take(ctx context.Context) bool {
+	lease, err := e.leases.Get(ctx, e.key)
+	switch {
+	case apierrors.IsNotFound(err) && (e.holder() == "" || e.holder() == e.options.Identity || time.Since(e.changedAt) >= e.duration):
+		e.lease = nil
+	case err != nil: // A deleted lease's holder, too, goes on until it has run out.
+		return e.note(err)
+	case e.lease == nil || e.lease.ResourceVersion != lease.ResourceVersion:
+		e.lease, e.changedAt = lease, time.Now()
+	}
+	if holder := e.holder(); holder != "" && holder != e.options.Identity &&
+		time.Since(e.changedAt) < time.Duration(ptr.Deref(e.lease.Spec.LeaseDurationSeconds, 0))*time.Second {
+		return false
+	}
+	return e.write(ctx, e.options.Identity)
+}
+
+// write is conditional on the lease being as it was last seen.
+func (e *elector) write(ctx context.Context, holder string) bool {
+	next, send := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: e.key.Namespace, Name: e.key.Name}}, e.leases.Create
+	if e.lease != nil {
+		next, send = e.lease.DeepCopy(), e.leases.Update
+	}
+	now := metav1.NowMicro()
+	if holder != e.holder() {
+		next.Spec.AcquireTime = &now
+	}
+	next.TypeMeta = metav1.TypeMeta{APIVersion: coordinationv1.SchemeGroupVersion.String(), Kind: "Lease"}
+	next.Spec.HolderIdentity, next.Spec.RenewTime = &holder, &now
+	next.Spec.LeaseDurationSeconds = new(int32((e.duration + time.Second - 1) / time.Second)) //nolint:gosec // A few seconds.
+	lease, err := send(ctx, next)
+	if err == nil {
+		e.lease, e.changedAt, e.refused = lease, time.Now(), false
+	}
+	return e.note(err)
+}
+
+// resign lets a successor start at once.
+func (e *elector) resign(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, e.retry())
+	defer cancel()
+	if e.holder() == e.options.Identity {
+		e.write(ctx, "")
+	}
+}
+
+func (e *elector) note(err error) (succeeded bool) {
+	if isRefusal(err) && !e.refused {
+		e.refused = true
+		e.log.Error("cannot use the lease", "lease", e.key.String(), "error", err)
+	}
+	return err == nil
 }
 
 // lead starts from fresh lists, so nothing that another leader did can be missed.
@@ -72,78 +150,3 @@ func (c *Controller) lead(ctx context.Context) {
 	c.leading.Store(nil)
 	c.log.Info("standing by")
 }
-
-// leaseLock is client-go's lock on our own client, which finds dead connections sooner.
-type leaseLock struct {
-	controller *Controller
-	leases     kube.Resource[coordinationv1.Lease]
-	key        api.Key
-	lease      *coordinationv1.Lease
-	refused    bool
-}
-
-func (l *leaseLock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
-	lease, err := l.leases.Get(ctx, l.key)
-	if err != nil {
-		return nil, nil, l.note(err)
-	}
-	l.lease = lease
-	record := resourcelock.LeaseSpecToLeaderElectionRecord(&lease.Spec)
-	raw, err := json.Marshal(lease.Spec) // The record's own JSON has whole seconds, and would hide a renewal.
-	return record, raw, err
-}
-
-func (l *leaseLock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
-	return l.write(ctx, l.leases.Create, metav1.ObjectMeta{Namespace: l.key.Namespace, Name: l.key.Name}, record)
-}
-
-func (l *leaseLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
-	if l.lease == nil {
-		return l.Create(ctx, record)
-	}
-	return l.write(ctx, l.leases.Update, l.lease.ObjectMeta, record)
-}
-
-func (l *leaseLock) write(
-	ctx context.Context, send func(context.Context, *coordinationv1.Lease) (*coordinationv1.Lease, error),
-	meta metav1.ObjectMeta, record resourcelock.LeaderElectionRecord,
-) error {
-	lease, err := send(ctx, &coordinationv1.Lease{
-		TypeMeta:   metav1.TypeMeta{APIVersion: "coordination.k8s.io/v1", Kind: "Lease"},
-		ObjectMeta: meta, Spec: resourcelock.LeaderElectionRecordToLeaseSpec(&record),
-	})
-	if err == nil {
-		l.lease, l.refused = lease, false
-	}
-	return l.note(err)
-}
-
-// resign spares the next leader the wait. The elector's own way would go on acting meanwhile, which
-// after a failed renewal is for longer than the lease lasts.
-func (l *leaseLock) resign(ctx context.Context) {
-	if l.lease == nil {
-		return
-	}
-	record := resourcelock.LeaseSpecToLeaderElectionRecord(&l.lease.Spec)
-	if record.HolderIdentity != l.Identity() {
-		return
-	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), resignTimeout)
-	defer cancel()
-	record.HolderIdentity = ""
-	if _, _, err := l.Get(ctx); err == nil && resourcelock.LeaseSpecToLeaderElectionRecord(&l.lease.Spec).HolderIdentity == l.Identity() {
-		_ = l.Update(ctx, *record) // It runs out by itself otherwise.
-	}
-}
-
-func (l *leaseLock) note(err error) error {
-	if isRefusal(err) && !l.refused {
-		l.refused = true
-		l.controller.log.Error("cannot use the lease", "lease", l.key.String(), "error", err)
-	}
-	return err
-}
-
-func (l *leaseLock) RecordEvent(string) {} // Terms are logged, and shown in petiole_leader.
-func (l *leaseLock) Identity() string   { return l.controller.options.Identity }
-func (l *leaseLock) Describe() string   { return l.key.String() }
