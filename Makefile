@@ -11,7 +11,7 @@ IMAGE_PROGRAMS = $(filter-out kubectl-%,$(notdir $(wildcard cmd/*)))
 E2E = go test -tags e2e -count=1 -p 1 -parallel 32 -v $(if $(RUN),-run '$(RUN)')
 
 .DEFAULT_GOAL := help
-.PHONY: help build image generate check-generated test lint e2e e2e-full e2e-usb demo clean need-go need-lab peers
+.PHONY: help build image generate check-generated test lint e2e e2e-full e2e-usb chaos demo clean need-go need-lab peers
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
