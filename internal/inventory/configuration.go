@@ -30,11 +30,13 @@ type config struct {
 	// the holders' links true.
 	inherited bool
 	// withheld marks a restored spec that lacks the values of its discoveryProperties.
-	withheld      bool
-	selected      bool
-	rejection     fault
-	warnings      []string
-	propertyFault string
+	withheld bool
+	selected bool
+	// handlerNeededOn is the node selector of a spec that lacks only its handler. Other nodes need none.
+	handlerNeededOn map[string]string
+	rejection       fault
+	warnings        []string
+	propertyFault   string
 
 	naming
 	scan scan
@@ -95,6 +97,9 @@ func (inv *Inventory) Apply(entry configmap.Entry, warnings []string, faults []*
 		c.spec, c.inherited, c.withheld = &spec, false, false
 	} else if c.withheld && !c.inherited {
 		c.borrowProperties(entry.Spec.DiscoveryHandler)
+	}
+	if c.handlerNeededOn = nil; c.rejection.reason == api.ReasonNoHandler {
+		c.handlerNeededOn = entry.Spec.NodeSelector
 	}
 	inv.settle(c)
 }
@@ -166,14 +171,14 @@ func (inv *Inventory) SetLabels(labels map[string]string) {
 	maps.Copy(inv.labels, labels)
 	inv.dirty.save = true
 	for _, key := range sortedKeys(inv.configs) {
-		if c := inv.configs[key]; c.usesLabels() {
+		if c := inv.configs[key]; c.usesLabels() || c.handlerNeededOn != nil {
 			inv.settle(c)
 		}
 	}
 }
 
-func (inv *Inventory) selects(spec *api.ConfigurationSpec) bool {
-	for key, want := range spec.NodeSelector {
+func (inv *Inventory) selects(selector map[string]string) bool {
+	for key, want := range selector {
 		if value, found := inv.labels[key]; !found || value != want {
 			return false
 		}
@@ -192,7 +197,7 @@ func (c *config) usesLabels() bool {
 
 // settle derives everything that depends on one Configuration.
 func (inv *Inventory) settle(c *config) {
-	c.selected = c.spec != nil && !inv.awaitsLabels(c) && inv.selects(c.spec)
+	c.selected = c.spec != nil && !inv.awaitsLabels(c) && inv.selects(c.spec.NodeSelector)
 	if !c.tracking() && !inv.awaitsLabels(c) {
 		inv.rescan(c, scan{})
 		for _, d := range c.sortedDevices() {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/configmap"
+	"github.com/petiole/petiole/pkg/discovery"
 )
 
 // namesakes are two Configurations named echo, the older first.
@@ -144,6 +145,19 @@ func TestNodeSelectorFollowsTheLabels(t *testing.T) {
 	b.scan(entry.Key, foo0())
 	b.restart()
 	b.wantList(pooled, "+"+id0)
+}
+
+func TestOnlySelectedNodesMissAHandler(t *testing.T) {
+	b, entry := newBench(t), newEntry("default", "echo", 1)
+	entry.Spec.NodeSelector = map[string]string{"radio": ""}
+	b.SetLabels(map[string]string{})
+	_, faults := discovery.Handlers{}.Validate(&entry.Spec)
+	b.Apply(entry, nil, faults)
+	if b.flush(); len(b.Reports())+len(b.notices) > 0 {
+		t.Errorf("a node that is left out says %v, %v", b.Reports(), b.notices)
+	}
+	b.SetLabels(entry.Spec.NodeSelector)
+	b.wantNotice("NoHandler", `"udev"`)
 }
 
 func TestNamespacedNamesFlag(t *testing.T) {

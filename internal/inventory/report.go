@@ -34,7 +34,8 @@ func (inv *Inventory) Reports() []Report {
 }
 
 func (inv *Inventory) report(c *config) (report Report, concerned bool) {
-	if c.deleted || !c.serving() && c.rejection.reason == "" && !inv.awaitsLabels(c) {
+	rejected := c.rejection.reason != "" && inv.selects(c.handlerNeededOn)
+	if c.deleted || !c.serving() && !rejected && !inv.awaitsLabels(c) {
 		return Report{}, false
 	}
 	report.Held = c.holds
