@@ -45,6 +45,21 @@ func TestStatusTellsTheCasesApart(t *testing.T) {
 	})
 }
 
+func TestOnlyAFaultThatTouchesItsReportsMakesAnAgentAbsent(t *testing.T) {
+	simulate(t, api.ConfigurationSpec{}, func(c *cluster) {
+		c.start()
+		for _, step := range [][2]string{
+			{"WatchFailing", "Unknown AgentsAbsent"}, {"NodeCountsNotPatched", "True NothingMatched"},
+			{"InstanceNotWritten", "Unknown AgentsAbsent"}, {"DeadNamesNotRemoved", "True NothingMatched"},
+		} {
+			apitest.Edit(c.server, apitest.AgentStatuses, api.Key{Name: "a"}, func(a *api.AgentStatus) {
+				a.Status.Conditions = []metav1.Condition{{Type: api.ConditionAPISynced, Status: metav1.ConditionFalse, Reason: step[0]}}
+			})
+			c.expect(api.ConditionReady, step[1], "")
+		}
+	})
+}
+
 func TestQuietClusterCausesNoWork(t *testing.T) {
 	simulate(t, withServices(withPods()), func(c *cluster) {
 		c.device("cam-1", 1, "a", "b")

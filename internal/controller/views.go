@@ -74,12 +74,18 @@ func trimAgent(item kube.Item[api.AgentStatus]) *agent {
 		a.reports[groupKey(report.Namespace, report.Name)] = report
 	}
 	for _, kind := range []string{api.ConditionAPIAvailable, api.ConditionAPISynced, api.ConditionKubeletConnected} {
-		if condition := meta.FindStatusCondition(item.Object.Status.Conditions, kind); condition != nil && condition.Status == metav1.ConditionFalse {
+		condition := meta.FindStatusCondition(item.Object.Status.Conditions, kind)
+		if condition != nil && condition.Status == metav1.ConditionFalse && !isCosmetic(condition.Reason) {
 			a.impaired = condition.Reason + ": " + condition.Message
 			break
 		}
 	}
 	return a
+}
+
+// isCosmetic knows the faults that leave an agent's reports true. An agent names them only when it has no other.
+func isCosmetic(reason string) bool {
+	return reason == "NodeCountsNotPatched" || reason == "DeadNamesNotRemoved"
 }
 
 type agentPod struct {
