@@ -14,6 +14,8 @@ spec:
       # libusb needs the node by its present number. This opens every device on the same USB bus to the pod.
       usbBusFolder: true
   capacity: 1
+  # The controller evicts the pod when the device gets a new number, moves to another node or stays away.
+  strandedPods: {evict: true}
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -13,6 +13,8 @@ spec:
   # The capture node.
   containerPath: /dev/webcam
   capacity: 1
+  # The controller evicts the pod when the device gets a new number, moves to another node or stays away.
+  strandedPods: {evict: true}
 ---
 apiVersion: apps/v1
 kind: Deployment

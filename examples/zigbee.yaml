@@ -13,6 +13,8 @@ spec:
       - SUBSYSTEM=="tty", ATTRS{idVendor}=="10c4", ATTRS{idProduct}=="ea60", ATTRS{serial}=="00112233445566778899aabbccddeeff"
   containerPath: /dev/zigbee
   capacity: 1
+  # The controller evicts the pod when the device gets a new number, moves to another node or stays away.
+  strandedPods: {evict: true}
 ---
 apiVersion: apps/v1
 kind: Deployment
