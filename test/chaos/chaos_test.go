@@ -43,6 +43,7 @@ func setting(t *testing.T, name string, fallback, limit uint64) uint64 {
 
 type tally struct {
 	converged                             map[string][]time.Duration
+	rolledOut                             []time.Duration
 	crashes, lostUpdates, stale, replaced int
 }
 
@@ -50,19 +51,20 @@ func TestChaos(t *testing.T) {
 	seed, count := setting(t, "CHAOS_SEED", 1, 1<<62), int(setting(t, "CHAOS_FAULTS", smokeFaults, maxFaults))
 	s := cluster.Serial(t)
 	random := rand.New(rand.NewPCG(seed, 0))
-	w := newWorld(s)
+	w, b := newWorld(s), newBrokers(s)
 	s.Must(within(lostAfter, w.converged))
+	s.Must(within(lostAfter, b.converged))
 	holders := watchHolders(s, w.capacities())
 	pods := startChurn(w, rand.New(rand.NewPCG(seed, 1)))
 	results, began := tally{converged: map[string][]time.Duration{}}, time.Now()
 	defer func() { results.report(t, seed, time.Since(began), holders, pods) }()
 
 	for i := 1; i <= count && results.crashes+results.lostUpdates+results.stale < enoughFindings; i++ {
-		f, node := pickFault(random), s.On(nodes()[random.IntN(2)])
+		f, node := pickFault(random, b), s.On(nodes()[random.IntN(2)])
 		length := time.Duration(500+random.IntN(2500)) * time.Millisecond
 		anchors := w.anchors()
 		var changed string
-		f.inject(node, length, func() { changed = w.change(random) })
+		f.inject(node, length, func() { changed = w.change(random); b.change() })
 		ended := time.Now()
 		err := within(lostAfter, w.converged)
 		took := time.Since(ended)
@@ -75,7 +77,12 @@ func TestChaos(t *testing.T) {
 			results.replaced++
 			t.Errorf("untouched Instances were replaced: %v, then %v", anchors, now)
 		}
-		results.crashes += crashes(t, s)
+		if err := within(lab.Patience, b.converged); err != nil {
+			results.lostUpdates++
+			t.Errorf("lost update of the brokers: %v", err)
+		}
+		results.rolledOut = append(results.rolledOut, time.Since(ended))
+		results.crashes += crashes(t, s) + b.controller.Check()
 		if i%drainEvery == 0 || i == count {
 			if err := pods.drain(); err != nil {
 				results.stale++
@@ -124,6 +131,7 @@ func (r *tally) report(t *testing.T, seed uint64, took time.Duration, holders *h
 		all = append(all, r.converged[name]...)
 	}
 	row("all", all)
+	row("brokers and status, all", r.rolledOut)
 	granted, doubles := holders.findings()
 	t.Logf("seed %d, %s\n%sfaults injected: %d\ncrashes: %d\nlost updates: %d\ndouble grants: %d\nstale claims: %d\n"+
 		"untouched Instances replaced: %d\npods that held a device: %d\npods refused at admission: %d",

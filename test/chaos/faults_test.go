@@ -23,7 +23,7 @@ type fault struct {
 	inject func(s *lab.Scenario, length time.Duration, change func())
 }
 
-func faults() []fault {
+func faults(b *brokers) []fault {
 	return []fault{
 		{"node cut off", 10, lasting(cut)},
 		{"node cut off for 20 s", 1, func(s *lab.Scenario, _ time.Duration, change func()) { lasting(cut)(s, pastPing, change) }},
@@ -46,6 +46,9 @@ func faults() []fault {
 		}},
 		{"node rebooted", 3, func(s *lab.Scenario, _ time.Duration, change func()) {
 			s.ExpectRestart()
+			if s.Node == lab.Node1 {
+				b.controller.ExpectRestart()
+			}
 			defer s.Disturb("poweroff", "poweron", s.Node)()
 			change()
 		}},
@@ -69,12 +72,13 @@ func faults() []fault {
 			defer s.Disturb("kill", "start", "cp", "apiserver")()
 			s.Compact()
 		}},
+		{"controller killed", 4, b.killController},
 	}
 }
 
-func pickFault(random *rand.Rand) fault {
+func pickFault(random *rand.Rand, b *brokers) fault {
 	var weighted []fault
-	for _, f := range faults() {
+	for _, f := range faults(b) {
 		for range f.weight {
 			weighted = append(weighted, f)
 		}
