@@ -111,6 +111,9 @@ func TestOneNodesTokenAgainstAnother(t *testing.T) {
 
 	configurations := agent.Resource(lab.Resource("configurations")).Namespace(s.Namespace)
 	expect(t, "status.resourceName", patch(configurations, s.Namespace, `{"status":{"resourceName":"a.akri.sh/x"}}`, "status"), allowed)
+	expect(t, "status.conditions", patch(configurations, s.Namespace,
+		`{"status":{"conditions":[{"type":"Ready","status":"True","reason":"Forged","message":"","lastTransitionTime":"2020-01-01T00:00:00Z"}]}}`, "status"),
+		"only status.resourceName")
 	expect(t, "a Configuration's spec", patch(configurations, s.Namespace, `{"spec":{"capacity":9}}`), byRBAC)
 	expect(t, "a Configuration's status without a pod", patch(unbound.Resource(lab.Resource("configurations")).Namespace(s.Namespace),
 		s.Namespace, `{"status":{"resourceName":"a.akri.sh/x"}}`, "status"), "bound to a pod")
@@ -201,7 +204,8 @@ func instanceCases(own string) []instanceCase {
 		{"create a shared one", nil, all(shared, sees(own), labelled("akri.sh/identity")), allowed},
 		{"create one for another node", nil, sees(other), "another node"},
 		{"create one for both nodes", nil, all(shared, sees(own), sees(other)), "another node"},
-		{"create one for no node", nil, shared, "only the agent's own node"},
+		{"create a local one for no node", nil, all(), "only the agent's own node"},
+		{"create a shared one that is held and out of sight", nil, shared, allowed},
 		{"create one with another's slot", nil, all(sees(own), uses("0", other)), "another node's slot"},
 		{"create one with another's label", nil, all(sees(own), labelled(api.SeenByLabel(other))), "seen-by"},
 
