@@ -48,13 +48,14 @@ func (w *countWriter) listed(resource string, devices []deviceplugin.Device) {
 	w.queue.Add(struct{}{})
 }
 
-// patch is never retried: it is a hint, and a late one could contradict the kubelet.
+// patch never sends counts twice: they are a hint, and a late one could contradict the kubelet.
 func (w *countWriter) patch(ctx context.Context, _ struct{}) (wrote bool, err error) {
 	w.mu.Lock()
 	pending := w.pending
 	w.pending = map[string]count{}
 	w.mu.Unlock()
-	if len(pending) == 0 {
+	// After a refusal, an empty patch finds out when it is over.
+	if len(pending) == 0 && w.agent.health.get(checkCounts).passed() {
 		return false, nil
 	}
 	var body struct {
@@ -77,6 +78,7 @@ func (w *countWriter) patch(ctx context.Context, _ struct{}) (wrote bool, err er
 		a.health.set(checkCounts, nil)
 	case ctx.Err() == nil && !work.IsOutage(err) && !apierrors.IsNotFound(err): // Those have checks of their own.
 		a.health.set(checkCounts, fmt.Errorf("the scheduler learns of changes up to 10 s late: %w", err))
+		w.queue.AddAfter(struct{}{}, work.LastRetry)
 	}
 	return true, nil
 }

@@ -168,3 +168,12 @@ func TestOnlyOurOwnDeadNamesLeaveTheNode(t *testing.T) {
 		return len(capacity) == len(kept) && !slices.ContainsFunc(kept, func(name string) bool { _, has := capacity[corev1.ResourceName(name)]; return !has })
 	})
 }
+
+func TestRefusedNodePatchIsReportedUntilItIsAllowedAgain(t *testing.T) {
+	r := newRig(t)
+	undo := r.api.Fail(apitest.Match{Verb: "patch", Resource: apitest.Nodes}, http.StatusForbidden)
+	r.serveEcho()
+	r.waitCondition(api.ConditionAPISynced, "NodeCountsNotPatched")
+	undo()
+	r.waitCondition(api.ConditionAPISynced, "OK")
+}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"maps"
 	"net/http"
-	"net/url"
 	"slices"
 	"sync"
 	"time"
@@ -16,6 +15,7 @@ import (
 	"github.com/petiole/petiole/internal/backoff"
 	"github.com/petiole/petiole/internal/guard"
 	"github.com/petiole/petiole/internal/wake"
+	"github.com/petiole/petiole/pkg/kube"
 )
 
 const (
@@ -294,6 +294,5 @@ func IsOutage(err error) bool {
 		code := status.Status().Code
 		return code == http.StatusUnauthorized || code == http.StatusTooManyRequests || code > http.StatusInternalServerError
 	}
-	_, isTransport := errors.AsType[*url.Error](err)
-	return isTransport || errors.Is(err, context.DeadlineExceeded)
+	return kube.IsUnanswered(err) || errors.Is(err, context.DeadlineExceeded)
 }

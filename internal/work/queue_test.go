@@ -3,6 +3,8 @@ package work
 import (
 	"context"
 	"errors"
+	"log/slog"
+	"net/http"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -10,6 +12,10 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/petiole/petiole/internal/apitest"
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/kube"
 )
 
 func inBackground(t *testing.T, work func(context.Context)) {
@@ -91,4 +97,27 @@ func TestOutageCostsTheSameForManyKeysAsForOne(t *testing.T) {
 			t.Errorf("%d requests in a minute", n)
 		}
 	})
+}
+
+func TestIsOutageKnowsTheClientsOwnErrors(t *testing.T) {
+	server := apitest.New(t, apitest.Options{})
+	client, err := kube.NewClient(server.Config(), slog.New(slog.DiscardHandler))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer client.Close()
+	want := func(what string, outage bool) {
+		t.Helper()
+		if _, err := client.Instances().Get(t.Context(), api.Key{Namespace: "default", Name: "none"}); err == nil || IsOutage(err) != outage {
+			t.Errorf("%s gave %v; want an outage to be %v", what, err, outage)
+		}
+	}
+	for code, outage := range map[int]bool{401: true, 403: false, 404: false, 409: false, 429: true, 500: false, 503: true, 504: true} {
+		undo := server.Fail(apitest.Match{}, code)
+		want(http.StatusText(code), outage)
+		undo()
+	}
+	server.Down()
+	want("a broken connection", true)
+	want("a refused connection", true)
 }

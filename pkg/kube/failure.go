@@ -34,6 +34,13 @@ func (u *unreachableError) Error() string {
 }
 func (u *unreachableError) Unwrap() error { return u.cause }
 
+// IsUnanswered reports whether a call failed without a whole reply: it was refused, cut off or
+// timed out. A write may have been stored all the same.
+func IsUnanswered(err error) bool {
+	_, unanswered := errors.AsType[*unreachableError](err)
+	return unanswered
+}
+
 // failure is a kind of error. Messages differ from try to try, in port numbers for one, so a change
 // is worth telling only when the kind changes.
 type failure int
