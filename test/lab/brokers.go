@@ -55,7 +55,7 @@ func (s *Scenario) Brokers(configuration string, count int) (pods []*corev1.Pod,
 		return nil, err
 	}
 	for _, pod := range list.Items {
-		if pods = append(pods, &pod); !runs(&pod) || pod.DeletionTimestamp != nil {
+		if pods = append(pods, &pod); !Running(&pod) || pod.DeletionTimestamp != nil {
 			err = errors.Join(err, fmt.Errorf("pod %s is going or does not run: %s", pod.Name, describe(&pod)))
 		}
 	}
@@ -72,6 +72,3 @@ func Readiness(c *api.Configuration) metav1.Condition {
 	}
 	return metav1.Condition{}
 }
-
-// runs allows for the moment after a reboot in which a Running pod lists no container.
-func runs(pod *corev1.Pod) bool { return len(pod.Status.ContainerStatuses) > 0 && Running(pod) }

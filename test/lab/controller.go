@@ -77,7 +77,7 @@ func (c *Controller) pod() (*corev1.Pod, error) {
 	if len(pods) != 1 {
 		return nil, errors.Join(fmt.Errorf("the controller has %d pods", len(pods)), err)
 	}
-	if !runs(&pods[0]) || Restarts(&pods[0]) < c.restarts {
+	if !Running(&pods[0]) || Restarts(&pods[0]) < c.restarts {
 		return nil, errors.New("the controller has not started: " + describe(&pods[0]))
 	}
 	return &pods[0], nil

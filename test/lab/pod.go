@@ -71,9 +71,9 @@ func (s *Scenario) WaitPod(name, what string, check func(*corev1.Pod) bool) (pod
 	return pod
 }
 
-// Running reports whether a pod's first container runs.
+// Running reports whether a pod's first container runs. Just after a reboot a Running pod may list none.
 func Running(pod *corev1.Pod) bool {
-	return pod.Status.Phase == corev1.PodRunning && pod.Status.ContainerStatuses[0].State.Running != nil
+	return pod.Status.Phase == corev1.PodRunning && len(pod.Status.ContainerStatuses) > 0 && pod.Status.ContainerStatuses[0].State.Running != nil
 }
 
 // WaitRunning returns a pod once it runs.

@@ -23,7 +23,7 @@ const askTheTime = `wget -qO- --header 'Content-Type: application/soap+xml' --po
 func TestThreeNodesShareACamera(t *testing.T) {
 	s := cluster.Serial(t)
 	const password = "correct-horse"
-	startOn(s, "camera", 100, "camera", build(t, "test/mockcamera")+" -login viewer:"+password)
+	s.StartOn("camera", 100, "camera", s.Build("test/mockcamera")+" -login viewer:"+password)
 	_, err := s.Kube.CoreV1().Secrets(s.Namespace).Create(s.Context(), &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Name: "logins"}, StringData: map[string]string{"camera": password},
 	}, metav1.CreateOptions{})

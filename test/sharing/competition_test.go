@@ -87,7 +87,7 @@ func TestCompetingAgentsNeverExceedCapacityOrLeakASlot(t *testing.T) {
 	s.Configure(s.Namespace, capacity, lab.Echo(names...), func(spec *api.ConfigurationSpec) {
 		spec.NodeSelector = map[string]string{rivalLabel: s.Namespace}
 	})
-	pooled, agent, past := "akri.sh/"+s.Namespace, build(t, "cmd/agent"), &history{}
+	pooled, agent, past := "akri.sh/"+s.Namespace, s.Build("cmd/agent"), &history{}
 	var field []*rival
 	for i := range rivals {
 		field = append(field, newRival(t, s, i, agent, past))
@@ -143,7 +143,7 @@ func newRival(t *testing.T, s *lab.Scenario, i int, agent string, past *history)
 	}, metav1.CreateOptions{})
 	s.Must(err)
 	s.Cleanup(func() error { return nodes.Delete(s.Context(), r.node, metav1.DeleteOptions{}) })
-	startOn(s, r.node, 110+i, "agent", fmt.Sprintf("env DEBUG_ECHO_INSTANCES_SHARED=true %s --node-name %s --kubeconfig %s/admin.conf "+
+	s.StartOn(r.node, 110+i, "agent", fmt.Sprintf("env DEBUG_ECHO_INSTANCES_SHARED=true %s --node-name %s --kubeconfig %s/admin.conf "+
 		"--plugin-dir %s --pod-resources-dir %s --state-dir %s --link-dir %s --handlers-dir %s --host-root %s --no-node-patch",
 		agent, r.node, s.Dir, r.kubelet.PluginDir(), r.kubelet.PodResourcesDir(), t.TempDir(), t.TempDir(), t.TempDir(), t.TempDir()))
 	return r
