@@ -108,7 +108,7 @@ func TestABarePodSurvivesRebootsWithTheEarlyAgent(t *testing.T) {
 	}
 	slices.Sort(gaps)
 	t.Logf("the handover's gap: median %s, most %s", gaps[len(gaps)/2], slices.Max(gaps))
-	if lab.Full() && gaps[len(gaps)/2] > 250*time.Millisecond {
+	if lab.Full() && gaps[len(gaps)/2] > 100*time.Millisecond {
 		t.Error("the gap is too long even for a busy machine")
 	}
 }
