@@ -35,7 +35,8 @@ type holderWatch struct {
 	kubelet *deviceplugin.PodResources
 	woken   wake.Signal
 	// asked is closed after the first attempt to list.
-	asked chan struct{}
+	asked     chan struct{}
+	markAsked sync.Once
 
 	// doubted is the list for which the API server last gave no proof.
 	doubted      deviceplugin.Listing
@@ -58,19 +59,13 @@ func newHolderWatch(a *Agent) (*holderWatch, error) {
 func (w *holderWatch) wake() { w.woken.Raise() }
 
 func (w *holderWatch) run(ctx context.Context) {
-	markAsked := sync.OnceFunc(func() { close(w.asked) })
-	select {
-	case <-w.asked: // Started again after a panic.
-		markAsked = func() {}
-	default:
-	}
 	for patience := emptyListRetries; ; {
 		holding, empty, err := w.poll(ctx)
 		if ctx.Err() != nil {
 			break
 		}
 		w.agent.health.set(checkPodResources, err)
-		markAsked()
+		w.markAsked.Do(func() { close(w.asked) })
 		var again <-chan time.Time
 		if patience--; holding || err != nil || empty && patience > 0 {
 			again = time.After(holderPoll)
@@ -150,18 +145,22 @@ func sorted(listing deviceplugin.Listing) deviceplugin.Listing {
 
 func (w *holderWatch) prove(ctx context.Context, proof inventory.Proof) error {
 	a := w.agent
-	pods, err := a.options.Client.Pods().List(ctx, kube.Selector{Fields: "spec.nodeName=" + a.options.Node})
+	pods, err := a.unfinishedPods(ctx)
 	if err != nil {
 		return fmt.Errorf("no slot can be freed without this node's pods: %w", err)
 	}
-	for i := range pods {
-		if pod := &pods[i]; !pod.Finished() {
-			proof.Pods = append(proof.Pods, inventory.Pod{Key: api.Key{Namespace: pod.Namespace, Name: pod.Name}, Request: pod.Request})
-		}
+	for _, pod := range pods {
+		proof.Pods = append(proof.Pods, inventory.Pod{Key: api.Key{Namespace: pod.Namespace, Name: pod.Name}, Request: pod.Request})
 	}
 	if proof.After, err = w.kubelet.List(ctx); err != nil {
 		return err
 	}
 	a.tell(ctx, func() { a.inventory.Release(proof) })
 	return nil
+}
+
+// unfinishedPods is a consistent list of this node's pods that could still use a resource.
+func (a *Agent) unfinishedPods(ctx context.Context) ([]kube.Pod, error) {
+	pods, err := a.options.Client.Pods().List(ctx, kube.Selector{Fields: "spec.nodeName=" + a.options.Node})
+	return slices.DeleteFunc(pods, kube.Pod.Finished), err
 }

@@ -61,14 +61,14 @@ func (s *sweeper) sweep(ctx context.Context, _ struct{}) (wrote bool, err error)
 		return false, err
 	}
 	s.later() // The kubelet may put them back, or a pod may be in the way.
-	pods, err := a.options.Client.Pods().List(ctx, kube.Selector{Fields: "spec.nodeName=" + a.options.Node})
+	pods, err := a.unfinishedPods(ctx)
 	if err != nil {
 		return false, err
 	}
 	dead := map[string]*string{}
 	for _, name := range unused {
 		// A name with a count may be another plugin's by now.
-		if node.Status.Capacity[name] == "0" && !slices.ContainsFunc(pods, func(p kube.Pod) bool { return !p.Finished() && p.Request(name) > 0 }) {
+		if node.Status.Capacity[name] == "0" && !slices.ContainsFunc(pods, func(p kube.Pod) bool { return p.Request(name) > 0 }) {
 			dead[name] = nil
 		}
 	}

@@ -76,7 +76,7 @@ type memory struct {
 	endings    notes[ending]
 	releases   notes[release]
 	strandings notes[stranding]
-	announced  map[string]string
+	announced  string
 	// refusals counts the retries since retriedAt that were refused again.
 	refusals  int
 	retriedAt time.Time
@@ -160,7 +160,7 @@ func (p *pass) recall() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.memory = p.memories[p.key]; p.memory == nil || p.memory.uid != uid {
-		p.memory = &memory{uid: uid, announced: map[string]string{}}
+		p.memory = &memory{uid: uid}
 		p.memories[p.key] = p.memory
 	}
 }

@@ -49,7 +49,7 @@ func (p *pass) sumUp() {
 	} else {
 		parts = append(parts, p.brokerCondition())
 		set(api.ConditionBrokersReady, parts[1])
-		p.announce(api.ConditionBrokersReady, parts[1])
+		p.announce(parts[1])
 	}
 	severity := map[metav1.ConditionStatus]int{metav1.ConditionFalse: 2, metav1.ConditionUnknown: 1}
 	set(api.ConditionReady, slices.MaxFunc(parts, func(a, b metav1.Condition) int { return cmp.Compare(severity[a.Status], severity[b.Status]) }))
@@ -105,15 +105,15 @@ func (p *pass) brokerCondition() metav1.Condition {
 	return condition(metav1.ConditionTrue, "BrokersRunning", "")
 }
 
-// announce sends an Event when a condition turns False, or its cause changes. The agents send their own.
-func (p *pass) announce(kind string, c metav1.Condition) {
-	before := p.memory.announced[kind]
+// announce sends an Event when the brokers' condition turns False, or its cause changes. The agents send their own.
+func (p *pass) announce(c metav1.Condition) {
+	before := p.memory.announced
 	switch {
 	case c.Status == metav1.ConditionFalse && c.Message != before:
-		p.memory.announced[kind] = c.Message
+		p.memory.announced = c.Message
 		p.notify(true, c.Reason, c.Message)
 	case c.Status == metav1.ConditionTrue && before != "":
-		delete(p.memory.announced, kind)
+		p.memory.announced = ""
 		p.notify(false, c.Reason, "the brokers work again")
 	}
 }
