@@ -12,6 +12,7 @@ import (
 // +kubebuilder:printcolumn:name=Version,type=string,JSONPath=`.status.version`
 // +kubebuilder:printcolumn:name=Kubelet,type=string,JSONPath=`.status.conditions[?(@.type=="KubeletConnected")].status`
 // +kubebuilder:printcolumn:name=Served,type=string,JSONPath=`.status.conditions[?(@.type=="ConfigurationsServed")].status`
+// +kubebuilder:printcolumn:name=Injection,type=string,JSONPath=`.status.runtime.injection`
 // +kubebuilder:printcolumn:name=Last outage,type=date,JSONPath=`.status.lastOutage.start`
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
 type AgentStatus struct {
@@ -42,6 +43,10 @@ type AgentReport struct {
 	// +optional
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 
+	// Runtime says how this node's containers get their devices.
+	// +optional
+	Runtime Runtime `json:"runtime,omitzero"`
+
 	// LastOutage is the latest time that the agent could not use the API server.
 	// +optional
 	LastOutage *Outage `json:"lastOutage,omitempty"`
@@ -49,6 +54,29 @@ type AgentReport struct {
 	// Configurations has an entry for each Configuration that selects this node.
 	// +optional
 	Configurations []ConfigurationReport `json:"configurations,omitempty"`
+}
+
+// Injection is the way in which a container runtime puts devices into containers.
+type Injection string
+
+const (
+	// InjectionCDI lets any user open the device, and gives each container start the device as it is then.
+	InjectionCDI Injection = "CDI"
+	// InjectionDeviceNodes copies the host's owner and mode, and keeps paths and variables as they were at admission.
+	InjectionDeviceNodes Injection = "DeviceNodes"
+)
+
+// Runtime is what an agent knows of its node's container runtime.
+type Runtime struct {
+	// Version is the Node's containerRuntimeVersion, such as containerd://2.2.10.
+	// +optional
+	Version string `json:"version,omitempty"`
+	// Injection goes by the runtime's default until a container has shown otherwise.
+	// +optional
+	Injection Injection `json:"injection,omitempty"`
+	// Message says how that is known.
+	// +optional
+	Message string `json:"message,omitempty"`
 }
 
 // Outage is a span of time without the API server.

@@ -28,7 +28,7 @@ func (i *Instance) Key() Key { return Key{Namespace: i.Namespace, Name: i.Name} 
 type InstanceSpec struct {
 	ConfigurationName string `json:"configurationName"`
 
-	// CDIName is akri.sh/<configuration>=<digest>. No CDI file is written.
+	// CDIName is akri.sh/<configuration>=<digest>. It is kept for Akri's clients, and names no CDI device.
 	CDIName string `json:"cdiName"`
 
 	// +kubebuilder:validation:Minimum=0
@@ -106,7 +106,12 @@ type Holder struct {
 	// Pod is <namespace>/<name>, once the kubelet has told. It never tells for an init container.
 	// +optional
 	Pod string `json:"pod,omitempty"`
-	// Outdated is true if the device's nodes or address have changed since the pod was given it.
+	// Outdated is true if the device's nodes or address have changed since the container got them: at its
+	// last start with CDI, and at the pod's admission without.
 	// +optional
 	Outdated bool `json:"outdated,omitempty"`
+	// CDI is true once the runtime has started the container through CDI. Any of its users can then open
+	// the device, and each restart gets the device as it is then.
+	// +optional
+	CDI bool `json:"cdi,omitempty"`
 }

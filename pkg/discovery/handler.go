@@ -68,6 +68,9 @@ type Device struct {
 	// Nodes has the main node first: the one that spec.containerPath renames.
 	Nodes  []Node  `json:"nodes,omitempty"`
 	Mounts []Mount `json:"mounts,omitempty"`
+	// Attachment is a host path that exists only until the device is unplugged, and has another name when it
+	// is back: a USB unit's node in /dev/bus/usb. While it exists, the Nodes have not passed to another unit.
+	Attachment string `json:"attachment,omitempty"`
 }
 
 // Node is a device file. All of its paths are as the host sees them, without the host root.
@@ -83,7 +86,6 @@ type Node struct {
 	// Permissions is a choice of the letters in "rwm".
 	Permissions string `json:"permissions"`
 	// Common marks what is not this device's alone, such as /dev/vfio/vfio or a USB bus folder.
-	// It reaches the runtime by its own path, not through a link.
 	Common bool `json:"common,omitempty"`
 }
 
