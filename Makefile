@@ -30,7 +30,7 @@ define newline
 endef
 
 .DEFAULT_GOAL := help
-.PHONY: help build image image-programs dist push generate check-generated test test-arm lint e2e e2e-full e2e-usb chaos bench demo clean need-go need-helm need-lab peers
+.PHONY: help build image image-programs dist push generate check-generated test test-arm lint e2e e2e-no-cdi e2e-full e2e-usb chaos bench demo clean need-go need-helm need-lab peers
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -84,6 +84,10 @@ lint: need-go ## Run go vet and golangci-lint
 
 e2e: need-lab peers image ## Run each scenario once on the lab, as root (RUN=regexp, LAB_KEEP=1)
 	$(E2E) -timeout 25m ./test/...
+
+e2e-no-cdi: export LAB_CONTAINERD = system
+e2e-no-cdi: need-lab image ## Run the main job on the machine's containerd 1, which has no CDI
+	LAB_FRESH=1 $(E2E) -timeout 25m ./test/e2e ./test/devices ./test/cli
 
 e2e-full: need-lab peers image ## Run the scenarios with their full counts
 	LAB_FULL=1 $(E2E) -timeout 3h ./test/...

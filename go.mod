@@ -22,7 +22,12 @@ require (
 	sigs.k8s.io/yaml v1.6.0
 )
 
-require k8s.io/component-helpers v0.37.2
+require (
+	github.com/opencontainers/runtime-spec v1.3.0
+	k8s.io/component-helpers v0.37.2
+	tags.cncf.io/container-device-interface v1.1.2
+	tags.cncf.io/container-device-interface/specs-go v1.1.1
+)
 
 require (
 	github.com/opencontainers/go-digest v1.0.0 // indirect

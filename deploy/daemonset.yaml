@@ -92,6 +92,7 @@ spec:
             - {name: state, mountPath: /var/lib/petiole}
             # The runtime resolves these links on the host, so the path is the same on both sides.
             - {name: links, mountPath: /run/petiole}
+            - {name: cdi, mountPath: /var/run/cdi}
             # External handlers name their sockets by this path.
             - {name: handlers, mountPath: /var/lib/akri}
             - {name: sys, mountPath: /host/sys, readOnly: true}
@@ -108,6 +109,8 @@ spec:
           hostPath: {path: /var/lib/petiole, type: DirectoryOrCreate}
         - name: links
           hostPath: {path: /run/petiole, type: DirectoryOrCreate}
+        - name: cdi
+          hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}
         - name: handlers
           hostPath: {path: /var/lib/akri, type: DirectoryOrCreate}
         - name: sys

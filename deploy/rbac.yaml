@@ -25,7 +25,7 @@ rules:
   - apiGroups: [akri.sh]
     resources: [agentstatuses]
     verbs: [get, list, watch, create, update]
-  # For the labels that a nodeSelector matches.
+  # For the labels that a nodeSelector matches, and the container runtime's name.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
@@ -33,10 +33,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
-  # To prove that no pod holds a slot before freeing it.
+  # To see when a slot's holder ends. Each agent asks only for its own node's.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]

@@ -11,10 +11,8 @@ spec:
       usb:
       - {vendor: 1a6e, product: 089a} # without firmware
       - {vendor: 18d1, product: 9302} # with it
-      # libusb needs the node by its present number. This opens every device on the same USB bus to the pod.
-      usbBusFolder: true
   capacity: 1
-  # The controller evicts the pod when the device gets a new number, moves to another node or stays away.
+  # The controller evicts a pod whose device moves to another node or stays away, or that runs on with an old number.
   strandedPods: {evict: true}
 ---
 apiVersion: apps/v1
@@ -30,9 +28,6 @@ spec:
     metadata:
       labels: {app: coral}
     spec:
-      securityContext:
-        # plugdev on Debian, set by the Coral runtime's udev rule. `kubectl petiole try` shows yours as DEVICE_GID.
-        supplementalGroups: [46]
       containers:
         - name: main
           image: busybox:1
@@ -40,7 +35,8 @@ spec:
             - sh
             - -ec
             - |
-              ls -lR /dev/bus/usb
+              exec 3<>"$UDEV_DEVNODE"
+              echo "user $(id -u) opened $UDEV_DEVNODE"
               trap 'exit 0' TERM
               sleep 2147483647 & wait
           resources:

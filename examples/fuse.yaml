@@ -39,8 +39,8 @@ spec:
             limits:
               akri.sh/fuse: 1
           securityContext:
-            runAsNonRoot: true
-            runAsUser: 65534
+            # Root, with no capability, also opens it on a runtime without CDI. With CDI any user will do.
+            runAsUser: 0
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}

@@ -25,9 +25,6 @@ spec:
     metadata:
       labels: {app: gpu}
     spec:
-      securityContext:
-        # render, whose number differs between hosts. `kubectl petiole try` shows yours as DEVICE_GID.
-        supplementalGroups: [109]
       containers:
         - name: main
           image: busybox:1

@@ -25,7 +25,6 @@ spec:
     metadata:
       labels: {app: tun}
     spec:
-      # The node's mode is 0666, so no group is needed.
       containers:
         - name: main
           image: busybox:1

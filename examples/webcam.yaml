@@ -13,7 +13,7 @@ spec:
   # The capture node.
   containerPath: /dev/webcam
   capacity: 1
-  # The controller evicts the pod when the device gets a new number, moves to another node or stays away.
+  # The controller evicts a pod whose device moves to another node or stays away, or that runs on with an old number.
   strandedPods: {evict: true}
 ---
 apiVersion: apps/v1
@@ -29,9 +29,6 @@ spec:
     metadata:
       labels: {app: webcam}
     spec:
-      securityContext:
-        # video and audio on Debian. `kubectl petiole try` shows the first as DEVICE_GID.
-        supplementalGroups: [44, 29]
       containers:
         - name: main
           image: busybox:1

@@ -13,7 +13,7 @@ spec:
       - SUBSYSTEM=="tty", ATTRS{idVendor}=="10c4", ATTRS{idProduct}=="ea60", ATTRS{serial}=="00112233445566778899aabbccddeeff"
   containerPath: /dev/zigbee
   capacity: 1
-  # The controller evicts the pod when the device gets a new number, moves to another node or stays away.
+  # The controller evicts a pod whose device moves to another node or stays away, or that runs on with an old number.
   strandedPods: {evict: true}
 ---
 apiVersion: apps/v1
@@ -29,9 +29,6 @@ spec:
     metadata:
       labels: {app: zigbee}
     spec:
-      securityContext:
-        # dialout on Debian. `kubectl petiole try` shows yours as DEVICE_GID.
-        supplementalGroups: [20]
       containers:
         - name: main
           image: busybox:1

@@ -51,6 +51,7 @@ func newFlags(s *settings, getenv func(string) string) *flag.FlagSet {
 	flags.StringVar(&s.agent.PodResourcesDir, "pod-resources-dir", "/var/lib/kubelet/pod-resources", "the kubelet's pod resources folder")
 	flags.StringVar(&s.agent.StateDir, "state-dir", "/var/lib/petiole", "the folder of the state file and the locks")
 	flags.StringVar(&s.agent.LinkDir, "link-dir", "/run/petiole", "the folder of the stable links; the host must see it at the same path, and empty it at boot")
+	flags.StringVar(&s.agent.CDIDir, "cdi-dir", "/var/run/cdi", "the folder where the container runtime reads CDI specs; empty to do without CDI")
 	flags.StringVar(&s.agent.HandlersDir, "handlers-dir", cmp.Or(getenv("DISCOVERY_HANDLERS_DIRECTORY"), "/var/lib/akri"), "the folder where external handlers register; empty for none")
 	flags.Var((*list)(&s.agent.ReplaceHandlers), "replace-handlers", "the built-in `handlers` whose place external ones take, with commas between")
 	flags.StringVar(&s.handlers.HostRoot, "host-root", "/", "the folder that holds the host's sys, dev and run/udev")
@@ -95,6 +96,7 @@ func (s *settings) complete(getenv func(string) string) error {
 			return fmt.Errorf("DEBUG_ECHO_INSTANCES_SHARED is %q; it must be true or false", shared)
 		}
 	}
+	s.agent.HostRoot = s.handlers.HostRoot
 	s.agent.LinkDir, err = filepath.Abs(s.agent.LinkDir)
 	return err
 }

@@ -51,6 +51,8 @@ agent:
     discoveryHandlers: /var/lib/akri
     # udevd's database. Empty is /run/udev.
     udev: ""
+    # Where the container runtime reads CDI specs. Empty is /var/run/cdi.
+    cdi: ""
     # Devices and claims, kept over reboots. Empty is /var/lib/petiole.
     state: ""
   # Namespaces whose Secrets and ConfigMaps any Configuration may use.
@@ -156,7 +158,7 @@ udev:
       # A broker runs as user 65534, within the Pod Security level restricted. Each key replaces one of
       # those settings, and privileged: true drops them all.
       securityContext: {}
-      # To open a device that only its group may: {supplementalGroups: [20]}
+      # Without CDI, the device's group goes in its supplementalGroups; see docs/cdi.md.
       podSecurityContext: {}
     # A Job for each device, if image.repository is set here and not above.
     brokerJob:

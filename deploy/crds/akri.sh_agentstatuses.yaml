@@ -26,6 +26,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="ConfigurationsServed")].status
       name: Served
       type: string
+    - jsonPath: .status.runtime.injection
+      name: Injection
+      type: string
     - jsonPath: .status.lastOutage.start
       name: Last outage
       type: date
@@ -181,6 +184,21 @@ spec:
                 required:
                 - cause
                 - start
+                type: object
+              runtime:
+                description: Runtime says how this node's containers get their devices.
+                properties:
+                  injection:
+                    description: Injection goes by the runtime's default until a container
+                      has shown otherwise.
+                    type: string
+                  message:
+                    description: Message says how that is known.
+                    type: string
+                  version:
+                    description: Version is the Node's containerRuntimeVersion, such
+                      as containerd://2.2.10.
+                    type: string
                 type: object
               version:
                 type: string

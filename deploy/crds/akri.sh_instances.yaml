@@ -72,8 +72,8 @@ spec:
                 minimum: 0
                 type: integer
               cdiName:
-                description: CDIName is akri.sh/<configuration>=<digest>. No CDI file
-                  is written.
+                description: CDIName is akri.sh/<configuration>=<digest>. It is kept
+                  for Akri's clients, and names no CDI device.
                 type: string
               configurationName:
                 type: string
@@ -111,17 +111,23 @@ spec:
                 items:
                   description: Holder says who has a slot.
                   properties:
+                    cdi:
+                      description: |-
+                        CDI is true once the runtime has started the container through CDI. Any of its users can then open
+                        the device, and each restart gets the device as it is then.
+                      type: boolean
                     id:
                       type: string
                     node:
                       type: string
                     outdated:
-                      description: Outdated is true if the device's nodes or address
-                        have changed since the pod was given it.
+                      description: |-
+                        Outdated is true if the device's nodes or address have changed since the container got them: at its
+                        last start with CDI, and at the pod's admission without.
                       type: boolean
                     pod:
                       description: Pod is <namespace>/<name>, once the kubelet has
-                        told. It never tells for an init container.
+                        recorded the grant.
                       type: string
                     resource:
                       description: Resource and ID are what the kubelet allocated.
@@ -149,6 +155,11 @@ spec:
                       It may be empty.
                     type: string
                 type: object
+              mode:
+                description: |-
+                  Mode is that of the main node on the host, in octal. Its group is the property DEVICE_GID. They
+                  decide who may open the device in a container that did not get it through CDI.
+                type: string
               presence:
                 description: Presence says whether a device is plugged in.
                 type: string

@@ -27,7 +27,11 @@ type Options struct {
 	PodResourcesDir string
 	StateDir        string
 	LinkDir         string
-	AllowedDomains  []string
+	// CDIDir is where the runtime reads CDI specs. None is written if it is empty.
+	CDIDir string
+	// HostRoot holds the host's dev. It is needed with CDIDir.
+	HostRoot       string
+	AllowedDomains []string
 	// Namespaces are those whose Configurations are served, or empty for all.
 	Namespaces      []string
 	NamespacedNames bool
@@ -73,7 +77,6 @@ type Agent struct {
 	startup   startup
 	// borrowed are the resource names outside akri.sh that this agent has served.
 	borrowed map[string]struct{}
-	holding  bool
 
 	calls chan func()
 	// busySince is when the main loop began its present step, and nil while it waits.
@@ -84,6 +87,7 @@ type Agent struct {
 	supervisor *discovery.Supervisor
 	plugins    *deviceplugin.Server
 	links      state.LinkDir
+	specs      *specWriter
 	saver      *saver
 	holders    *holderWatch
 	// retries are the Configurations whose handling panicked; relinks, the links that could not be written.
@@ -106,10 +110,13 @@ func New(options Options) (*Agent, error) {
 	a.retries = work.NewQueue(a.queueOptions("configurations", nil, work.Options{}), a.retryConfiguration)
 	a.relinks = work.NewQueue(a.queueOptions("links", checkLinks, work.Options{}), a.retryLinks)
 
+	var noCDI string
+	a.specs, noCDI = newSpecWriter(a)
+
 	var err error
 	if a.inventory, err = inventory.New(inventory.Options{
 		Node: options.Node, LinkDir: options.LinkDir, Now: time.Now, LocalHandlers: options.LocalHandlers,
-		AllowedDomains: options.AllowedDomains, NamespacedNames: options.NamespacedNames,
+		AllowedDomains: options.AllowedDomains, NamespacedNames: options.NamespacedNames, NoCDI: noCDI,
 	}); err != nil {
 		return nil, err
 	}
@@ -159,6 +166,10 @@ func (a *Agent) Run(ctx context.Context) error {
 		if outside, err = loadExternals(a); err != nil {
 			return err
 		}
+	}
+	if a.specs != nil {
+		a.spawn(backCtx, &back, "CDI sources", a.specs.start())
+		a.spawn(backCtx, &back, "CDI specs", a.specs.queue.Run)
 	}
 	var core sync.WaitGroup
 	hadState := a.restore(backCtx)

@@ -3,10 +3,8 @@ package agent
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/petiole/petiole/internal/seenby"
-	"github.com/petiole/petiole/internal/work"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/kube"
 )
@@ -20,16 +18,12 @@ func (a *Agent) inherit(ctx context.Context, instance *api.Instance) {
 
 // inheritAll searches all Instances for Akri's claims, since those lack the label that the watch
 // selects. It succeeds at most once, and only on a node whose pods hold IDs that nothing else explains.
-func (w *holderWatch) inheritAll(ctx context.Context) {
-	if time.Now().Before(w.nextSearch) {
-		return
-	}
+func (w *holderWatch) inheritAll(ctx context.Context) error {
 	a := w.agent
 	instances, err := a.options.Client.Instances().List(ctx, kube.Selector{})
 	if err != nil && instances == nil { // One that cannot be decoded must not hold up the rest.
-		w.nextSearch = time.Now().Add(work.LastRetry)
-		w.reportProof(fmt.Errorf("pods hold devices from Akri, and only its Instances tell which: %w", err))
-		return
+		return fmt.Errorf("pods hold devices from Akri, and only its Instances tell which: %w", err)
 	}
 	a.tell(ctx, func() { a.inventory.InheritAll(instances) })
+	return nil
 }

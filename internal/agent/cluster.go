@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/petiole/petiole/internal/inventory"
 	"github.com/petiole/petiole/internal/wake"
 	"github.com/petiole/petiole/internal/work"
@@ -29,6 +31,7 @@ type cluster struct {
 	names      *work.Queue[api.Key]
 	sweeper    *sweeper
 	counts     *countWriter
+	runtime    *runtimeReader
 	report     *reportWriter
 	connection wake.Signal
 	// watchNews keeps an older view of the watches from overwriting a newer one.
@@ -49,6 +52,7 @@ func newCluster(a *Agent) (*cluster, error) {
 		shared:     newSharedWriter(a),
 		counts:     newCountWriter(a),
 		sweeper:    newSweeper(a),
+		runtime:    newRuntimeReader(a),
 		report:     newReportWriter(a),
 	}
 	c.instances = newInstanceWriter(a, c.shared)
@@ -66,6 +70,8 @@ func (c *cluster) start(ctx context.Context, group *sync.WaitGroup, hadState boo
 	for name, task := range map[string]func(context.Context){
 		"configuration watch": func(ctx context.Context) { c.watchConfigurations(ctx, hadState) },
 		"node watch":          c.watchNode,
+		"pod watch":           c.agent.holders.pods.run,
+		"runtime":             c.runtime.queue.Run,
 		"probe":               c.probe,
 		"events":              c.recorder.Run,
 		"instance watch":      c.instances.watch,
@@ -102,6 +108,9 @@ func (c *cluster) changed(changes inventory.Changes) {
 	if len(changes.Configurations) > 0 {
 		c.reconsider()
 	}
+	if changes.Runtime {
+		c.report.changed()
+	}
 }
 
 // reconsider follows any news of Configurations.
@@ -130,7 +139,7 @@ func (c *cluster) watchConfigurations(ctx context.Context, hadState bool) {
 func (c *cluster) awaitEarlierClaims(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, recallWait)
 	defer cancel()
-	for _, done := range []chan struct{}{c.instances.recalled, c.agent.holders.asked} {
+	for _, done := range []chan struct{}{c.instances.recalled, c.agent.holders.asked, c.runtime.known} {
 		select {
 		case <-done:
 		case <-ctx.Done():
@@ -140,13 +149,18 @@ func (c *cluster) awaitEarlierClaims(ctx context.Context) {
 
 func (c *cluster) watchNode(ctx context.Context) {
 	a := c.agent
+	var seen types.UID
 	c.client.Nodes().Watch(ctx, byName(a.options.Node), func(event kube.Event[kube.Node]) {
 		node := only(event)
+		if event.Kind == kube.Restarted || node != nil && node.Meta.UID != seen {
+			c.runtime.queue.Add(struct{}{})
+		}
 		if node == nil {
 			a.health.set(checkNode, fmt.Errorf("there is no Node %q; check --node-name", a.options.Node))
 			c.report.ownedBy("")
 			return
 		}
+		seen = node.Meta.UID
 		a.health.set(checkNode, nil)
 		c.report.ownedBy(node.Meta.UID)
 		a.tell(ctx, func() { a.inventory.SetLabels(node.Meta.Labels) })

@@ -23,6 +23,8 @@ var (
 	checkConfigurations = &check{name: "configurations", gatesReadiness: true}
 	checkKubelet        = &check{"kubelet", api.ConditionKubeletConnected, "KubeletUnreachable", true}
 	checkPodResources   = &check{"pod-resources", api.ConditionKubeletConnected, "PodResourcesUnreachable", true}
+	checkCheckpoint     = &check{"checkpoint", api.ConditionHoldersTracked, "CheckpointUnreadable", false}
+	checkSpecs          = &check{"cdi-specs", api.ConditionStateSaved, "CDISpecsNotWritten", false}
 	checkState          = &check{"state-file", api.ConditionStateSaved, "StateNotSaved", false}
 	checkLinks          = &check{"links", api.ConditionStateSaved, "LinksNotWritten", false}
 	checkAPI            = &check{"api", api.ConditionAPIAvailable, "APIUnavailable", false}
@@ -41,7 +43,7 @@ var (
 
 func allChecks() []*check {
 	return []*check{
-		checkStarted, checkConfigurations, checkKubelet, checkPodResources, checkState, checkLinks, checkAPI,
+		checkStarted, checkConfigurations, checkKubelet, checkPodResources, checkCheckpoint, checkState, checkLinks, checkSpecs, checkAPI,
 		checkWatches, checkNode, checkInstances, checkShared, checkNames, checkReferences,
 		checkHandlers, checkRelease, checkCounts, checkSweep, checkReport,
 	}

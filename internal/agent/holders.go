@@ -2,6 +2,9 @@ package agent
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"io/fs"
 	"sync"
 	"time"
 
@@ -13,25 +16,28 @@ import (
 )
 
 const (
-	holderPoll = time.Second
-	// recordDelay lets the kubelet record a grant before it is asked.
-	recordDelay = 100 * time.Millisecond
-	// A kubelet that lists no pod may not have synced yet. It is asked again this many times.
-	emptyListRetries = 60
+	// recordDelay lets the kubelet record a grant before it is looked for, and gathers a burst of pod events.
+	recordDelay = 50 * time.Millisecond
+	// What is unsettled is looked at again at each pod event, and in between ever less often.
+	firstRecheck, lastRecheck = 100 * time.Millisecond, 2 * time.Minute
+	// socketRecheck follows a kubelet that could not be reached.
+	socketRecheck = time.Second
 )
 
-// holderWatch learns from the kubelet who holds what, and gathers the proof that frees a slot.
+// holderWatch learns who holds what from the kubelet's checkpoint, and whether they still run from the
+// API server. It does not poll pod resources, which can make the kubelet give any plugin's IDs to two pods.
 type holderWatch struct {
 	agent   *Agent
 	kubelet *deviceplugin.PodResources
+	pods    *podWatch
 	woken   wake.Signal
-	// asked is closed after the first attempt to list.
+	// asked is closed after the first look that knew the node's pods.
 	asked     chan struct{}
 	markAsked sync.Once
 
-	doubt doubt
-	// nextSearch paces the lists of all Instances while they fail.
-	nextSearch time.Time
+	unsettled inventory.Unsettled
+	// listed stands in for a checkpoint that cannot be read.
+	listed *inventory.Holders
 	// stall is the first of the present run of failures that look like an outage.
 	stall     error
 	stalledAt time.Time
@@ -39,68 +45,136 @@ type holderWatch struct {
 
 func newHolderWatch(a *Agent) (*holderWatch, error) {
 	kubelet, err := deviceplugin.NewPodResources(a.options.PodResourcesDir)
-	return &holderWatch{
-		agent: a, kubelet: kubelet, woken: wake.New(), asked: make(chan struct{}),
-		doubt: doubt{retry: backoff.Backoff{Min: firstProofRetry, Max: lastProofRetry}},
-	}, err
+	return &holderWatch{agent: a, kubelet: kubelet, pods: &podWatch{agent: a}, woken: wake.New(), asked: make(chan struct{})}, err
 }
 
 func (w *holderWatch) wake() { w.woken.Raise() }
 
+// restore runs before the main loop. The saved answers tell which links and specs the held devices need.
+func (w *holderWatch) restore() {
+	inv := w.agent.inventory
+	records, err := deviceplugin.ReadCheckpoint(w.agent.options.PluginDir)
+	if err != nil {
+		inv.AssumeAnswers() // The first look reports it.
+		return
+	}
+	inv.SetHolders(inventory.Holders{Begun: inv.Mark(), Records: records})
+}
+
 func (w *holderWatch) run(ctx context.Context) {
-	for patience := emptyListRetries; ; {
-		holding, empty, err := w.poll(ctx)
+	defer w.kubelet.Close()
+	recheck := backoff.Backoff{Min: firstRecheck, Max: lastRecheck}
+	for ctx.Err() == nil {
+		unreachable := w.kubelet.Check(ctx)
+		failure := w.look(ctx)
 		if ctx.Err() != nil {
-			break
+			return
 		}
-		w.agent.health.set(checkPodResources, err)
-		w.markAsked.Do(func() { close(w.asked) })
+		w.agent.health.set(checkPodResources, unreachable)
+		w.reportProof(failure)
 		var again <-chan time.Time
-		if patience--; holding || err != nil || empty && patience > 0 {
-			again = time.After(holderPoll)
+		switch {
+		case unreachable != nil:
+			again = time.After(socketRecheck)
+		case failure != nil:
+			again = time.After(min(recheck.Next(), work.LastRetry))
+		case w.unsettled != inventory.Unsettled{}:
+			again = time.After(recheck.Next())
 		}
 		select {
 		case <-ctx.Done():
 		case <-again:
 		case <-w.woken:
-			patience = emptyListRetries
+			recheck.Reset()
 			backoff.Sleep(ctx, recordDelay, nil)
 		}
 	}
-	w.kubelet.Close()
 }
 
-func (w *holderWatch) poll(ctx context.Context) (holding, empty bool, err error) {
+// look brings the inventory's holders up to date. Its error is the API server's.
+func (w *holderWatch) look(ctx context.Context) error {
 	a := w.agent
-	begun, err := ask(ctx, a, a.inventory.Mark)
-	if err != nil {
-		return false, false, err
+	var begun inventory.Mark
+	var holding bool
+	a.tell(ctx, func() { begun, holding = a.inventory.Mark(), a.inventory.Holding() })
+	view := w.read(ctx, inventory.Holders{Begun: begun, Pods: w.pods.snapshot()}, holding)
+	unexplained := w.apply(ctx, view)
+	if view.Pods == nil {
+		return nil
 	}
+	w.markAsked.Do(func() { close(w.asked) })
+	if unexplained {
+		if err := w.inheritAll(ctx); err != nil {
+			return err
+		}
+	}
+	if !w.unsettled.NeedsProof {
+		return nil
+	}
+	pods, err := a.unfinishedPods(ctx)
+	if err != nil {
+		return fmt.Errorf("no slot can be freed without this node's pods: %w", err)
+	}
+	// A pod that the watch still shows stays, or its record would take the slot again.
+	for i := range pods {
+		view.Pods[kubeletUID(&pods[i])] = podOf(&pods[i])
+	}
+	view.Proof = true
+	w.apply(ctx, view)
+	return nil
+}
+
+// apply reports whether pods hold IDs that only Akri's Instances can explain.
+func (w *holderWatch) apply(ctx context.Context, view inventory.Holders) (unexplained bool) {
+	a := w.agent
+	type outcome struct {
+		unsettled   inventory.Unsettled
+		unexplained bool
+	}
+	result, _ := ask(ctx, a, func() outcome { // It fails only at shutdown, or by a panic that has been reported.
+		unsettled := a.inventory.SetHolders(view)
+		a.specs.noteStarts(view.Pods)
+		return outcome{unsettled, a.inventory.NeedsInheritance()}
+	})
+	w.unsettled = result.unsettled
+	return result.unexplained
+}
+
+// read adds the kubelet's records to a view.
+func (w *holderWatch) read(ctx context.Context, view inventory.Holders, holding bool) inventory.Holders {
+	records, err := deviceplugin.ReadCheckpoint(w.agent.options.PluginDir)
+	if err == nil || errors.Is(err, fs.ErrNotExist) && !holding { // A kubelet without plugins has none.
+		w.agent.health.set(checkCheckpoint, nil)
+		view.Records, w.listed = records, nil
+		return view
+	}
+	err = fmt.Errorf("holders are taken from lists of pod resources, which can make the kubelet give an ID to two pods: %w", err)
+	if view.Pods != nil && (w.listed == nil || w.listed.Begun != view.Begun || w.unsettled.AwaitsRecord) {
+		err = errors.Join(err, w.list(ctx, view))
+	}
+	w.agent.health.set(checkCheckpoint, err)
+	if w.listed != nil {
+		view.Begun, view.Records = w.listed.Begun, w.listed.Records
+	}
+	return view
+}
+
+// list asks pod resources, which name pods and not their UIDs.
+func (w *holderWatch) list(ctx context.Context, view inventory.Holders) error {
 	listing, err := w.kubelet.List(ctx)
 	if err != nil {
-		return false, false, err
+		return err
 	}
-	type view struct{ lacksSome, holding, unexplained bool }
-	seen, err := ask(ctx, a, func() view {
-		lacksSome := a.inventory.Listed(listing, begun)
-		return view{lacksSome, a.inventory.Holding(), a.inventory.NeedsInheritance()}
-	})
-	searching := seen.unexplained && a.cluster != nil
-	if searching {
-		w.inheritAll(ctx)
-	}
-	if seen.lacksSome && a.cluster != nil && w.doubt.due(listing, begun) {
-		failure := w.prove(ctx, inventory.Proof{Begun: begun, Before: listing})
-		if failure != nil {
-			w.doubt.hasten()
+	w.listed = &inventory.Holders{Begun: view.Begun}
+	for uid, pod := range view.Pods {
+		for _, record := range listing.Records {
+			if record.Pod == pod.Key {
+				record.PodUID = uid
+				w.listed.Records = append(w.listed.Records, record)
+			}
 		}
-		if ctx.Err() == nil {
-			w.reportProof(failure)
-		}
-	} else if !seen.lacksSome && !searching {
-		w.reportProof(nil)
 	}
-	return seen.holding || searching, len(listing.Pods) == 0, err
+	return nil
 }
 
 // reportProof keeps quiet about an outage until the probe has had time to find it.

@@ -19,7 +19,7 @@ func (a *Agent) pluginOptions() deviceplugin.Options {
 		NoInotify:        a.options.NoInotify,
 		OnPanic:          func(_ string, err error) { a.panicked("device plugin", nil, err) },
 		OnStatus:         func(status deviceplugin.Status) { a.health.set(checkKubelet, status.Err) },
-		OnKubeletRestart: a.holders.wake,
+		OnKubeletRestart: a.kubeletRestarted,
 	}
 	if a.cluster != nil && !a.options.NoNodePatch {
 		options.OnListed = a.cluster.counts.listed

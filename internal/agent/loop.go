@@ -70,12 +70,15 @@ func (a *Agent) tell(ctx context.Context, step func()) {
 
 // flush acts on the inventory's changes. The links and the kubelet come first.
 func (a *Agent) flush(ctx context.Context) {
+	// What a spec's marker shows is lost when the spec changes.
+	a.specs.noteApplied(a.inventory.ChangedSpecs())
 	changes := a.inventory.Changes()
 	for _, links := range changes.Links {
 		if a.links.Set(links) != nil {
 			a.relinks.Add(links.Instance)
 		}
 	}
+	a.specs.set(changes.Specs)
 	for _, resource := range changes.Resources {
 		if resource.Gone {
 			a.plugins.Remove(resource.Name)
@@ -95,11 +98,8 @@ func (a *Agent) flush(ctx context.Context) {
 	for _, notice := range changes.Notices {
 		a.announce(notice)
 	}
-	// A slot can also be taken by adoption, and must be watched until it is free.
-	if holding := a.inventory.Holding(); holding != a.holding {
-		if a.holding = holding; holding {
-			a.holders.wake()
-		}
+	if changes.Taken {
+		a.holders.wake()
 	}
 	if changes.Save {
 		a.saver.saveSoon()

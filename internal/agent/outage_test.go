@@ -49,14 +49,15 @@ func TestCorruptStateIsSetAsideAndClaimsAreRebuilt(t *testing.T) {
 	r.waitInstance("to have the claim", func(i *api.Instance) bool { return len(i.Spec.DeviceUsage) == 1 })
 	p.stop()
 	r.must(os.WriteFile(r.stateFile(), []byte(`{"version":1,"configur`), 0o600))
-	r.kubelet.SetPodResources(kubelettest.PodResourcesEmpty)
 	r.kubelet.ForgetHistory()
-	podLists := r.api.Count(apitest.Match{Verb: "list", Resource: apitest.Pods})
 
 	r.start()
 	r.waitEvent("StateFileSetAside", "state.json.aside-1")
 	r.waitHealthy(own, 0)
-	r.eventually("two attempts at a proof", func() bool { return r.api.Count(apitest.Match{Verb: "list", Resource: apitest.Pods}) > podLists+1 })
+	r.eventually("the holder to be saved again", func() bool {
+		saved, _ := os.ReadFile(r.stateFile())
+		return strings.Contains(string(saved), `"name":"web"`)
+	})
 	for _, list := range r.kubelet.Lists(own) {
 		if list.Devices[0].Healthy {
 			t.Fatal("the held slot was offered")
@@ -137,10 +138,9 @@ func TestHolderThatIsAdoptedLateIsFreed(t *testing.T) {
 	r.stateDir = t.TempDir()
 	r.api.Delete(apitest.Instances, inDefault("echo-fbcb99"))
 	r.bus.plug()
-	calls := r.kubelet.PodResourcesCalls()
-	r.start()
+	p = r.start()
 	r.waitHealthy(pooled, 0)
-	r.eventually("the polls of the start to end", func() bool { return r.kubelet.PodResourcesCalls() >= calls+2 })
+	<-p.holders.asked
 	r.endPod("web")
 	r.bus.plug(stick("foo0", "/dev/ttyUSB0"))
 	r.waitHealthy(own, 1)

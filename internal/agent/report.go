@@ -21,6 +21,7 @@ const reportTextBytes = 512 << 10
 // buildReport runs in the main loop. It keeps from before what has not changed or is not known.
 func (a *Agent) buildReport(before api.AgentReport) api.AgentReport {
 	report := api.AgentReport{Version: version.String(), Conditions: slices.Clone(before.Conditions), LastOutage: before.LastOutage}
+	report.Runtime = a.inventory.Runtime()
 	if a.outage != nil {
 		// The API server keeps whole seconds.
 		report.LastOutage = &api.Outage{
@@ -30,7 +31,8 @@ func (a *Agent) buildReport(before api.AgentReport) api.AgentReport {
 		}
 	}
 	for _, kind := range []string{
-		api.ConditionAPIAvailable, api.ConditionAPISynced, api.ConditionKubeletConnected, api.ConditionHandlersRegistered, api.ConditionStateSaved,
+		api.ConditionAPIAvailable, api.ConditionAPISynced, api.ConditionKubeletConnected,
+		api.ConditionHandlersRegistered, api.ConditionStateSaved, api.ConditionHoldersTracked,
 	} {
 		meta.SetStatusCondition(&report.Conditions, a.health.condition(kind))
 	}

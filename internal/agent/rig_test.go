@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
 
 	"github.com/petiole/petiole/internal/apitest"
 	"github.com/petiole/petiole/internal/kubelettest"
@@ -101,6 +102,7 @@ type rig struct {
 	kubelet           *kubelettest.Kubelet
 	bus               *bus
 	stateDir, linkDir string
+	cdiDir            string
 	log               logBuffer
 }
 
@@ -166,7 +168,7 @@ func (r *rig) start(tune ...func(*Options)) *process {
 	r.Helper()
 	options := Options{
 		Node: r.node, PluginDir: r.kubelet.PluginDir(), PodResourcesDir: r.kubelet.PodResourcesDir(),
-		StateDir: r.stateDir, LinkDir: r.linkDir, Handlers: discovery.Handlers{"bus": r.bus},
+		StateDir: r.stateDir, LinkDir: r.linkDir, CDIDir: r.cdiDir, HostRoot: "/", Handlers: discovery.Handlers{"bus": r.bus},
 		LocalHandlers: []string{"bus"}, OutageGrace: 100 * time.Millisecond, Log: slog.New(slog.NewTextHandler(&r.log, nil)),
 	}
 	for _, change := range tune {
@@ -261,8 +263,10 @@ func (r *rig) runPod(name, resourceName string) kubelettest.Admission {
 
 func (r *rig) putPod(name, resourceName string) {
 	one := corev1.ResourceList{corev1.ResourceName(resourceName): resource.MustParse("1")}
+	uid := uuid.NewUUID()
+	r.kubelet.SetUID(inDefault(name), string(uid))
 	apitest.Put(r.api, apitest.Pods, &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name},
+		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name, UID: uid},
 		Spec:       corev1.PodSpec{NodeName: r.node, Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Limits: one}}}},
 	})
 }

@@ -3,6 +3,7 @@ package agent
 import (
 	"net/http"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -111,7 +112,7 @@ func TestInstanceIsKeptTrue(t *testing.T) {
 	r.waitInstance("to be mended, with the user's label", func(i *api.Instance) bool { return i.Spec.Capacity == 1 && len(i.Labels) == 2 })
 
 	p.stop()
-	if left, _ := os.ReadDir(r.kubelet.PluginDir()); r.instance() == nil || len(left) != 1 {
+	if left, _ := filepath.Glob(r.kubelet.PluginDir() + "/*.sock"); r.instance() == nil || len(left) != 1 {
 		t.Fatalf("after shutdown the Instance is %v, and the kubelet's folder has %v", r.instance(), left)
 	}
 	r.bus.plug()

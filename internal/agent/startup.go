@@ -45,6 +45,7 @@ func (a *Agent) restore(ctx context.Context) bool {
 		}
 		a.log.Info("restored the saved state", "configurations", len(file.Configurations))
 	}
+	a.holders.restore()
 	a.flush(ctx)
 	return a.startup.informed
 }
@@ -66,6 +67,9 @@ func (a *Agent) advanceStartup() {
 	if s.informed {
 		s.pruned = true
 		a.pruneLinks(a.links.Instances())
+		if a.specs != nil {
+			a.specs.queue.Add(struct{}{})
+		}
 	}
 }
 

@@ -40,7 +40,7 @@ func rulesOf(w workload) []rule {
 			{group: api.Group, resource: "agentstatuses", verbs: "get list watch create update"},
 			{resource: "nodes", verbs: "list watch"},
 			{resource: "nodes/status", verbs: "patch"},
-			{resource: "pods", verbs: "list"},
+			{resource: "pods", verbs: "list watch"},
 			{resource: "events", verbs: "create patch"},
 		}
 	}

@@ -53,7 +53,7 @@ const (
 	Unknown State = "Unknown"
 )
 
-// Finding is one outcome. A check has a single OK one, or one for each fault. Its JSON form is a public promise.
+// Finding is one outcome. A check has one for each fault, and at most one that is OK. Its JSON form is a public promise.
 type Finding struct {
 	Check   string `json:"check"`
 	State   State  `json:"state"`
@@ -86,6 +86,7 @@ func (in *Install) Examine() (all []Finding) {
 		{"crds", in.definitions, []diagnose.Source{CRDs}},
 		{"agents", in.agents, []diagnose.Source{DaemonSets, diagnose.SystemPods, diagnose.Nodes}},
 		{"kubelet-paths", in.kubeletPaths, []diagnose.Source{diagnose.SystemPods, diagnose.AgentStatuses, diagnose.Events}},
+		{"cdi", in.runtimes, []diagnose.Source{diagnose.AgentStatuses}},
 		{"controller", in.controller, []diagnose.Source{diagnose.Deployments, diagnose.SystemPods}},
 		{"rbac", in.rbac, []diagnose.Source{DaemonSets, diagnose.Deployments, Access}},
 		{"policies", in.policies, []diagnose.Source{DaemonSets, Policies, Bindings}},

@@ -56,6 +56,7 @@ func healthy(t *testing.T) *checkup.Install {
 		Bindings:   deployed[admissionv1.ValidatingAdmissionPolicyBinding](t, "ValidatingAdmissionPolicyBinding"),
 	}
 	in.Deployments = deployed[appsv1.Deployment](t, "Deployment")
+	in.AgentStatuses[0].Status.Runtime = api.Runtime{Injection: api.InjectionCDI}
 	in.SystemPods[0].Spec.Volumes = in.DaemonSets[0].Spec.Template.Spec.Volumes
 	return in
 }
@@ -115,9 +116,9 @@ func TestExamine(t *testing.T) {
 		"bare node":    {second, []string{"Warning agents On far: there is no agent"}},
 		"Windows node": {func(in install) { second(in); in.Nodes[1].Labels[corev1.LabelOSStable] = "windows" }, nil},
 		"hostPath": {stuckOn("pod-resources"), []string{
-			"Failed agents On edge: the agent cannot use a folder", "Failed kubelet-paths On edge: pod petiole-agent-edge is stuck on a hostPath mount",
+			"Failed agents On edge: the agent cannot use a folder", "Failed kubelet-paths On edge: pod petiole-agent-edge is stuck on a hostPath mount", "Unknown cdi",
 		}},
-		"another mount": {stuckOn("kube-api-access"), []string{"Failed agents On edge: the agent does not work: pod petiole-system/petiole-agent-edge does not run: SetUp failed", "Unknown kubelet-paths"}},
+		"another mount": {stuckOn("kube-api-access"), []string{"Failed agents On edge: the agent does not work: pod petiole-system/petiole-agent-edge does not run: SetUp failed", "Unknown kubelet-paths", "Unknown cdi"}},
 		"no socket": {func(in install) { in.AgentStatuses[0].Status.Conditions[0].Status = metav1.ConditionFalse }, []string{
 			"Failed agents", "Failed kubelet-paths On edge: the agent cannot reach the kubelet through /var/lib/kubelet/device-plugins and /var/lib/kubelet/pod-resources",
 		}},
@@ -143,7 +144,10 @@ func TestExamine(t *testing.T) {
 		}, []string{"Failed policies spec.allowedNamespaces of home/zigbee is not in force: no account", "Warning configurations"}},
 		"no reports": {func(in install) {
 			in.AgentStatuses, in.Gaps[diagnose.AgentStatuses] = nil, diagnose.Gap{Cause: "not served"}
-		}, []string{"Unknown agents Their pods run, but their reports could not be read (not served).", "Unknown kubelet-paths"}},
+		}, []string{"Unknown agents Their pods run, but their reports could not be read (not served).", "Unknown kubelet-paths", "Unknown cdi"}},
+		"no CDI": {func(in install) {
+			in.AgentStatuses[0].Status.Runtime = api.Runtime{Injection: api.InjectionDeviceNodes, Message: "containerd has CDI from 1.7 on"}
+		}, []string{"Warning cdi On edge: containers get their devices without CDI: containerd has CDI from 1.7 on."}},
 		"old Kubernetes": {func(in install) { in.Kubernetes = "v1.29.9-eks" }, []string{"Failed versions Kubernetes is v1.29.9-eks"}},
 		"other plugin":   {func(in install) { in.Plugin = "v2" }, []string{"Warning versions The agents are v1, and this plugin is v2."}},
 		"other image":    {func(in install) { in.Deployments[0].Spec.Template.Spec.Containers[0].Image = "old" }, []string{"Warning versions The agent and the controller"}},

@@ -93,6 +93,16 @@ func TestTryShowsWhatAPodGets(t *testing.T) {
 	run(t, source, "try", "-f-", "--host-root", host.Root).expect(t, 0, api.Digest(conbeePath, strings.ToLower(hostname), api.DigestBytes))
 }
 
+func TestTrySaysWhoCanOpenTheDevice(t *testing.T) {
+	host := newHost(t, "conbee2")
+	for mode, words := range map[os.FileMode]string{0o666: "Opened by  any user\n", 0o660: "supplementalGroups: [", 0o600: "mode 0600):\n               set securityContext: {runAsUser: 0}"} {
+		if err := os.Chmod(host.Path("/dev/ttyACM0"), mode); err != nil {
+			t.Fatal(err)
+		}
+		try(t, host, configuration("stick", conbee)).expect(t, 0, words)
+	}
+}
+
 func TestTryOutcomes(t *testing.T) {
 	host := newHost(t, "conbee2")
 	miss, selective := configuration("a", "usb: [{vendor: 1cf1, product: 0031}]"), configuration("a", conbee, "nodeSelector: {zone: a}")

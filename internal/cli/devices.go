@@ -176,7 +176,7 @@ func (c deviceColumns) choose(all ...string) []string {
 }
 
 func (c deviceColumns) header() []string {
-	return c.choose("NAMESPACE", "DEVICE", "RESOURCE", "NODES", "HEALTH", "SLOTS", "PODS", "OWN RESOURCE", "HOST NODE", "GROUP", "IDENTITY")
+	return c.choose("NAMESPACE", "DEVICE", "RESOURCE", "NODES", "HEALTH", "SLOTS", "PODS", "OWN RESOURCE", "HOST NODE", "GROUP", "MODE", "IDENTITY")
 }
 
 func (c deviceColumns) row(d diagnose.Device) []string {
@@ -190,7 +190,8 @@ func (c deviceColumns) row(d diagnose.Device) []string {
 	}
 	resources := append(slices.Clone(d.Resources), "", "")
 	row := c.choose(d.Namespace, d.Name, resources[0], join(d.Nodes), string(d.Health), fmt.Sprintf("%d/%d", len(d.Holders), d.Capacity), join(pods),
-		resources[1], cmp.Or(d.Properties["UDEV_DEVNODE"], d.Properties["DEVICE_PATH"]), d.Properties["DEVICE_GID"], cmp.Or(d.Identity.Serial, d.Identity.Port))
+		resources[1], cmp.Or(d.Properties["UDEV_DEVNODE"], d.Properties["DEVICE_PATH"]), d.Properties["DEVICE_GID"], d.Mode,
+		cmp.Or(d.Identity.Serial, d.Identity.Port))
 	for i := range row {
 		row[i] = cmp.Or(strings.ReplaceAll(row[i], ", ", ","), "<none>")
 	}

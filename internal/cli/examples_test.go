@@ -18,16 +18,15 @@ func TestExamples(t *testing.T) {
 	host := sysfstest.New(t, sysfstest.Options{}, sysfstest.Sample(t).Without("coral-after-firmware"))
 	for name, want := range map[string]struct {
 		nodes []string
-		// opens is the main node in the container. Any user may open one that needs no group.
-		opens      string
-		needsGroup bool
+		// opens is the main node in the container.
+		opens string
 	}{
-		"zigbee": {[]string{"/dev/ttyUSB5"}, "/dev/zigbee", true},
-		"coral":  {[]string{"/dev/bus/usb/002"}, "/dev/bus/usb/002", true},
-		"webcam": {[]string{"/dev/video0", "/dev/video1", "/dev/snd/controlC1", "/dev/snd/pcmC1D0c", "/dev/media0", "/dev/bus/usb/001/006"}, "/dev/webcam", true},
-		"gpu":    {[]string{"/dev/dri/renderD128"}, "/dev/dri/renderD128", true},
-		"tun":    {[]string{"/dev/net/tun"}, "/dev/net/tun", false},
-		"fuse":   {[]string{"/dev/fuse"}, "/dev/fuse", false},
+		"zigbee": {[]string{"/dev/ttyUSB5"}, "/dev/zigbee"},
+		"coral":  {[]string{"/dev/bus/usb/002/002"}, "/dev/bus/usb/002/002"},
+		"webcam": {[]string{"/dev/video0", "/dev/video1", "/dev/snd/controlC1", "/dev/snd/pcmC1D0c", "/dev/media0", "/dev/bus/usb/001/006"}, "/dev/webcam"},
+		"gpu":    {[]string{"/dev/dri/renderD128"}, "/dev/dri/renderD128"},
+		"tun":    {[]string{"/dev/net/tun"}, "/dev/net/tun"},
+		"fuse":   {[]string{"/dev/fuse"}, "/dev/fuse"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			source, err := os.ReadFile(filepath.Join("..", "..", "examples", name+".yaml"))
@@ -53,8 +52,9 @@ func TestExamples(t *testing.T) {
 			if c.Capacity == 1 && workload.Spec.Strategy.Type != appsv1.RecreateDeploymentStrategyType {
 				t.Error("with capacity 1, a rolling update deadlocks")
 			}
-			if !*container.SecurityContext.RunAsNonRoot || want.needsGroup && (pod.SecurityContext == nil || len(pod.SecurityContext.SupplementalGroups) == 0) {
-				t.Error("the workload runs as root, or lacks the device's group")
+			// The README's example must also work without CDI, whatever the host's mode.
+			if isRoot := *container.SecurityContext.RunAsUser == 0; isRoot != (name == "fuse") || pod.SecurityContext != nil {
+				t.Error("the workload runs as the wrong user, or names a group of the host")
 			}
 			if strings.Contains(container.Image, "/") {
 				t.Errorf("the image %s names a registry", container.Image)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/petiole/petiole/internal/dryrun"
+	"github.com/petiole/petiole/internal/nodeaccess"
 	"github.com/petiole/petiole/internal/text"
 	"github.com/petiole/petiole/pkg/api"
 )
@@ -116,6 +117,7 @@ func (p printer) device(d dryrun.Device) {
 		files = []string{"variables only"}
 	}
 	rows("Pod gets", files...)
+	rows("Opened by", whoMayOpen(d)...)
 	suffix := "_" + strings.ToUpper(d.Name[strings.LastIndex(d.Name, "-")+1:])
 	for _, name := range slices.Sorted(maps.Keys(d.Pod.Env)) {
 		if !strings.HasSuffix(name, suffix) {
@@ -126,6 +128,23 @@ func (p printer) device(d dryrun.Device) {
 		variables = append(variables, "(each also with the suffix "+suffix+")")
 	}
 	rows("Variables", variables...)
+}
+
+// whoMayOpen goes by the main node, and says nothing if its mode is not known.
+func whoMayOpen(d dryrun.Device) []string {
+	if len(d.Pod.Devices) == 0 || d.Pod.Devices[0].Mode == "" {
+		return nil
+	}
+	mode, group := d.Pod.Devices[0].Mode, d.Properties["DEVICE_GID"]
+	access := nodeaccess.Of(mode)
+	if access == nodeaccess.Anyone {
+		return []string{"any user"}
+	}
+	return []string{
+		"any user, where the runtime has CDI, as containerd 2 does",
+		fmt.Sprintf("without CDI, a user who is not root cannot open it (group %s, mode %s):", group, mode),
+		access.Advice(group),
+	}
 }
 
 func describeFile(containerPath, mode, hostPath string) string {

@@ -63,6 +63,7 @@ func nameFor(device string) string {
 
 func configurationLines(name, device string, suggestion suggest.Suggestion) []string {
 	lines := []string{fmt.Sprintf("# For %s. Pods request it with resources.limits: {%s: 1}", device, api.PooledResource(name))}
+	lines = append(lines, "# Any user of the pod can open it. On a runtime without CDI, kubectl petiole try says who can.")
 	for _, note := range suggestion.Notes {
 		lines = append(lines, "# Note: "+note+".")
 	}

@@ -34,6 +34,7 @@ func Healthy() *diagnose.Cluster {
 		}},
 		AgentStatuses: []api.AgentStatus{{ObjectMeta: metav1.ObjectMeta{Name: "edge"}, Status: api.AgentReport{
 			Version:    "v1",
+			Runtime:    api.Runtime{Injection: api.InjectionDeviceNodes, Message: "containerd has CDI from 1.7 on"},
 			Conditions: []metav1.Condition{{Type: api.ConditionKubeletConnected, Status: metav1.ConditionTrue}},
 			Configurations: []api.ConfigurationReport{
 				{Namespace: "home", Name: "zigbee", UID: config.UID, ObservedGeneration: 1, Devices: 1, Reason: api.ReasonDevicesFound},

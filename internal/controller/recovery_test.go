@@ -15,7 +15,7 @@ import (
 func (c *cluster) claim(node, pod string) {
 	edit(c, apitest.Instances, "cam-1", func(i *api.Instance) {
 		i.Spec.DeviceUsage = map[string]string{"cam-1-0": api.Usage(node, "cam-1-0")}
-		i.Status.Holders = []api.Holder{{Slot: "cam-1-0", ID: "cam-1-0", Node: node, Pod: pod}}
+		i.Status.Holders = []api.Holder{{Slot: "cam-1-0", Resource: "akri.sh/cam", ID: "cam-1-0", Node: node, Pod: pod}}
 	})
 }
 
@@ -119,6 +119,44 @@ func TestStrandedPods(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAContainerThatARestartMendsIsEvictedOnlyIfItRunsOn(t *testing.T) {
+	simulate(t, api.ConfigurationSpec{StrandedPods: api.StrandedPods{Evict: true}}, func(c *cluster) {
+		status := func(container string) corev1.PodStatus {
+			status := running()
+			if container != "" {
+				status.ContainerStatuses = []corev1.ContainerStatus{{ContainerID: container, State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}
+			}
+			return status
+		}
+		c.device("cam-1", 1, "a")
+		c.workload("app-0", true, "akri.sh/cam", status("first"))
+		c.claim("a", "plant/app-0")
+		c.start()
+		edit(c, apitest.Instances, "cam-1", func(i *api.Instance) { i.Status.Holders[0].Outdated, i.Status.Holders[0].CDI = true, true })
+		edit(c, apitest.Pods, "app-0", func(p *corev1.Pod) { p.Status = status("") })
+		c.pass(5 * restartGrace)
+		edit(c, apitest.Pods, "app-0", func(p *corev1.Pod) { p.Status = status("second") })
+		c.pass(restartGrace)
+		c.equal("evictions while it restarts", c.count("create", apitest.Pods), 0)
+		c.pass(2 * restartGrace)
+		c.equal("evictions once it runs on", c.count("create", apitest.Pods), 1)
+	})
+}
+
+func TestAPodWhoseInitContainerHadTheDeviceIsNotStranded(t *testing.T) {
+	simulate(t, api.ConfigurationSpec{StrandedPods: api.StrandedPods{Evict: true}}, func(c *cluster) {
+		c.device("cam-1", 1, "a")
+		pod := c.workload("app-0", true, "akri.sh/cam", running())
+		pod.Spec.InitContainers, pod.Spec.Containers = pod.Spec.Containers, []corev1.Container{{Name: "main"}}
+		apitest.Put(c.server, apitest.Pods, pod)
+		c.claim("a", "plant/app-0")
+		c.start()
+		edit(c, apitest.Instances, "cam-1", func(i *api.Instance) { i.Spec.Nodes, i.Status.Presence = nil, api.Absent })
+		c.pass(70 * time.Second)
+		c.equal("evictions", c.count("create", apitest.Pods), 0)
+	})
 }
 
 func TestOnlyOwnedPodsRejectedOverOursAreRemoved(t *testing.T) {

@@ -16,12 +16,19 @@ import (
 	"github.com/petiole/petiole/pkg/kube"
 )
 
+// restartGrace is how long a container that a restart would mend may run on, to exit by itself.
+const restartGrace = 10 * time.Second
+
 // stranding is one holder's trouble. It is forgotten when the holder goes, or its device is back.
 type stranding struct {
 	noticed bool
 	// since is on the term's clock.
 	since   time.Duration
 	handled bool
+	// containers are the IDs of those that ran with the device when the pod was last read, and spareUntil is when to read it again.
+	containers string
+	spareUntil time.Duration
+	runsOn     bool
 }
 
 func (p *pass) evictStranded(ctx context.Context) {
@@ -45,11 +52,40 @@ func (p *pass) evictStranded(ctx context.Context) {
 			if !note.noticed {
 				note.noticed, note.since = true, p.clock.now()
 			}
+			if holder.CDI && holder.Outdated && !note.handled && !p.runsOn(ctx, holder, note) {
+				continue
+			}
 			if cause := p.whyStranded(device, holder, presentAt, note.since); cause != "" && !note.handled {
 				p.tidy("evict pod "+holder.Pod, func() error { return p.evict(ctx, holder, cause, note) })
 			}
 		}
 	}
+}
+
+// runsOn reports whether the same containers have run for restartGrace. With CDI only those are stranded,
+// since a container's next start gets the device as it is then.
+func (p *pass) runsOn(ctx context.Context, holder api.Holder, note *stranding) bool {
+	if !note.runsOn && p.clock.now() >= note.spareUntil {
+		p.tidy("read pod "+holder.Pod, func() error {
+			pod, err := p.podAPI.Get(ctx, podKeyOf(holder))
+			if err != nil {
+				return err
+			}
+			running, stillNeeds := containersWith(pod, corev1.ResourceName(holder.Resource))
+			note.runsOn, note.handled = running != "" && running == note.containers, !stillNeeds
+			note.containers, note.spareUntil = running, p.clock.now()+restartGrace
+			return nil
+		})
+	}
+	if wait := note.spareUntil - p.clock.now(); !note.runsOn && wait > 0 {
+		p.revisit(wait)
+	}
+	return note.runsOn
+}
+
+func podKeyOf(holder api.Holder) (key api.Key) {
+	key.Namespace, key.Name, _ = strings.Cut(holder.Pod, "/")
+	return key
 }
 
 func (p *pass) whyStranded(device *api.Instance, holder api.Holder, presentAt map[string]string, since time.Duration) string {
@@ -71,8 +107,7 @@ func (p *pass) whyStranded(device *api.Instance, holder api.Holder, presentAt ma
 }
 
 func (p *pass) evict(ctx context.Context, holder api.Holder, cause string, note *stranding) error {
-	var key api.Key
-	key.Namespace, key.Name, _ = strings.Cut(holder.Pod, "/")
+	key := podKeyOf(holder)
 	pod, err := p.podAPI.Get(ctx, key)
 	if note.handled = apierrors.IsNotFound(err); err != nil {
 		return err
@@ -82,9 +117,10 @@ func (p *pass) evict(ctx context.Context, holder api.Holder, cause string, note 
 		p.notify(true, reason, "pod "+holder.Pod+" "+message)
 		p.recorder.Record(kube.Notice{Warning: true, Reason: reason, Message: "this pod " + message, About: podReference(pod)})
 	}
+	_, stillNeeds := containersWith(pod, corev1.ResourceName(holder.Resource))
 	switch owner := metav1.GetControllerOfNoCopy(pod); {
 	// Brokers follow their device by themselves.
-	case pod.Spec.NodeName != holder.Node || pod.DeletionTimestamp != nil || ownedByUs(pod):
+	case pod.Spec.NodeName != holder.Node || pod.DeletionTimestamp != nil || ownedByUs(pod) || !stillNeeds:
 		note.handled = true
 	case owner == nil || owner.Kind == "Node": // A static pod would not notice.
 		tell("PodStranded", "has no owner to start it again, so it is left as it is: "+cause)
@@ -100,6 +136,25 @@ func (p *pass) evict(ctx context.Context, holder api.Holder, cause string, note 
 		}
 	}
 	return err
+}
+
+// containersWith returns the IDs of the running containers that have a resource. stillNeeds is false
+// if only init containers have it, and they have finished.
+func containersWith(pod *corev1.Pod, resource corev1.ResourceName) (running string, stillNeeds bool) {
+	statuses := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
+	for i, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		if _, has := container.Resources.Limits[resource]; !has {
+			continue
+		}
+		runsOnce := i < len(pod.Spec.InitContainers) && container.RestartPolicy == nil
+		stillNeeds = stillNeeds || !runsOnce || pod.Status.Phase == corev1.PodPending
+		for _, status := range statuses {
+			if status.Name == container.Name && status.State.Running != nil {
+				running += status.ContainerID + " "
+			}
+		}
+	}
+	return running, stillNeeds
 }
 
 func podReference(pod *corev1.Pod) kube.Reference {

@@ -34,15 +34,17 @@ type Device struct {
 	Properties map[string]string `json:"properties"`
 
 	Identity api.Identity `json:"-"`
+	// Mode is that of the main node on the host.
+	Mode string `json:"-"`
 }
 
 // Holder has one slot.
 type Holder struct {
 	Node string `json:"node"`
-	// Pod is <namespace>/<name>. It is missing until the kubelet has told, which it never does for an init container.
+	// Pod is <namespace>/<name>. It is missing for a moment after the grant.
 	Pod string `json:"pod,omitempty"`
 
-	outdated bool
+	outdated, cdi bool
 }
 
 func (h Holder) String() string { return cmp.Or(h.Pod, "a pod on "+h.Node) }
@@ -62,7 +64,7 @@ func (c *Cluster) devicesFrom(keep func(*api.Instance) bool) []Device {
 		d := Device{
 			Key: instance.Key(), Configuration: instance.Spec.ConfigurationName, Shared: instance.Spec.Shared, Capacity: instance.Spec.Capacity,
 			Nodes: append([]string{}, instance.Spec.Nodes...), Health: Healthy, Holders: holdersOf(instance),
-			Properties: map[string]string{}, Identity: instance.Status.Identity,
+			Properties: map[string]string{}, Identity: instance.Status.Identity, Mode: instance.Status.Mode,
 		}
 		slices.Sort(d.Nodes)
 		maps.Copy(d.Properties, instance.Spec.BrokerProperties)
@@ -95,7 +97,7 @@ func holdersOf(instance *api.Instance) []Holder {
 	holders := []Holder{}
 	for slot, usage := range instance.Spec.DeviceUsage {
 		if usage != "" {
-			holders = append(holders, Holder{Node: api.UsageNode(usage), Pod: known[slot].Pod, outdated: known[slot].Outdated})
+			holders = append(holders, Holder{Node: api.UsageNode(usage), Pod: known[slot].Pod, outdated: known[slot].Outdated, cdi: known[slot].CDI})
 		}
 	}
 	slices.SortFunc(holders, func(a, b Holder) int { return cmp.Or(cmp.Compare(a.Pod, b.Pod), cmp.Compare(a.Node, b.Node)) })

@@ -75,6 +75,16 @@ func TestPod(t *testing.T) {
 		"has the group":       {all(crashes(""), asUser(1000, 20)), want("Failed ContainerCrashing")},
 		"root":                {all(crashes("permission denied"), asUser(0)), want("Failed ContainerCrashing")},
 		"root's node":         {all(runs, asUser(1000), func(w *world) { w.device().Spec.BrokerProperties["DEVICE_GID"] = "0" }), want("OK Running")},
+		"open to all":         {all(runs, asUser(1000), hasMode("0666")), want("OK Running")},
+		"root only":           {all(crashes(""), asUser(1000, 20), hasMode("0600")), want("Failed RootOnlyDevice", "0600", "runAsUser: 0", "containerd 2")},
+		"root's group":        {all(crashes(""), asUser(1000), hasMode("0660"), func(w *world) { w.device().Spec.BrokerProperties["DEVICE_GID"] = "0" }), want("Failed MissingGroup", "supplementalGroups: [0]")},
+		"only readable":       {all(crashes(""), asUser(1000), hasMode("0664")), want("Failed MissingGroup", "0664")},
+		"through CDI":         {all(crashes(""), asUser(1000), hasMode("0600"), throughCDI), want("Failed ContainerCrashing")},
+		"admitted before CDI": {all(crashes(""), asUser(1000), func(w *world) { w.AgentStatuses[0].Status.Runtime.Injection = api.InjectionCDI }), want("Failed MissingGroup", "replace it")},
+		"renumbered, CDI":     {all(runs, throughCDI, func(w *world) { w.device().Status.Holders[0].Outdated = true }), want("Unknown DeviceChanged", "next restart")},
+		"CDI spec not found": {all(crashes(""), func(w *world) {
+			*w.pod.Status.ContainerStatuses[0].State.Waiting = corev1.ContainerStateWaiting{Reason: "CreateContainerError", Message: "unresolvable CDI devices akri.sh/device=x"}
+		}), want("Failed ContainerNotStarted", "/var/run/cdi")},
 		"image has the group": {all(runs, asUser(1000), func(w *world) {
 			w.pod.Status.ContainerStatuses[0].User = &corev1.ContainerUser{Linux: &corev1.LinuxContainerUser{UID: 1000, SupplementalGroups: []int64{20}}}
 		}), want("OK Running")},

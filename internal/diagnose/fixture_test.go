@@ -107,6 +107,10 @@ func asUser(uid int64, groups ...int64) harm {
 	}
 }
 
+func hasMode(mode string) harm { return func(w *world) { w.device().Status.Mode = mode } }
+
+func throughCDI(w *world) { w.device().Status.Holders[0].CDI = true }
+
 func reports(reason api.Reason, message string) harm {
 	return func(w *world) { w.report().Reason, w.report().Message = reason, message }
 }

@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
 
+	"github.com/petiole/petiole/internal/cdi"
 	"github.com/petiole/petiole/internal/crashloop"
 	"github.com/petiole/petiole/pkg/api"
 )
@@ -18,6 +20,7 @@ import (
 const (
 	reasonCrashing     = "ContainerCrashing"
 	reasonMissingGroup = "MissingGroup"
+	reasonRootOnly     = "RootOnlyDevice"
 	reasonSlotsTaken   = "SlotsTaken"
 )
 
@@ -98,21 +101,25 @@ func (c *Cluster) placed(pod *corev1.Pod, wants []request) Diagnosis {
 	}
 	broken := c.brokenContainer(pod)
 	if broken != nil && !broken.exited {
-		return verdict(Failed, "ContainerNotStarted", "The %s.", broken.what).then("Remove that cause; kubectl describe pod %s -n %s has more.", pod.Name, pod.Namespace)
+		return c.notStarted(pod, broken)
 	}
-	// The kubelet does not name the pod of an init container, and one that has ended holds nothing.
+	// A pod that has ended holds nothing.
 	given := held
 	if len(given) == 0 {
 		given = c.devicesWhere(func(d *Device) bool { return slices.Contains(d.Nodes, node) && servesAny(d, wants) })
 	}
-	if d := missingGroup(pod, given, broken); d.State != OK {
+	hostOwned := c.withHostOwners(pod, given)
+	if d := c.cannotOpen(pod, hostOwned, broken); d.State != OK {
 		return d
 	}
 	if moved := find(held, func(d *Device) bool {
 		return slices.ContainsFunc(d.Holders, func(h Holder) bool { return mine(h) && h.outdated })
 	}); moved != nil {
-		return verdict(Unknown, "DeviceChanged", "The node or address of %s has changed since the pod was given it, so the pod may still use the old one.", moved.Name).
-			then("If it has lost the device, replace it: %s. With spec.strandedPods.evict, the controller does that.", replace(pod))
+		d := verdict(Unknown, "DeviceChanged", "The node or address of %s has changed since the container got it, so it may still use the old one.", moved.Name)
+		if find(moved.Holders, func(h *Holder) bool { return mine(*h) }).cdi {
+			return d.then("Its next restart gets the new one, so let the program exit when it loses the device. With spec.strandedPods.evict, the controller replaces a pod that does not.")
+		}
+		return d.then("If it has lost the device, replace it: %s. With spec.strandedPods.evict, the controller does that.", replace(pod))
 	}
 	for _, want := range wants {
 		// A kubelet drops a resource that it does not know from a pod that bypassed the scheduler.
@@ -121,7 +128,7 @@ func (c *Cluster) placed(pod *corev1.Pod, wants []request) Diagnosis {
 		}
 	}
 	if broken != nil {
-		return crashing(pod, given, broken)
+		return crashing(pod, hostOwned, broken)
 	}
 	if trouble := c.troubles()[node]; trouble != "" && len(given) > 0 {
 		d := absentAgents([]string{node}, trouble)
@@ -163,6 +170,15 @@ func (c *Cluster) brokenContainer(pod *corev1.Pod) *broken {
 	return nil
 }
 
+func (c *Cluster) notStarted(pod *corev1.Pod, b *broken) Diagnosis {
+	d := verdict(Failed, "ContainerNotStarted", "The %s.", b.what)
+	if strings.Contains(b.what, cdi.Kind+"=") {
+		return d.then("The runtime does not find the device's CDI spec. Check that the agent on %s runs, and that the runtime reads the "+
+			"directory of the agent's volume cdi, by default /var/run/cdi.", pod.Spec.NodeName)
+	}
+	return d.then("Remove that cause; kubectl describe pod %s -n %s has more.", pod.Name, pod.Namespace)
+}
+
 func logs(pod *corev1.Pod, b *broken) string {
 	command := fmt.Sprintf("kubectl logs %s -n %s -c %s", pod.Name, pod.Namespace, b.name)
 	if b.again {
@@ -171,12 +187,12 @@ func logs(pod *corev1.Pod, b *broken) string {
 	return command
 }
 
-func crashing(pod *corev1.Pod, given []Device, b *broken) Diagnosis {
+func crashing(pod *corev1.Pod, hostOwned []Device, b *broken) Diagnosis {
 	d := verdict(Failed, reasonCrashing, "The %s.", b.what).then("Read its log: %s.", logs(pod, b))
-	if grouped := find(given, func(d *Device) bool { return groupOf(d) > 0 }); grouped != nil {
-		if user := userOf(pod, b.name); !user.known && !slices.Contains(user.groups, groupOf(grouped)) {
-			d.Next += fmt.Sprintf(" If the image's user is not root, it needs supplementalGroups: [%d] to open %s.", groupOf(grouped), grouped.Name)
-		}
+	user := userOf(pod, b.name)
+	if locked := find(hostOwned, func(d *Device) bool { return !user.known && !user.mayOpen(d) }); locked != nil {
+		advice := accessOf(locked).Advice(strconv.FormatInt(groupOf(locked), 10))
+		d.Next += fmt.Sprintf(" If the image's user is not root, it cannot open %s: %s.", locked.Name, advice)
 	}
 	return d
 }

@@ -60,6 +60,8 @@ type Node struct {
 	// HostPath is where the agent's link would lead.
 	HostPath    string `json:"hostPath"`
 	Permissions string `json:"permissions"`
+	// Mode is the host's, in octal. Without CDI the container's node has it too.
+	Mode string `json:"mode,omitempty"`
 }
 
 func (r run) view() (View, error) {
@@ -123,16 +125,27 @@ func (r run) describe(c Configuration, saved inventory.SavedDevice) (Device, err
 	if err != nil {
 		return device, err
 	}
-	r.inventory.Release(inventory.Proof{Begun: r.inventory.Mark()}) // There are no pods.
+	r.inventory.SetHolders(inventory.Holders{Begun: r.inventory.Mark(), Pods: map[string]inventory.Pod{}, Proof: true})
 	device.Pod = &Pod{Env: grant.Env}
 	links := r.inventory.Links(key).Targets
 	for _, node := range grant.Devices {
+		hostPath := links[path.Base(node.HostPath)]
 		device.Pod.Devices = append(device.Pod.Devices, Node{
-			ContainerPath: node.ContainerPath, HostPath: cmp.Or(links[path.Base(node.HostPath)], node.HostPath), Permissions: node.Permissions,
+			ContainerPath: node.ContainerPath, HostPath: hostPath, Permissions: node.Permissions, Mode: modeOf(saved.Nodes, hostPath),
 		})
 	}
 	for _, mount := range grant.Mounts {
+		mount.HostPath = cmp.Or(links[path.Base(mount.HostPath)], mount.HostPath)
 		device.Pod.Mounts = append(device.Pod.Mounts, discovery.Mount(mount))
 	}
 	return device, nil
+}
+
+func modeOf(nodes []discovery.Node, hostPath string) string {
+	for _, node := range nodes {
+		if node.Path == hostPath || node.StablePath == hostPath {
+			return node.Mode
+		}
+	}
+	return ""
 }

@@ -70,6 +70,18 @@ func (r Root) Resolve(hostPath string, visit func(folder, name string)) (string,
 	return resolved, info, err
 }
 
+// Number returns a device node's kind and number, such as c188:0, or "" for any other file.
+func Number(info fs.FileInfo) string {
+	kind, major, minor := Numbers(info)
+	if kind == "" {
+		return ""
+	}
+	return fmt.Sprintf("%s%d:%d", kind, major, minor)
+}
+
+// Mode returns a file's permission bits in octal, such as 0660.
+func Mode(info fs.FileInfo) string { return fmt.Sprintf("%04o", uint32(info.Mode().Perm())) }
+
 // Absent reports whether err means that there is no such file, as opposed to not knowing.
 func Absent(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ENAMETOOLONG) || errors.Is(err, syscall.ELOOP)

@@ -6,8 +6,8 @@ import "io/fs"
 
 const onlyFolder = 0
 
-// Number returns "": there are no device nodes here.
-func Number(fs.FileInfo) string { return "" }
+// Numbers returns no kind: there are no device nodes here.
+func Numbers(fs.FileInfo) (kind string, major, minor uint32) { return "", 0, 0 }
 
 // Group returns "": files have no numeric group here.
 func Group(fs.FileInfo) string { return "" }

@@ -3,7 +3,6 @@
 package hostfs
 
 import (
-	"fmt"
 	"io/fs"
 	"strconv"
 	"syscall"
@@ -13,17 +12,17 @@ import (
 
 const onlyFolder = syscall.O_DIRECTORY
 
-// Number returns a device node's kind and number, such as c188:0, or "" for any other file.
-func Number(info fs.FileInfo) string {
+// Numbers returns a device node's kind, b or c, and its numbers. The kind of any other file is "".
+func Numbers(info fs.FileInfo) (kind string, major, minor uint32) {
 	stat, ok := info.Sys().(*syscall.Stat_t)
 	if !ok || info.Mode()&fs.ModeDevice == 0 {
-		return ""
+		return "", 0, 0
 	}
-	kind, number := 'b', uint64(stat.Rdev) //nolint:unconvert // Its type differs between systems.
+	kind, number := "b", uint64(stat.Rdev) //nolint:unconvert // Its type differs between systems.
 	if info.Mode()&fs.ModeCharDevice != 0 {
-		kind = 'c'
+		kind = "c"
 	}
-	return fmt.Sprintf("%c%d:%d", kind, unix.Major(number), unix.Minor(number))
+	return kind, unix.Major(number), unix.Minor(number)
 }
 
 // Group returns a file's numeric group, or "" if it is unknown.

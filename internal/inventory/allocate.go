@@ -14,7 +14,8 @@ func (inv *Inventory) Allocate(resource string, ids []string) (deviceplugin.Gran
 	var devices []*device
 	asked := map[*device][]ticket{}
 	var refusals []error
-	for _, id := range slices.Compact(slices.Sorted(slices.Values(ids))) {
+	ids = slices.Compact(slices.Sorted(slices.Values(ids)))
+	for _, id := range ids {
 		t := ticket{resource, id}
 		d := inv.deviceOf(t)
 		if d == nil {
@@ -41,6 +42,10 @@ func (inv *Inventory) Allocate(resource string, ids []string) (deviceplugin.Gran
 	if len(refusals) > 0 {
 		return deviceplugin.Grant{}, errors.Join(refusals...)
 	}
+	if len(ids) == 0 {
+		return deviceplugin.Grant{}, nil
+	}
+	token := inv.newToken()
 	for _, d := range devices {
 		for _, t := range asked[d] {
 			h := d.holds[t]
@@ -49,13 +54,19 @@ func (inv *Inventory) Allocate(resource string, ids []string) (deviceplugin.Gran
 				h.tentative = d.sharing != nil
 			}
 			inv.grants++
-			h.pod, h.granted, h.given = api.Key{}, inv.grants, d.fingerprint()
+			h.token, h.podUID, h.pod, h.granted = token, "", api.Key{}, inv.grants
+			h.given, h.cdi = d.fingerprint(), false
 		}
 		if inv.refresh(d); d.sharing != nil {
 			delete(inv.dirty.shared, d.sharing.key) // The claim writes it, and a second writer would only conflict.
 		}
 	}
-	return inv.grant(devices), nil
+	a := inv.newAnswer(resource, ids)
+	a.token = token
+	a.grant = new(inv.grant(devices, a))
+	a.awaitsStart = a.needsSpec()
+	inv.keepAnswer(a)
+	return *a.grant, nil
 }
 
 func (inv *Inventory) checkGrant(d *device, asked []ticket) error {

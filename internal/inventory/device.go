@@ -66,6 +66,12 @@ func (inv *Inventory) touchInstance(d *device) {
 	}
 }
 
+func (inv *Inventory) touchSpecs(d *device) {
+	for _, a := range d.answers() {
+		inv.dirty.specs.add(a.name)
+	}
+}
+
 // properties are the handler's, overridden by the Configuration's.
 func (d *device) properties() map[string]string {
 	merged := map[string]string{}
@@ -129,8 +135,12 @@ func (inv *Inventory) arrive(d *device, found discovery.Device) {
 			d.instance, inv.options.Node, before, after, d.holderNames()))
 	}
 	if d.sharing != nil && len(d.holds) > 0 && d.found.ID != "" && !maps.Equal(d.found.Properties, found.Properties) {
-		inv.notify(d.config, true, "DeviceChanged", fmt.Sprintf("%s has new properties, such as its address; %s keeps the old ones until it is replaced",
-			d.instance, d.holderNames()))
+		until := "it is replaced"
+		if d.allHoldersUseCDI() {
+			until = "its container restarts"
+		}
+		inv.notify(d.config, true, "DeviceChanged", fmt.Sprintf("%s has new properties, such as its address; %s keeps the old ones until %s",
+			d.instance, d.holderNames(), until))
 	}
 	inv.share(d, found)
 	inv.leaveNodes(d)
@@ -142,7 +152,7 @@ func (inv *Inventory) arrive(d *device, found discovery.Device) {
 
 // sameDevice is called for every device of every scan, where reflection took a tenth of the time.
 func sameDevice(a, b *discovery.Device) bool {
-	return a.ID == b.ID && a.Identity == b.Identity && a.Shared == b.Shared &&
+	return a.ID == b.ID && a.Identity == b.Identity && a.Shared == b.Shared && a.Attachment == b.Attachment &&
 		slices.Equal(a.Nodes, b.Nodes) && slices.Equal(a.Mounts, b.Mounts) && maps.Equal(a.Properties, b.Properties)
 }
 
@@ -166,6 +176,7 @@ func (inv *Inventory) verify(d *device) {
 	if !d.verified {
 		d.verified = true
 		inv.dirty.links.add(d.key())
+		inv.touchSpecs(d)
 		inv.touchInstance(d)
 	}
 }

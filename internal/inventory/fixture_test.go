@@ -2,6 +2,7 @@ package inventory
 
 import (
 	"encoding/json"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -10,6 +11,7 @@ import (
 	"go.uber.org/goleak"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/petiole/petiole/internal/cdi"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/configmap"
 	"github.com/petiole/petiole/pkg/deviceplugin"
@@ -34,6 +36,7 @@ type bench struct {
 	options Options
 	lists   map[string][]deviceplugin.Device
 	links   map[api.Key]map[string]string
+	specs   map[string]cdi.Spec
 	notices []Notice
 	saved   []byte
 	running set[api.Key]
@@ -41,7 +44,7 @@ type bench struct {
 
 func newBench(t reporter, tune ...func(*Options)) *bench {
 	t.Helper()
-	b := &bench{t: t, now: time.Unix(1_000_000, 0).UTC(), links: map[api.Key]map[string]string{}}
+	b := &bench{t: t, now: time.Unix(1_000_000, 0).UTC(), links: map[api.Key]map[string]string{}, specs: map[string]cdi.Spec{}}
 	b.options = Options{Node: testNode, LinkDir: "/run/petiole", AllowedDomains: []string{"squat.ai"}, Now: func() time.Time { return b.now }}
 	for _, change := range tune {
 		change(&b.options)
@@ -80,7 +83,19 @@ func (b *bench) restart() []configmap.Entry {
 func (b *bench) flush() Changes {
 	changes := b.Changes()
 	for _, links := range changes.Links {
+		if links.Provisional {
+			maps.Copy(links.Targets, b.links[links.Instance])
+		}
 		b.links[links.Instance] = links.Targets
+	}
+	for _, name := range changes.Specs {
+		switch spec := b.Spec(name); spec.State {
+		case cdi.Present:
+			b.specs[cdi.Kind+"="+name] = spec
+		case cdi.Unused, cdi.Withdrawn:
+			delete(b.specs, cdi.Kind+"="+name)
+		case cdi.Undecided:
+		}
 	}
 	for _, resource := range changes.Resources {
 		if b.lists[resource.Name] = resource.Devices; resource.Gone {
@@ -175,7 +190,26 @@ func (b *bench) mustRefuse(cause, resource string, ids ...string) {
 }
 
 // releaseAll gives the proof that no pod is left.
-func (b *bench) releaseAll() { b.Release(Proof{Begun: b.Mark()}) }
+func (b *bench) releaseAll() {
+	b.SetHolders(Holders{Begun: b.Mark(), Pods: map[string]Pod{}, Proof: true})
+}
+
+// podFor is a running pod that requests one of a resource. Its UID is uid-<name>.
+func podFor(key api.Key, resource string) Pod {
+	return Pod{Key: key, Runs: func(string) bool { return true }, Request: func(name string) int { return map[string]int{resource: 1}[name] }}
+}
+
+func recordOf(pod api.Key, grant deviceplugin.Grant, resource string, ids ...string) deviceplugin.Record {
+	return deviceplugin.Record{PodUID: "uid-" + pod.Name, Container: "main", Resource: resource, IDs: ids, Grant: &grant}
+}
+
+// holdersFor is what the kubelet and the API server say while one pod runs.
+func (b *bench) holdersFor(pod api.Key, grant deviceplugin.Grant, resource string, ids ...string) Holders {
+	return Holders{
+		Begun: b.Mark(), Records: []deviceplugin.Record{recordOf(pod, grant, resource, ids...)},
+		Pods: map[string]Pod{"uid-" + pod.Name: podFor(pod, resource)},
+	}
+}
 
 // serve applies a valid Configuration, and a scan of it.
 func (b *bench) serve(entry configmap.Entry, devices ...discovery.Device) {
@@ -187,11 +221,14 @@ func (b *bench) scan(key api.Key, devices ...discovery.Device) {
 	b.Observe(key, discovery.Result{Devices: devices})
 }
 
-// reach follows a grant's first link, as the runtime would.
+// reach follows a grant's first link, as the runtime would. It returns "" if the container would not start.
 func (b *bench) reach(grant deviceplugin.Grant) string {
 	b.flush()
 	parts := strings.Split(strings.TrimPrefix(grant.Devices[0].HostPath, b.options.LinkDir+"/"), "/")
-	return b.links[api.Key{Namespace: parts[0], Name: parts[1]}][parts[2]]
+	if target := b.links[api.Key{Namespace: parts[0], Name: parts[1]}][parts[2]]; target != Blocked {
+		return target
+	}
+	return ""
 }
 
 func newEntry(namespace, name string, capacity int) configmap.Entry {

@@ -20,11 +20,18 @@ type hold struct {
 	slot   int
 	// pooled is true if the resource is a pooled one.
 	pooled bool
-	// pod is empty until the kubelet has listed the ID since its last grant.
+	// token is that of the last answer, until the kubelet's record of it has been seen.
+	token string
+	// podUID is from that record, and pod from the API server. Both are empty until then.
+	podUID  string
 	pod     api.Key
 	granted Mark
-	// given is the device's fingerprint at the last grant, or empty if that is not known.
+	// answers are by name. There are several if a pod's containers got this ID with different others.
+	answers map[string]*answer
+	// given is the device's fingerprint as the container has it, or empty if that is not known.
 	given string
+	// cdi is set once the runtime has started the container with its CDI spec.
+	cdi bool
 	// tentative is set from Allocate until the claim is in the shared Instance.
 	tentative bool
 	// reoffer is what was learnt of the holder when the kubelet last offered the ID to another.
@@ -72,11 +79,17 @@ func (inv *Inventory) take(d *device, t ticket) *hold {
 	d.config.holds++
 	inv.resourceFor(d.config, t.resource).holds++
 	inv.dirty.resources.add(t.resource)
+	inv.dirty.links.add(d.key())
+	inv.dirty.taken = true
 	return h
 }
 
 func (inv *Inventory) free(h *hold) {
 	d, r := h.device, inv.resources[h.resource]
+	for _, a := range h.answers {
+		inv.dropAnswer(a)
+	}
+	inv.dirty.links.add(d.key())
 	delete(d.holds, h.ticket)
 	delete(inv.holds, h.ticket)
 	d.config.holds--

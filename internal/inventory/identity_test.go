@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/petiole/petiole/pkg/api"
-	"github.com/petiole/petiole/pkg/deviceplugin"
 	"github.com/petiole/petiole/pkg/discovery"
 )
 
@@ -17,9 +16,7 @@ func TestSticksThatSwapNumbersKeepTheirPods(t *testing.T) {
 	b.serve(entry, zigbee, zwave)
 	name := instanceOf("radio", zigbee)
 	grant := b.mustAllocate("akri.sh/radio", name+"-0")
-	b.Listed(deviceplugin.Listing{Holdings: []deviceplugin.Holding{
-		{Pod: api.Key{Namespace: "home", Name: "hub"}, Resource: "akri.sh/radio", ID: name + "-0"},
-	}}, b.Mark())
+	b.SetHolders(b.holdersFor(api.Key{Namespace: "home", Name: "hub"}, grant, "akri.sh/radio", name+"-0"))
 
 	b.scan(entry.Key, stick("B", "1-1", "ttyUSB0"))
 	if got := b.reach(grant); got != "" {

@@ -65,6 +65,9 @@ func (inv *Inventory) describe(d *device) *api.Instance {
 		},
 		Status: api.InstanceStatus{Presence: api.Absent, ResourceName: inv.ownResource(d), Identity: d.found.Identity},
 	}
+	if len(d.found.Nodes) > 0 {
+		instance.Status.Mode = d.found.Nodes[0].Mode
+	}
 	if d.present || d.sharing == nil {
 		instance.Spec.Nodes = []string{node}
 	}
@@ -79,7 +82,7 @@ func (inv *Inventory) describe(d *device) *api.Instance {
 
 // enter records a hold in an Instance.
 func (inv *Inventory) enter(instance *api.Instance, h *hold, slot string) {
-	holder := api.Holder{Slot: slot, Node: inv.options.Node, Resource: h.resource, ID: h.id}
+	holder := api.Holder{Slot: slot, Node: inv.options.Node, Resource: h.resource, ID: h.id, CDI: h.cdi}
 	if h.pod != (api.Key{}) {
 		holder.Pod = h.pod.String()
 	}

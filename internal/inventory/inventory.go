@@ -24,7 +24,9 @@ type Options struct {
 	NamespacedNames bool
 	// LocalHandlers need no credentials. Other handlers' discoveryProperties are kept off the disk.
 	LocalHandlers []string
-	Now           func() time.Time
+	// NoCDI says why no CDI spec can be written. It is empty if they can.
+	NoCDI string
+	Now   func() time.Time
 }
 
 // DefaultDomains are generic-device-plugin's two.
@@ -39,11 +41,12 @@ type Inventory struct {
 	shared    map[api.Key]*device
 	resources map[string]*resource
 	holds     map[ticket]*hold
+	answers   map[string]*answer
 	// contenders are the Configurations that could take each pooled resource name.
 	contenders map[string]set[*config]
 	// users are the present devices that have each host node, in order of arrival.
 	users map[string][]*device
-	// strays are the IDs that the kubelet lists and that no known device has.
+	// strays are the IDs that pods hold and that no known device has.
 	strays map[ticket]api.Key
 	// inherited is set once all Instances have been searched for Akri's claims.
 	inherited bool
@@ -54,8 +57,11 @@ type Inventory struct {
 	labels map[string]string
 	// synced is set once the API server has listed the Configurations.
 	synced bool
-	online bool
-	grants Mark
+	// restored is set if the state file told which slots are taken.
+	restored bool
+	online   bool
+	runtime  Runtime
+	grants   Mark
 
 	dirty dirt
 }
@@ -76,9 +82,12 @@ type dirt struct {
 	instances set[api.Key]
 	shared    set[api.Key]
 	links     set[api.Key]
+	specs     set[string]
 	resources set[string]
 	notices   []Notice
 	save      bool
+	taken     bool
+	runtime   bool
 }
 
 // New returns an empty Inventory.
@@ -93,6 +102,7 @@ func New(options Options) (*Inventory, error) {
 		shared:     map[api.Key]*device{},
 		resources:  map[string]*resource{},
 		holds:      map[ticket]*hold{},
+		answers:    map[string]*answer{},
 		contenders: map[string]set[*config]{},
 		users:      map[string][]*device{},
 	}, nil
@@ -109,8 +119,10 @@ type Notice struct {
 
 // Changes is what the owner has to act on.
 type Changes struct {
-	// Links come before Resources: a device must be reachable before it is offered.
-	Links     []Links
+	// Links and Specs come before Resources: a device must be reachable before it is offered.
+	Links []Links
+	// Specs are the names of those that may have changed.
+	Specs     []string
 	Resources []Resource
 	// Configurations may have another Discovery, NameToStore or Report.
 	Configurations []api.Key
@@ -121,6 +133,10 @@ type Changes struct {
 	Notices           []Notice
 	// Save is set when Saved has changed.
 	Save bool
+	// Taken is set when a slot has been taken, whose holder must now be watched.
+	Taken bool
+	// Runtime is set when what Runtime returns has changed.
+	Runtime bool
 }
 
 // Changes returns what has changed since the last call.
@@ -139,7 +155,10 @@ func (inv *Inventory) Changes() Changes {
 		Instances:      sortedKeys(dirty.instances),
 		Shared:         sortedKeys(dirty.shared),
 		Notices:        dirty.notices,
+		Specs:          slices.Sorted(maps.Keys(dirty.specs)),
 		Save:           dirty.save,
+		Taken:          dirty.taken,
+		Runtime:        dirty.runtime,
 	}
 	for _, key := range sortedKeys(dirty.links) {
 		changes.Links = append(changes.Links, inv.Links(key))

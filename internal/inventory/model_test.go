@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"pgregory.net/rapid"
 
+	"github.com/petiole/petiole/internal/cdi"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/configmap"
 	"github.com/petiole/petiole/pkg/deviceplugin"
@@ -26,6 +27,7 @@ func TestModel(t *testing.T) {
 	grants := 0
 	rapid.Check(t, func(t *rapid.T) {
 		w := &world{bench: newBench(t), objects: map[api.Key]configmap.Entry{}, plugged: map[string]discovery.Device{}, online: true}
+		w.SetRuntime("containerd://2.2.10")
 		w.edit(t)
 		w.plug(t)
 		t.Repeat(map[string]func(*rapid.T){
@@ -61,7 +63,6 @@ type modelPod struct {
 	resource string
 	id       string
 	serial   string
-	initOnly bool
 	grant    deviceplugin.Grant
 }
 
@@ -74,6 +75,10 @@ type world struct {
 	valid   map[api.Key]int // The capacity of the last valid spec that the agent saw.
 	plugged map[string]discovery.Device
 	pods    []modelPod
+	// checkpoint is the kubelet's. It keeps ended pods until the next allocation is saved.
+	checkpoint []deviceplugin.Record
+	// watched are the pods as the agent last heard of them, and nil before its first list.
+	watched map[string]Pod
 	counter int
 	grants  int
 	// healthyAt is when each ID was last listed as healthy.
@@ -234,11 +239,14 @@ func (w *world) admit(t *rapid.T) {
 	w.grants++
 	pod := modelPod{
 		key: api.Key{Namespace: "default", Name: fmt.Sprint("pod", w.next())}, resource: pick.resource, id: pick.id, grant: grant,
-		serial: grant.Env["SERIAL"], initOnly: rapid.Bool().Draw(t, "init only"),
+		serial: grant.Env["SERIAL"],
 	}
 	link := strings.Split(grant.Devices[0].HostPath, "/") // /run/petiole/<namespace>/<name>-<digest>/<link>
 	pod.config = api.Key{Namespace: link[3], Name: strings.Split(link[4], "-")[0]}
 	w.pods = append(w.pods, pod)
+	if rapid.Bool().Draw(t, "saved at once") {
+		w.saveCheckpoint()
+	}
 	if holders := w.holders(pod.config, pod.serial); holders > w.valid[pod.config] {
 		t.Fatalf("%s of %s now has %d holders, above its capacity of %d", pod.serial, pod.config, holders, w.valid[pod.config])
 	}
@@ -260,18 +268,28 @@ func (w *world) finish(t *rapid.T) {
 	}
 }
 
-func (w *world) poll(t *rapid.T) { w.reconcile(rapid.Bool().Draw(t, "kubelet just restarted")) }
-
-func (w *world) reconcile(kubeletBlank bool) {
-	proof := Proof{Begun: w.Mark()}
+func (w *world) saveCheckpoint() {
+	w.checkpoint = nil
 	for _, pod := range w.pods {
-		proof.Pods = append(proof.Pods, Pod{pod.key, func(name string) int { return map[string]int{pod.resource: 1}[name] }})
-		if !kubeletBlank && !pod.initOnly {
-			proof.Before.Holdings = append(proof.Before.Holdings, deviceplugin.Holding{Pod: pod.key, Resource: pod.resource, ID: pod.id})
-		}
+		w.checkpoint = append(w.checkpoint, recordOf(pod.key, pod.grant, pod.resource, pod.id))
 	}
-	if proof.After = proof.Before; w.Listed(proof.Before, proof.Begun) && w.online {
-		w.Release(proof)
+}
+
+func (w *world) poll(t *rapid.T) { w.reconcile(rapid.Bool().Draw(t, "the watch is in step")) }
+
+func (w *world) reconcile(inStep bool) {
+	living := map[string]Pod{}
+	for _, pod := range w.pods {
+		living["uid-"+pod.key.Name] = podFor(pod.key, pod.resource)
+	}
+	if w.online && inStep {
+		w.watched = living
+	}
+	view := Holders{Begun: w.Mark(), Records: w.checkpoint, Pods: maps.Clone(w.watched)}
+	if w.SetHolders(view).NeedsProof && w.online {
+		maps.Copy(view.Pods, living)
+		view.Proof = true
+		w.SetHolders(view)
 	}
 	w.steer()
 }
@@ -296,7 +314,11 @@ func (w *world) healthyIDs() map[ticket]bool {
 func (w *world) restartAgent(t *rapid.T) {
 	before := w.healthyIDs()
 	w.seen, w.online, w.healthyAt = configmap.Map{}, false, nil
+	w.saveCheckpoint() // That takes the kubelet less time than a restart takes the agent.
 	w.seen.Replace(w.restart())
+	w.watched = nil
+	w.SetHolders(Holders{Begun: w.Mark(), Records: w.checkpoint})
+	maps.DeleteFunc(w.specs, func(_ string, left cdi.Spec) bool { return w.Spec(left.Name).State == cdi.Unused })
 	if after := w.healthyIDs(); !maps.Equal(before, after) {
 		t.Fatalf("a restart without the API server changed the offer from %v to %v", before, after)
 	}
@@ -315,6 +337,10 @@ func (w *world) check(t *rapid.T) {
 		}
 		if got := w.reach(pod.grant); got != want {
 			t.Fatalf("%+v reaches %q, want %q", pod, got, want)
+		}
+		spec, resolves := w.specs[pod.grant.CDIDevices[0]]
+		if resolves != (want != "") || slices.ContainsFunc(spec.Nodes, func(n cdi.Node) bool { return n.HostPath != want }) {
+			t.Fatalf("%+v has the CDI spec %+v, want one for %q", pod, spec, want)
 		}
 	}
 	for id, at := range w.healthyAt {
@@ -335,13 +361,13 @@ func (w *world) check(t *rapid.T) {
 func (w *world) converge(t *rapid.T) {
 	w.pods = nil
 	w.snapshot(t)
-	w.reconcile(false)
+	w.reconcile(true)
 	w.storeNames(t)
 	w.storeNames(t)
 	w.pass(linger)
 	w.flush()
-	if w.Holding() {
-		t.Fatalf("slots have leaked: %v", w.holds)
+	if w.Holding() || len(w.specs) > 0 {
+		t.Fatalf("slots or specs have leaked: %v, %v", w.holds, w.specs)
 	}
 	want, instances := map[string]int{}, 0
 	for key, capacity := range w.valid {

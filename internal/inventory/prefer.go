@@ -32,9 +32,11 @@ const (
 // Dispute returns those of the reoffered IDs that a pod still has, by a list made after the offer.
 // listing is nil if that failed. The outcome stands until the next offer.
 func (inv *Inventory) Dispute(resource string, reoffered []string, listing *deviceplugin.Listing) (disputed []string) {
-	var listed map[ticket]bool
+	listed := map[ticket]bool{}
 	if listing != nil {
-		listed = ticketsIn(*listing)
+		for _, holding := range listing.Holdings {
+			listed[ticket{holding.Resource, holding.ID}] = true
+		}
 	}
 	for _, id := range reoffered {
 		switch h := inv.holds[ticket{resource, id}]; {

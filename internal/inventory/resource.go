@@ -114,6 +114,7 @@ func (inv *Inventory) refresh(d *device) {
 		inv.list(d, t, healthy)
 	}
 	inv.touchInstance(d)
+	inv.touchSpecs(d)
 	inv.dirty.configs.add(d.config.key)
 	inv.dirty.save = true
 }

@@ -19,6 +19,7 @@ import (
 type Saved struct {
 	// NodeLabels is null if the Node has never been seen.
 	NodeLabels     map[string]string    `json:"nodeLabels"`
+	Runtime        Runtime              `json:"runtime,omitzero"`
 	Configurations []SavedConfiguration `json:"configurations,omitempty"`
 }
 
@@ -56,11 +57,12 @@ type SavedHold struct {
 	Slot     int     `json:"slot"`
 	Pod      api.Key `json:"pod,omitzero"`
 	Given    string  `json:"given,omitempty"`
+	CDI      bool    `json:"cdi,omitempty"`
 }
 
 // Saved returns the state to keep. It shares nothing that the Inventory will change.
 func (inv *Inventory) Saved() Saved {
-	saved := Saved{NodeLabels: inv.labels, Configurations: slices.Grow([]SavedConfiguration(nil), len(inv.configs))}
+	saved := Saved{NodeLabels: inv.labels, Runtime: inv.runtime, Configurations: slices.Grow([]SavedConfiguration(nil), len(inv.configs))}
 	for _, key := range sortedKeys(inv.configs) {
 		c := inv.configs[key]
 		record := SavedConfiguration{
@@ -83,7 +85,7 @@ func (inv *Inventory) Saved() Saved {
 			}
 			for _, h := range d.sortedHolds() {
 				if !h.tentative {
-					device.Holds = append(device.Holds, SavedHold{h.resource, h.id, h.slot, h.pod, h.given})
+					device.Holds = append(device.Holds, SavedHold{h.resource, h.id, h.slot, h.pod, h.given, h.cdi})
 				}
 			}
 			record.Devices = append(record.Devices, device)
@@ -138,7 +140,7 @@ func (c *SavedConfiguration) check() error {
 // Restore fills an empty Inventory from checked state. It returns the live Configurations, for the
 // next snapshot to be compared with. Devices count as they were last seen, until a scan tells.
 func (inv *Inventory) Restore(saved Saved) []configmap.Entry {
-	inv.labels = saved.NodeLabels
+	inv.labels, inv.runtime, inv.restored = saved.NodeLabels, saved.Runtime, true
 	var entries []configmap.Entry
 	for _, record := range saved.Configurations {
 		c := inv.configFor(record.Key)
@@ -171,7 +173,7 @@ func (inv *Inventory) restoreDevice(c *config, saved SavedDevice) {
 	}
 	for _, claim := range saved.Holds {
 		if h := inv.restoreHold(d, ticket{claim.Resource, claim.ID}); h != nil {
-			h.slot, h.pod, h.given = claim.Slot, claim.Pod, claim.Given
+			h.slot, h.pod, h.given, h.cdi = claim.Slot, claim.Pod, claim.Given, claim.CDI
 		}
 	}
 	inv.refresh(d)

@@ -132,11 +132,12 @@ func (n *network) admit(t *rapid.T) {
 func finishOldest(p *peer) { p.pods = p.pods[min(1, len(p.pods)):] }
 
 func releaseFinished(p *peer) {
-	proof := Proof{Begun: p.Mark()}
+	view := Holders{Begun: p.Mark(), Pods: map[string]Pod{}, Proof: true}
 	for _, id := range p.pods {
-		proof.After.Holdings = append(proof.After.Holdings, deviceplugin.Holding{Resource: cameraResource, ID: id})
+		view.Records = append(view.Records, deviceplugin.Record{PodUID: "uid-" + id, Resource: cameraResource, IDs: []string{id}})
+		view.Pods["uid-"+id] = podFor(api.Key{}, cameraResource)
 	}
-	p.Release(proof)
+	p.SetHolders(view)
 }
 
 func (n *network) reconcile(t *rapid.T) {

@@ -172,44 +172,6 @@ func TestBadEditChangesNothing(t *testing.T) {
 	b.mustAllocate(pooled, id0)
 }
 
-func TestReleaseNeedsProof(t *testing.T) {
-	web := api.Key{Namespace: "default", Name: "web"}
-	listed := deviceplugin.Listing{Holdings: []deviceplugin.Holding{{Pod: web, Resource: pooled, ID: id0}}}
-	asking := func(key api.Key, resource string) []Pod {
-		return []Pod{{Key: key, Request: func(name string) int { return map[string]int{resource: 1}[name] }}}
-	}
-	other := api.Key{Namespace: "default", Name: "other"}
-	for name, test := range map[string]struct {
-		proof       Proof
-		stale, seen bool
-		freed       bool
-	}{
-		"no pod is left":                   {freed: true},
-		"listed before":                    {proof: Proof{Before: listed}},
-		"listed after":                     {proof: Proof{After: listed}},
-		"lists begun before the grant":     {stale: true},
-		"a pod that the kubelet omits":     {proof: Proof{Pods: asking(web, pooled)}},
-		"a pod with another resource":      {proof: Proof{Pods: asking(web, own)}, freed: true},
-		"the known holder is omitted":      {proof: Proof{Pods: asking(web, pooled)}, seen: true},
-		"only another pod has unseen ones": {proof: Proof{Pods: asking(other, pooled)}, seen: true, freed: true},
-	} {
-		t.Run(name, func(t *testing.T) {
-			b, _ := echoBench(t, 1)
-			test.proof.Begun = b.Mark()
-			b.mustAllocate(pooled, id0)
-			if !test.stale {
-				test.proof.Begun = b.Mark()
-			}
-			if test.seen {
-				b.Listed(listed, b.Mark())
-			}
-			if b.Release(test.proof); b.Holding() == test.freed {
-				t.Errorf("freed is %v, want %v", !b.Holding(), test.freed)
-			}
-		})
-	}
-}
-
 func TestClaimsAreRebuiltWithoutTheStateFile(t *testing.T) {
 	entry := newEntry("default", "zigbee", 1)
 	first, moved := stick("A", "1-1", "ttyUSB0"), stick("A", "1-2", "ttyUSB3")
@@ -233,7 +195,7 @@ func TestClaimsAreRebuiltWithoutTheStateFile(t *testing.T) {
 	})
 	t.Run("from the kubelet", func(t *testing.T) {
 		b := newBench(t)
-		b.Listed(deviceplugin.Listing{Holdings: []deviceplugin.Holding{{Resource: "akri.sh/zigbee", ID: name + "-0"}}}, 0)
+		b.SetHolders(b.holdersFor(api.Key{Name: "hub"}, deviceplugin.Grant{}, "akri.sh/zigbee", name+"-0"))
 		b.serve(entry, first)
 		b.wantList("akri.sh/"+name, "-"+name+"-0")
 	})
@@ -280,7 +242,7 @@ func TestSeveralDevicesInOneContainer(t *testing.T) {
 	for _, spec := range grant.Devices {
 		paths = append(paths, spec.ContainerPath)
 	}
-	if want := []string{"/dev/zigbee", "/dev/vfio/vfio", "/dev/zigbee1"}; !slices.Equal(paths, want) || grant.Devices[1].HostPath != common.Path {
+	if want := []string{"/dev/zigbee", "/dev/vfio/vfio", "/dev/zigbee1"}; !slices.Equal(paths, want) {
 		t.Errorf("the container gets %+v, want %v", grant.Devices, want)
 	}
 	suffix := func(i int) string { return "_" + strings.ToUpper(strings.TrimPrefix(names[i], "zigbee-")) }

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
 	plugin "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/petiole/petiole/pkg/api"
@@ -65,6 +66,7 @@ func (k *Kubelet) Hold(pod api.Key, resource string, ids ...string) {
 		for _, id := range ids {
 			k.holders[slot{resource, id}] = pod
 		}
+		k.record(pod, resource, ids)
 	})
 }
 
@@ -137,7 +139,14 @@ func (k *Kubelet) Allocate(resource string, ids ...string) (deviceplugin.Grant, 
 	if len(reply.GetContainerResponses()) == 0 {
 		return deviceplugin.Grant{}, fmt.Errorf("%s answered for no container", resource)
 	}
-	return grantOf(reply.GetContainerResponses()[0]), nil
+	response := reply.GetContainerResponses()[0]
+	encoded, err := proto.Marshal(response)
+	k.update(func() {
+		for _, id := range ids {
+			k.answers[slot{resource, id}] = encoded
+		}
+	})
+	return deviceplugin.GrantOf(response), err
 }
 
 func (k *Kubelet) clientOf(resource string) (*client, error) {
@@ -145,19 +154,4 @@ func (k *Kubelet) clientOf(resource string) (*client, error) {
 		return c, nil
 	}
 	return nil, fmt.Errorf("no plugin is connected for %s", resource)
-}
-
-func grantOf(response *plugin.ContainerAllocateResponse) deviceplugin.Grant {
-	grant := deviceplugin.Grant{Env: response.GetEnvs()}
-	for _, device := range response.GetDevices() {
-		grant.Devices = append(grant.Devices, deviceplugin.DeviceSpec{
-			HostPath: device.GetHostPath(), ContainerPath: device.GetContainerPath(), Permissions: device.GetPermissions(),
-		})
-	}
-	for _, mount := range response.GetMounts() {
-		grant.Mounts = append(grant.Mounts, deviceplugin.Mount{
-			HostPath: mount.GetHostPath(), ContainerPath: mount.GetContainerPath(), ReadOnly: mount.GetReadOnly(),
-		})
-	}
-	return grant
 }

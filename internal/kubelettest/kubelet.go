@@ -56,10 +56,15 @@ type Kubelet struct {
 	registrations []Registration
 	holders       map[slot]api.Key
 	pods          map[api.Key]bool
-	podResources  PodResourcesMode
-	listCalls     int
-	faults        map[string]Fault
-	crashes       error
+	uids          map[api.Key]string
+	// answers are the latest for each ID, encoded.
+	answers          map[slot][]byte
+	entries          []entry
+	brokenCheckpoint bool
+	podResources     PodResourcesMode
+	listCalls        int
+	faults           map[string]Fault
+	crashes          error
 }
 
 // process is what a restart loses. Its maps are guarded by Kubelet.mu.
@@ -79,6 +84,7 @@ func New(options Options) (*Kubelet, error) {
 	k := &Kubelet{
 		options: options, ownsRoot: options.Root == "", changed: make(chan struct{}),
 		lists: map[string][]List{}, holders: map[slot]api.Key{}, pods: map[api.Key]bool{}, faults: map[string]Fault{},
+		uids: map[api.Key]string{}, answers: map[slot][]byte{},
 	}
 	if k.ownsRoot {
 		root, err := os.MkdirTemp("", "kubelet")
@@ -108,7 +114,7 @@ func (k *Kubelet) PluginDir() string { return filepath.Join(k.options.Root, "dev
 // PodResourcesDir holds the pod resources socket.
 func (k *Kubelet) PodResourcesDir() string { return filepath.Join(k.options.Root, "pod-resources") }
 
-// Restart stops the Kubelet if it runs, deletes all files in the plugin directory, and starts it.
+// Restart stops the Kubelet if it runs, deletes all files in the plugin directory but the checkpoint, and starts it.
 // Devices are forgotten. Holders, faults and the history stay.
 func (k *Kubelet) Restart() error {
 	k.lifecycle.Lock()
@@ -202,7 +208,7 @@ func wipe(dir string) error {
 		return err
 	}
 	for _, entry := range entries {
-		if entry.IsDir() {
+		if entry.IsDir() || entry.Name() == CheckpointFile {
 			continue
 		}
 		if err := os.Remove(filepath.Join(dir, entry.Name())); err != nil && !errors.Is(err, fs.ErrNotExist) {

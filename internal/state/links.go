@@ -6,7 +6,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
+	"github.com/petiole/petiole/internal/hostfs"
 	"github.com/petiole/petiole/internal/inventory"
 	"github.com/petiole/petiole/pkg/api"
 )
@@ -34,16 +37,37 @@ func (l LinkDir) Set(links inventory.Links) error {
 	}
 	existing, err := os.ReadDir(dir)
 	faults := []error{err}
+	linked := map[string]bool{}
 	for _, entry := range existing {
-		if _, wanted := links.Targets[entry.Name()]; !wanted {
+		_, wanted := links.Targets[entry.Name()]
+		// A runtime makes a directory where a mount's link was missing.
+		if entry.IsDir() || !wanted && !links.Provisional {
 			faults = append(faults, os.RemoveAll(filepath.Join(dir, entry.Name())))
+		} else {
+			linked[entry.Name()] = true
 		}
 	}
 	for name, target := range links.Targets {
-		faults = append(faults, point(filepath.Join(dir, name), target))
+		switch {
+		case links.Provisional && linked[name]:
+		case target == inventory.Blocked && links.Dangle:
+			faults = append(faults, point(filepath.Join(dir, name), filepath.Join(dir, "the-device-is-away")))
+		case target == inventory.Blocked: // A link to itself is an error for every runtime.
+			faults = append(faults, point(filepath.Join(dir, name), filepath.Join(dir, name)))
+		case target == inventory.Empty:
+			faults = append(faults, os.MkdirAll(l.Empty(), 0o700), point(filepath.Join(dir, name), l.Empty()))
+		default:
+			faults = append(faults, point(filepath.Join(dir, name), target))
+		}
 	}
 	return errors.Join(faults...)
 }
+
+// Empty is a directory that stays empty. No namespace has a dot.
+func (l LinkDir) Empty() string { return filepath.Join(string(l), ".empty") }
+
+// Markers is the directory of the links that show which CDI specs were applied.
+func (l LinkDir) Markers() string { return filepath.Join(string(l), ".cdi") }
 
 func point(link, target string) error {
 	if present, err := os.Readlink(link); err == nil && present == target {
@@ -75,10 +99,15 @@ func (l LinkDir) Instances() []api.Key {
 	for _, namespace := range namespaces {
 		instances, _ := os.ReadDir(filepath.Join(string(l), namespace.Name()))
 		for _, instance := range instances {
-			if links, _ := filepath.Glob(filepath.Join(string(l), namespace.Name(), instance.Name(), inventory.LinkPrefix+"*")); len(links) > 0 {
+			names, _ := hostfs.Names(filepath.Join(string(l), namespace.Name(), instance.Name()))
+			if slices.ContainsFunc(names, isLink) {
 				keys = append(keys, api.Key{Namespace: namespace.Name(), Name: instance.Name()})
 			}
 		}
 	}
 	return keys
+}
+
+func isLink(name string) bool {
+	return strings.HasPrefix(name, inventory.NodeLinkPrefix) || strings.HasPrefix(name, inventory.MountLinkPrefix)
 }

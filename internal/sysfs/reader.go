@@ -138,12 +138,21 @@ func (r *Reader) exists(hostPath string) bool {
 	return present
 }
 
-// Group returns the numeric group of the entry's node. missing is true if /dev lacks the node of a
-// device that is still there.
-func (r *Reader) Group(e *Entry) (group string, missing bool) {
+// Access returns the numeric group and the mode of the entry's node. missing is true if /dev lacks the
+// node of a device that is still there.
+func (r *Reader) Access(e *Entry) (group, mode string, missing bool) {
 	info, err := os.Lstat(r.index.root.Local(e.Node))
 	if err != nil {
-		return "", hostfs.Absent(err) && r.index.exists("/sys"+e.Path+"/dev")
+		return "", "", hostfs.Absent(err) && r.index.exists("/sys"+e.Path+"/dev")
 	}
-	return hostfs.Group(info), false
+	return hostfs.Group(info), hostfs.Mode(info), false
+}
+
+// Attachment returns the raw node of the USB unit that e is part of, or "" if the host has none.
+// The kernel gives that node the next number at each plug.
+func (r *Reader) Attachment(e *Entry) string {
+	if unit := e.Unit(); unit != nil && unit.Node != "" && r.index.exists(unit.Node) {
+		return unit.Node
+	}
+	return ""
 }

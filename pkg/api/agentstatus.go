@@ -29,6 +29,7 @@ const (
 	ConditionAPISynced            = "APISynced"
 	ConditionKubeletConnected     = "KubeletConnected"
 	ConditionHandlersRegistered   = "HandlersRegistered"
+	ConditionHoldersTracked       = "HoldersTracked"
 	ConditionStateSaved           = "StateSaved"
 	ConditionConfigurationsServed = "ConfigurationsServed"
 )

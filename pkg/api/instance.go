@@ -80,6 +80,11 @@ type InstanceStatus struct {
 	// +optional
 	Identity Identity `json:"identity,omitzero"`
 
+	// Mode is that of the main node on the host, in octal. Its group is the property DEVICE_GID. They
+	// decide who may open the device in a container that did not get it through CDI.
+	// +optional
+	Mode string `json:"mode,omitempty"`
+
 	// Holders has one entry for each taken slot.
 	// +optional
 	Holders []Holder `json:"holders,omitempty"`
@@ -103,7 +108,7 @@ type Holder struct {
 	// Resource and ID are what the kubelet allocated.
 	Resource string `json:"resource"`
 	ID       string `json:"id"`
-	// Pod is <namespace>/<name>, once the kubelet has told. It never tells for an init container.
+	// Pod is <namespace>/<name>, once the kubelet has recorded the grant.
 	// +optional
 	Pod string `json:"pod,omitempty"`
 	// Outdated is true if the device's nodes or address have changed since the container got them: at its

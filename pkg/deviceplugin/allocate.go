@@ -69,7 +69,10 @@ func ask[T any](request context.Context, s *Server, resource string, question fu
 }
 
 func responseOf(grant Grant) *plugin.ContainerAllocateResponse {
-	response := &plugin.ContainerAllocateResponse{Envs: grant.Env}
+	response := &plugin.ContainerAllocateResponse{Envs: grant.Env, Annotations: grant.Annotations}
+	for _, name := range grant.CDIDevices {
+		response.CdiDevices = append(response.CdiDevices, &plugin.CDIDevice{Name: name})
+	}
 	for _, device := range grant.Devices {
 		response.Devices = append(response.Devices,
 			&plugin.DeviceSpec{HostPath: device.HostPath, ContainerPath: device.ContainerPath, Permissions: device.Permissions})

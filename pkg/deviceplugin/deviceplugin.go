@@ -1,5 +1,5 @@
 // Package deviceplugin talks with the kubelet. A Server offers any number of resources through the device
-// plugin API, and keeps them registered. PodResources asks which pods hold their devices.
+// plugin API, and keeps them registered. ReadCheckpoint and PodResources tell which pods hold their devices.
 //
 // The package only speaks the protocol: which IDs exist, and who may have them, is the caller's decision.
 package deviceplugin
@@ -29,6 +29,9 @@ type Grant struct {
 	Env     map[string]string
 	Devices []DeviceSpec
 	Mounts  []Mount
+	// CDIDevices are qualified names, such as vendor.example/class=name. A runtime without CDI ignores them.
+	CDIDevices  []string
+	Annotations map[string]string
 }
 
 // Allocator answers the kubelet while it admits a pod. Calls may be concurrent. Their context ends

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -31,6 +33,8 @@ type Listing struct {
 	Pods []api.Key
 	// Holdings has no duplicates, and includes other plugins' resources.
 	Holdings []Holding
+	// Records are the same by container, and without the plugins' answers.
+	Records []Record
 }
 
 // PodResources is a client of the kubelet's pod resources API. It is safe for concurrent use.
@@ -51,7 +55,19 @@ func NewPodResources(dir string) (*PodResources, error) {
 	return &PodResources{dir: dir}, nil
 }
 
+// Check connects to the socket, and asks nothing.
+func (p *PodResources) Check(ctx context.Context) error {
+	conn, err := dialKubelet(ctx, p.dir)
+	if err != nil {
+		return fmt.Errorf("cannot reach the kubelet's pod resources in %s: %w", p.dir, err)
+	}
+	return conn.Close()
+}
+
 // List asks the kubelet, for at most 10 s. An error never means that nothing is held.
+//
+// A list during any plugin's Allocate can make a kubelet before 1.38 give those IDs to a second pod.
+// One from within Prefer is safe, since the kubelet admits one pod at a time.
 func (p *PodResources) List(ctx context.Context) (Listing, error) {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
@@ -118,9 +134,10 @@ func listingOf(reply *podresources.ListPodResourcesResponse) Listing {
 		key := api.Key{Namespace: pod.GetNamespace(), Name: pod.GetName()}
 		listing.Pods = append(listing.Pods, key)
 		for _, container := range pod.GetContainers() {
-			for _, devices := range container.GetDevices() {
-				for _, id := range devices.GetDeviceIds() {
-					holding := Holding{Pod: key, Resource: devices.GetResourceName(), ID: id}
+			for _, record := range recordsOf(key, container) {
+				listing.Records = append(listing.Records, record)
+				for _, id := range record.IDs {
+					holding := Holding{Pod: key, Resource: record.Resource, ID: id}
 					if !seen[holding] {
 						seen[holding] = true
 						listing.Holdings = append(listing.Holdings, holding)
@@ -130,4 +147,17 @@ func listingOf(reply *podresources.ListPodResourcesResponse) Listing {
 		}
 	}
 	return listing
+}
+
+func recordsOf(pod api.Key, container *podresources.ContainerResources) (records []Record) {
+	byResource := map[string][]string{}
+	for _, devices := range container.GetDevices() {
+		name := devices.GetResourceName()
+		byResource[name] = append(byResource[name], devices.GetDeviceIds()...)
+	}
+	for _, name := range slices.Sorted(maps.Keys(byResource)) {
+		ids := slices.Compact(slices.Sorted(slices.Values(byResource[name])))
+		records = append(records, Record{Pod: pod, Container: container.GetName(), Resource: name, IDs: ids})
+	}
+	return records
 }

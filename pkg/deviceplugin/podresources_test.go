@@ -49,6 +49,7 @@ func TestPodResourcesFollowsTheKubelet(t *testing.T) {
 	_, err := kubelet.Admit(pod, stick, 1)
 	must(t, err)
 	held := deviceplugin.Listing{Pods: []api.Key{pod}, Holdings: []deviceplugin.Holding{{Pod: pod, Resource: stick, ID: "a"}}}
+	held.Records = []deviceplugin.Record{{Pod: pod, Container: "main", Resource: stick, IDs: []string{"a"}}}
 	for range 20 {
 		must(t, kubelet.Restart())
 		lists(held)

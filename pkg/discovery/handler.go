@@ -85,6 +85,8 @@ type Node struct {
 	ContainerPath string `json:"containerPath,omitempty"`
 	// Permissions is a choice of the letters in "rwm".
 	Permissions string `json:"permissions"`
+	// Mode is the host's, in octal, such as 0660. It is empty if it is not known.
+	Mode string `json:"mode,omitempty"`
 	// Common marks what is not this device's alone, such as /dev/vfio/vfio or a USB bus folder.
 	Common bool `json:"common,omitempty"`
 }

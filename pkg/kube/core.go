@@ -2,6 +2,7 @@ package kube
 
 import (
 	"math"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -25,6 +26,14 @@ type PodMeta struct {
 	Name      string    `json:"name"`
 	Namespace string    `json:"namespace"`
 	UID       types.UID `json:"uid,omitempty"`
+
+	Annotations PodAnnotations `json:"annotations,omitzero"`
+}
+
+// PodAnnotations are those that tell which pod the kubelet means.
+type PodAnnotations struct {
+	// Mirror is set on the API server's copy of a static pod, to the UID that the pod has in the kubelet.
+	Mirror string `json:"kubernetes.io/config.mirror,omitempty"`
 }
 
 // PodSpec holds a pod's containers.
@@ -33,9 +42,22 @@ type PodSpec struct {
 	Containers     []Container `json:"containers"`
 }
 
-// PodStatus holds a pod's phase.
+// PodStatus tells how far a pod has come.
 type PodStatus struct {
-	Phase string `json:"phase,omitempty"`
+	Phase                 string            `json:"phase,omitempty"`
+	InitContainerStatuses []ContainerStatus `json:"initContainerStatuses,omitempty"`
+	ContainerStatuses     []ContainerStatus `json:"containerStatuses,omitempty"`
+}
+
+// ContainerStatus tells whether a container runs.
+type ContainerStatus struct {
+	Name  string         `json:"name"`
+	State ContainerState `json:"state"`
+}
+
+// ContainerState has Running set while the container runs.
+type ContainerState struct {
+	Running *struct{} `json:"running,omitempty"`
 }
 
 // Container is what a container asks for.
@@ -53,6 +75,13 @@ type ContainerResources struct {
 
 // Finished reports whether the pod's containers have ended for good.
 func (p Pod) Finished() bool { return p.Status.Phase == "Succeeded" || p.Status.Phase == "Failed" }
+
+// Runs reports whether a container of the pod is running.
+func (p Pod) Runs(container string) bool {
+	return slices.ContainsFunc(slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses), func(s ContainerStatus) bool {
+		return s.Name == container && s.State.Running != nil
+	})
+}
 
 // Request is how many of an extended resource the pod needs at its peak. Later containers reuse what
 // an init container had, while a sidecar keeps its share.

@@ -112,7 +112,7 @@ users: [{name: agent, user: {token: %q}}]`, n.server, filepath.Join(n.Dir, "cp",
 	return append([]string{
 		filepath.Join(n.Root, "bin", "agent"), "--node-name", n.Node, "--kubeconfig", kubeconfig, "--host-root", n.hostRoot,
 		"--plugin-dir", n.kubelet.PluginDir(), "--pod-resources-dir", n.kubelet.PodResourcesDir(),
-		"--state-dir", n.dir, "--link-dir", filepath.Join(n.dir, "links"), "--handlers-dir", filepath.Join(n.dir, "handlers"),
+		"--state-dir", n.dir, "--cdi-dir", n.dir, "--link-dir", filepath.Join(n.dir, "links"), "--handlers-dir", filepath.Join(n.dir, "handlers"),
 	}, n.flags...)
 }
 

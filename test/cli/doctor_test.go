@@ -15,6 +15,11 @@ import (
 func healthyInstall(s scene) {
 	// The plugin was built apart from the image, so their versions may differ.
 	s.settles(0, "doctor -o wide", "OK crds", "OK agents An agent works on each of", "OK kubelet-paths", "OK controller", "OK rbac", "OK policies", "OK akri", "OK configurations")
+	way := "Warning cdi On node1, node2: containers get their devices without CDI"
+	if s.HasCDI() {
+		way = "OK cdi On node1"
+	}
+	s.settles(0, "doctor", way)
 }
 
 // brokenInstall puts a second install on a node without an agent: in another namespace, with no roles and

@@ -58,7 +58,7 @@ func TestThePlugin(t *testing.T) {
 				brokenInstall(s)
 			})
 			beside(t, map[string]func(scene){
-				"Slots": slots, "NothingMatches": nothingMatches, "Rollout": rollout, "Group": group, "Away": away, "Broker": failingBroker,
+				"Slots": slots, "NothingMatches": nothingMatches, "Rollout": rollout, "Group": group, "RootOnly": rootOnly, "Away": away, "Broker": failingBroker,
 				"Tenant": tenant, "ClosedNamespace": closedNamespace, "Escapes": escapes, "Kubectl": throughKubectl,
 				"Refused": unreachable("shut", 150, "reject with tcp reset"), "Dropped": unreachable("silent", 151, "drop"),
 			})

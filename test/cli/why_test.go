@@ -89,10 +89,29 @@ func group(s scene) {
 	}
 	s.CreatePod("without", s.one(), opener())
 	s.CreatePod("with", s.one(), opener(dialout))
-	s.why("without", diagnose.Failed, "MissingGroup", "supplementalGroups: [20]", loop.Path())
+	if s.HasCDI() {
+		s.why("without", diagnose.OK, "Running", "holds")
+		s.Expect("without", "true <"+loop.Path()+" && echo opened", "opened")
+	} else {
+		s.why("without", diagnose.Failed, "MissingGroup", "supplementalGroups: [20]", loop.Path(), "0660", "from 1.7")
+	}
 	s.why("with", diagnose.OK, "Running", "holds")
 	if _, err := s.Exec("with", "head -c1 "+loop.Path()); err != nil {
 		s.t.Errorf("the advice does not work: %v", err)
+	}
+}
+
+func rootOnly(s scene) {
+	loop := s.NewLoop().Plug()
+	s.Must(os.Chmod(loop.Path(), 0o600))
+	s.Configure(s.Namespace, 1, lab.Udev(loop.Rule()))
+	s.CreatePod("user", s.one(), lab.AsUser(), func(spec *corev1.PodSpec) {
+		spec.Containers[0].Command[2] = fmt.Sprintf("head -c1 %s || exit 1; %s", loop.Path(), spec.Containers[0].Command[2])
+	})
+	if s.HasCDI() {
+		s.why("user", diagnose.OK, "Running", "holds")
+	} else {
+		s.why("user", diagnose.Failed, "RootOnlyDevice", loop.Path(), "0600", "runAsUser: 0")
 	}
 }
 

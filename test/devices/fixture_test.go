@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/petiole/petiole/internal/sysfstest"
 	"github.com/petiole/petiole/test/lab"
 )
@@ -27,6 +29,13 @@ const (
 
 // deviceBehind goes by the unit and not by its name, so that a pod can tell which one it reached.
 func deviceBehind(e sysfstest.Entry) (major, minor uint32) {
+	// These go by their names, as the kernel's numbers do.
+	switch path.Base(e.Devnode) {
+	case "ttyUSB10":
+		return 1, 5
+	case "ttyUSB11":
+		return 1, 3
+	}
 	switch e.Device {
 	case "sonoff-zigbee", "coral-after-firmware", "ch340-a":
 		return 10, 229
@@ -59,7 +68,7 @@ func newFixture(t *testing.T) fixture {
 		}
 	})}
 	f.Host = sysfstest.New(t, sysfstest.Options{Root: root, RealNode: deviceBehind}, f.sample.Only("host", "hub"))
-	for _, folder := range []string{ownFolder, "/dev/bus", "/dev/serial", "/dev/v4l", "/dev/snd", "/dev/dri"} {
+	for _, folder := range []string{ownFolder, "/dev/bus", "/dev/serial", "/dev/v4l", "/dev/snd", "/dev/dri", "/dev/net"} {
 		s.Must(os.MkdirAll(f.Path(folder), 0o755))
 		if err := os.Mkdir(folder, 0o755); !errors.Is(err, fs.ErrExist) {
 			s.Must(err)
@@ -79,6 +88,20 @@ func newFixture(t *testing.T) fixture {
 func (f fixture) restrict(s *lab.Scenario, node string, group int) {
 	s.Must(os.Chown(f.Path(node), 0, group))
 	s.Must(os.Chmod(f.Path(node), 0o660))
+}
+
+// unassigned is a major that no driver has. Opening such a node gives ENXIO if the cgroup allows it, and else EPERM.
+const unassigned = 60
+
+// mknod makes a node that only root may open, and that sysfs does not know.
+func (f fixture) mknod(s *lab.Scenario, node string, kind, minor uint32) {
+	s.Must(unix.Mknod(f.Path(node), kind|0o600, int(unix.Mkdev(unassigned, minor))))
+	s.Cleanup(func() error { return os.RemoveAll(f.Path(node)) })
+}
+
+// tries is a script that prints a node's minor, and why it cannot be opened.
+func tries(node string) string {
+	return "stat -c %T " + node + "; (true <" + node + ") 2>&1 | sed 's/.*: //'"
 }
 
 // reaches is a script that opens a node, and prints its numbers.

@@ -56,28 +56,6 @@ func waitReport(s *lab.Scenario, configuration, what string, check func(api.Conf
 	})
 }
 
-// stop ends a pod's container, and returns a function that waits for the next one.
-func stop(s *lab.Scenario, pod string) (waitRestarted func()) {
-	before := lab.Restarts(s.WaitRunning(pod))
-	_, _ = s.Exec(pod, "kill 1") // The command may die with its container.
-	return func() {
-		s.WaitPod(pod, "to restart", func(p *corev1.Pod) bool { return lab.Restarts(p) > before && lab.Running(p) })
-	}
-}
-
-func expect(t *testing.T, s *lab.Scenario, pod, script, want string) {
-	t.Helper()
-	if got, err := s.Exec(pod, script); err != nil || got != want {
-		t.Errorf("in pod %s, %q gave %q, %v; want %q", pod, script, got, err, want)
-	}
-}
-
-func asUser(groups ...int64) func(*corev1.PodSpec) {
-	return func(spec *corev1.PodSpec) {
-		spec.SecurityContext = &corev1.PodSecurityContext{RunAsUser: new(int64(65534)), RunAsGroup: new(int64(65534)), SupplementalGroups: groups}
-	}
-}
-
 // ownResources returns the Node's resources that are named after the scenario.
 func ownResources(s *lab.Scenario) (names []string) {
 	node, err := s.Kube.CoreV1().Nodes().Get(s.Context(), s.Node, metav1.GetOptions{})

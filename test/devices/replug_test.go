@@ -22,6 +22,9 @@ func TestUSBDevices(t *testing.T) {
 	t.Run("AHeldStickComesBackUnderAnotherNumber", f.replug)
 	t.Run("SticksThatSwapNumbersKeepTheirPods", f.swap)
 	t.Run("ACoralStaysOneDeviceAndARestartFindsItsNewNode", f.coral)
+	t.Run("AnyUserOpensTheNodesOfADirectory", f.directory)
+	t.Run("AnUnpluggedMountBecomesNoDirectory", f.mount)
+	t.Run("WithTheAgentStoppedNoPodReachesAnothersDevice", f.swapUnwatched)
 }
 
 func (f fixture) examples(t *testing.T) {
@@ -29,16 +32,21 @@ func (f fixture) examples(t *testing.T) {
 	units := []string{"sonoff-zigbee", "c920", "i915", "coral-after-firmware", "tun"}
 	f.Plug(f.sample.Only(units...))
 	defer f.Unplug(units...)
-	f.restrict(s, ownFolder+"/ttyUSB5", 20)
-	f.restrict(s, ownFolder+"/video0", 44)
-	f.restrict(s, "/dev/dri/renderD128", 109)
+	// Without CDI these users open only what is open to all.
+	mode := os.FileMode(0o666)
+	if s.HasCDI() {
+		mode = 0o600
+	}
+	for _, node := range []string{ownFolder + "/ttyUSB5", ownFolder + "/video0", "/dev/dri/renderD128", "/dev/bus/usb/002/004", "/dev/net/tun"} {
+		s.Must(os.Chmod(f.Path(node), mode))
+	}
 	s.Run("kubectl", "label", "namespace", s.Namespace, "pod-security.kubernetes.io/enforce=restricted")
 	logs := map[string]string{
 		"zigbee": "user 65534 opened /dev/zigbee",
 		"webcam": "user 65534 opened /dev/webcam",
 		"gpu":    "user 65534 opened /dev/dri/renderD128",
 		"tun":    "user 65534 opened /dev/net/tun",
-		"coral":  " 004",
+		"coral":  "user 65534 opened /dev/bus/usb/002/004",
 	}
 	var files []string
 	for name := range logs {
@@ -53,7 +61,7 @@ func (f fixture) examples(t *testing.T) {
 			return nil
 		})
 	}
-	expect(t, s, "deployment/webcam", "ls /dev/snd | xargs", "controlC1 pcmC1D0c")
+	s.Expect("deployment/webcam", "ls /dev/snd | xargs", "controlC1 pcmC1D0c")
 	s.Run("kubectl", "-n", s.Namespace, "delete", "deployments", "--all", "--wait=false")
 }
 
@@ -63,8 +71,12 @@ func (f fixture) replug(t *testing.T) {
 	f.Plug(f.sample.Only("ch340-a"))
 	f.restrict(s, ownFolder+"/ttyUSB1", 20)
 	s.Configure("stick", 1, lab.Udev(`SUBSYSTEM=="tty", KERNELS=="1-2.1"`), at("/dev/stick"))
-	instance := hold(s, "holder", "stick", asUser())
-	expect(t, s, "holder", `echo $DEVICE_GID; stat -c %g:%a /dev/stick; (true </dev/stick) 2>&1 | grep -o 'Permission denied'`, "20\n20:660\nPermission denied")
+	instance := hold(s, "holder", "stick", lab.AsUser())
+	want := "20\n20:660\nPermission denied"
+	if s.HasCDI() {
+		want = "20\n1234:666"
+	}
+	s.Expect("holder", `echo $DEVICE_GID; stat -c %g:%a /dev/stick; (true </dev/stick) 2>&1 | sed 's/.*: //'`, want)
 	if info, err := os.Stat(f.Path(ownFolder + "/ttyUSB1")); err != nil || info.Mode().Perm() != 0o660 {
 		t.Errorf("the host's node is now %v, %v", info, err)
 	}
@@ -80,8 +92,8 @@ func (f fixture) replug(t *testing.T) {
 	f.Plug(stick.Renumber("ttyUSB1", "ttyUSB7").Readdress(20))
 	defer f.Unplug("ch340-a", "ch340-b")
 	waitProperty(s, instance, "UDEV_DEVNODE", ownFolder+"/ttyUSB7")
-	stop(s, "holder")()
-	expect(t, s, "holder", reaches("/dev/stick"), fuseNumbers)
+	s.Restart("holder")()
+	s.Expect("holder", reaches("/dev/stick"), fuseNumbers)
 	s.Instances().WaitCount(1)
 }
 
@@ -107,7 +119,7 @@ func (f fixture) swap(t *testing.T) {
 	zigbee, zwave := f.Unplug("sonoff-zigbee"), f.Unplug("cp2102")
 	f.Plug(zwave.Renumber("ttyUSB0", "ttyUSB5").Move("1-10", 21))
 	waitProperty(s, instances["zwave"], "UDEV_DEVNODE", ownFolder+"/ttyUSB5")
-	zigbeeRestarted, zwaveRestarted := stop(s, "zigbee"), stop(s, "zwave")
+	zigbeeRestarted, zwaveRestarted := s.Restart("zigbee"), s.Restart("zwave")
 	s.WaitPod("zigbee", "to wait for its stick", func(pod *corev1.Pod) bool {
 		waiting := pod.Status.ContainerStatuses[0].State.Waiting
 		return waiting != nil && strings.Contains(waiting.Message, "/run/petiole/") && lab.Restarts(pod) == 0
@@ -116,9 +128,9 @@ func (f fixture) swap(t *testing.T) {
 	f.Plug(zigbee.Renumber("ttyUSB5", "ttyUSB0").Move("1-1", 22))
 	defer f.Unplug("sonoff-zigbee", "cp2102")
 	zwaveRestarted()
-	expect(t, s, "zwave", reaches("/dev/zwave"), zeroNumbers)
+	s.Expect("zwave", reaches("/dev/zwave"), zeroNumbers)
 	zigbeeRestarted()
-	expect(t, s, "zigbee", reaches("/dev/zigbee"), fuseNumbers)
+	s.Expect("zigbee", reaches("/dev/zigbee"), fuseNumbers)
 	s.Instances().WaitCount(2)
 }
 
@@ -127,10 +139,16 @@ func (f fixture) coral(t *testing.T) {
 	s := cluster.Serial(t)
 	f.Plug(f.sample.Only("coral-before-firmware"))
 	s.Configure("tpu", 1, api.DiscoveryHandler{
-		Name: "udev", DiscoveryDetails: "usb: [{vendor: 1a6e, product: 089a}, {vendor: 18d1, product: 9302}]\nusbBusFolder: true",
+		Name: "udev", DiscoveryDetails: "usb: [{vendor: 1a6e, product: 089a}, {vendor: 18d1, product: 9302}]\n" +
+			fmt.Sprint("usbBusFolder: ", !s.HasCDI()),
 	})
-	instance := hold(s, "holder", "tpu")
-	expect(t, s, "holder", reaches(before), nullNumbers)
+	// Without CDI only the whole bus has the new node.
+	others := "/dev/bus/usb/002/001 "
+	if s.HasCDI() {
+		others = ""
+	}
+	instance := hold(s, "holder", "tpu", s.AsAnyUser())
+	s.Expect("holder", reaches(before), nullNumbers)
 
 	f.Unplug("coral-before-firmware")
 	f.Plug(f.sample.Only("coral-after-firmware").Move("2-1", 5))
@@ -140,9 +158,13 @@ func (f fixture) coral(t *testing.T) {
 	}
 	s.Instances().WaitCount(1)
 	s.WaitEvent("", "tpu", instance, "pod "+s.Namespace+"/holder")
-	expect(t, s, "holder", "ls /dev/bus/usb/*/* | xargs", "/dev/bus/usb/002/001 "+before)
+	s.Expect("holder", "ls /dev/bus/usb/*/* | xargs", others+before)
 
-	stop(s, "holder")()
-	expect(t, s, "holder", "ls /dev/bus/usb/*/* | xargs", "/dev/bus/usb/002/001 "+after)
-	expect(t, s, "holder", reaches(after), fuseNumbers)
+	s.Restart("holder")()
+	s.Expect("holder", "ls /dev/bus/usb/*/* | xargs", others+after)
+	s.Expect("holder", reaches(after), fuseNumbers)
+	if s.HasCDI() {
+		s.Expect("holder", "echo $UDEV_DEVNODE", after)
+		s.Instances().Wait(instance, "not to be outdated", func(i *api.Instance) bool { return !i.Status.Holders[0].Outdated })
+	}
 }

@@ -26,7 +26,7 @@ func TestChosenNames(t *testing.T) {
 	})
 	s.WaitAllocatable(resource, 1)
 	hold(s, "holder", s.Namespace)
-	expect(t, s, "holder", `true </dev/chosen && test ! -e `+loop.Path()+` && echo $UDEV_DEVNODE`, "/dev/chosen")
+	s.Expect("holder", `true </dev/chosen && test ! -e `+loop.Path()+` && echo $UDEV_DEVNODE`, "/dev/chosen")
 
 	// Both nodes see the loop device, and the selector has only the first.
 	if instance := s.Instances().WaitCount(1)[0]; !slices.Equal(instance.Spec.Nodes, []string{s.Node}) || instance.Status.ResourceName != "" {
@@ -81,9 +81,9 @@ groups:
   - {path: /dev/not-plugged-in, optional: true}
 `, loop.Path(), folder)})
 	hold(s, "holder", s.Namespace)
-	expect(t, s, "holder", `true </dev/sensor && echo $DEVICE_PATH && cat /etc/sensor/calibration`, "/dev/sensor\n42")
-	expect(t, s, "holder", `(true >/dev/sensor) 2>&1 | grep -o 'not permitted'`, "not permitted")
-	expect(t, s, "holder", `touch /etc/sensor/new 2>&1 | grep -o Read-only`, "Read-only")
+	s.Expect("holder", `true </dev/sensor && echo $DEVICE_PATH && cat /etc/sensor/calibration`, "/dev/sensor\n42")
+	s.Expect("holder", `(true >/dev/sensor) 2>&1 | grep -o 'not permitted'`, "not permitted")
+	s.Expect("holder", `touch /etc/sensor/new 2>&1 | grep -o Read-only`, "Read-only")
 }
 
 func TestTunIsSharedAsADevice(t *testing.T) {
@@ -95,8 +95,8 @@ func TestTunIsSharedAsADevice(t *testing.T) {
 	resource := "akri.sh/" + s.Namespace
 	s.WaitAllocatable(resource, 100)
 	for _, name := range []string{"first", "second"} {
-		pod := s.RunPod(name, lab.Requests{resource: 1}, asUser())
-		expect(t, s, name, "true <>"+tun+" && ! grep "+tun+" /proc/mounts && id -u", "65534")
+		pod := s.RunPod(name, lab.Requests{resource: 1}, s.AsAnyUser())
+		s.Expect(name, "true <>"+tun+" && ! grep "+tun+" /proc/mounts && echo opened", "opened")
 
 		// Some versions of runc let every container open tun, so only the spec shows what was granted.
 		var container struct {

@@ -3,12 +3,15 @@
 package e2e
 
 import (
+	"errors"
+	"slices"
 	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/petiole/petiole/pkg/deviceplugin"
 	"github.com/petiole/petiole/test/lab"
 )
 
@@ -39,7 +42,7 @@ func TestAnIDThatTheKubeletForgetsIsNotGrantedTwice(t *testing.T) {
 }
 
 // startLeaving deletes a pod that holds a device of its own, and keeps it from ending. That can finish while
-// the kubelet is busy with an admission. end returns once the agent's list of pod resources lacks the pod.
+// the kubelet is busy with an admission. end lists pod resources, as a monitoring agent would, until they lack the pod.
 func startLeaving(s *lab.Scenario, name string) (end func()) {
 	configuration := s.Namespace + "-" + name
 	s.Configure(configuration, 1, lab.Echo(name))
@@ -56,6 +59,15 @@ func startLeaving(s *lab.Scenario, name string) (end func()) {
 	waitFor("/dev/shm/told")
 	return func() {
 		_, _ = s.Exec(name, "touch /dev/shm/end") // The command may die with its container.
-		waitHolders(s, configuration+"-"+digest(s, name))
+		kubelet, err := deviceplugin.NewPodResources(s.Path(s.Node, lab.PodResourcesDir))
+		s.Must(err)
+		defer kubelet.Close()
+		s.Eventually("pod resources to lack "+name, func() error {
+			listing, err := kubelet.List(s.Context())
+			if slices.ContainsFunc(listing.Holdings, func(h deviceplugin.Holding) bool { return h.Resource == "akri.sh/"+configuration }) {
+				return errors.New("it still holds its device")
+			}
+			return err
+		})
 	}
 }

@@ -22,6 +22,9 @@ import (
 // PluginDir is the kubelet's folder of device plugin sockets.
 const PluginDir = "/var/lib/kubelet/device-plugins"
 
+// PodResourcesDir holds the kubelet's pod resources socket.
+const PodResourcesDir = "/var/lib/kubelet/pod-resources"
+
 var errNoAgent = errors.New("the node has no agent pod")
 
 func (l *Lab) agentPod(node string) (*corev1.Pod, error) {

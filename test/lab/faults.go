@@ -167,7 +167,7 @@ func (s *Scenario) TearStateFile() []byte {
 // Offered asks the node's kubelet for the healthy IDs of the resources that are named after the
 // scenario's namespace. It needs no API server.
 func (s *Scenario) Offered() (map[string][]string, error) {
-	socket := "unix://" + s.Path(s.Node, "/var/lib/kubelet/pod-resources/kubelet.sock")
+	socket := "unix://" + s.Path(s.Node, PodResourcesDir+"/kubelet.sock")
 	conn, err := grpc.NewClient(socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	if err != nil {
 		return nil, err

@@ -79,7 +79,8 @@ func TestABarePodSurvivesRebootsWithTheEarlyAgent(t *testing.T) {
 	loop := s.NewLoop().Plug()
 	s.Configure(s.Namespace, 1, lab.Udev(loop.Rule()))
 	resource, instance := "akri.sh/"+s.Namespace, instanceName(s, s.Namespace, loop.DevPath())
-	s.RunPod("bare", lab.Requests{resource: 1})
+	s.Must(os.Chmod(loop.Path(), 0o600))
+	s.RunPod("bare", lab.Requests{resource: 1}, s.AsAnyUser())
 	waitClaims(s, instance, 1)
 
 	var gaps []time.Duration
@@ -126,7 +127,7 @@ func installEarly(s *lab.Scenario) {
 	files := filepath.Join(s.Dir, s.Node, "early")
 	s.Must(os.WriteFile(files+".log", nil, 0o644))
 	s.Must(os.WriteFile(files+".cmd", fmt.Appendf(nil,
-		`sh -c 'umask 077; env -i AGENT_NODE_NAME=%s setpriv --bounding-set=-all --no-new-privs %s %s; echo exit $?'`, s.Node, path, flags), 0o644))
+		`sh -c 'mkdir -p /run/cdi; umask 077; env -i AGENT_NODE_NAME=%s setpriv --bounding-set=-all --no-new-privs %s %s; echo exit $?'`, s.Node, path, flags), 0o644))
 }
 
 // handoverGap is the time, by the kubelet's log, from its losing a resource to its having a list again.

@@ -138,7 +138,7 @@ func (a *side) start() {
 	process := exec.Command("nsenter", slices.Concat([]string{
 		"--net=/run/netns/lab-cp", agentProgram(a.Scenario), "--node-name", a.Node, "--kubeconfig", a.kubeconfig(),
 		"--plugin-dir", a.kubelet.PluginDir(), "--pod-resources-dir", a.kubelet.PodResourcesDir(),
-		"--state-dir", a.dir + "/state", "--link-dir", a.dir + "/links", "--host-root", a.dir, "--handlers-dir=", "--listen", a.ip + ":9743",
+		"--state-dir", a.dir + "/state", "--link-dir", a.dir + "/links", "--cdi-dir=", "--host-root", a.dir, "--handlers-dir=", "--listen", a.ip + ":9743",
 	}, a.flags)...)
 	process.Stdout, process.Stderr, process.Env = log, log, []string{}
 	if a.http1 {

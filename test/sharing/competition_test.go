@@ -144,7 +144,7 @@ func newRival(t *testing.T, s *lab.Scenario, i int, agent string, past *history)
 	s.Must(err)
 	s.Cleanup(func() error { return nodes.Delete(s.Context(), r.node, metav1.DeleteOptions{}) })
 	s.StartOn(r.node, 110+i, "agent", fmt.Sprintf("env DEBUG_ECHO_INSTANCES_SHARED=true %s --node-name %s --kubeconfig %s/admin.conf "+
-		"--plugin-dir %s --pod-resources-dir %s --state-dir %s --link-dir %s --handlers-dir %s --host-root %s --no-node-patch",
+		"--plugin-dir %s --pod-resources-dir %s --state-dir %s --link-dir %s --handlers-dir %s --host-root %s --cdi-dir= --no-node-patch",
 		agent, r.node, s.Dir, r.kubelet.PluginDir(), r.kubelet.PodResourcesDir(), t.TempDir(), t.TempDir(), t.TempDir(), t.TempDir()))
 	return r
 }
@@ -190,15 +190,17 @@ func (r *rival) admit(name, resource string) (end func()) {
 	s, key := r.s, api.Key{Namespace: r.s.Namespace, Name: name}
 	pods := s.Kube.CoreV1().Pods(s.Namespace)
 	remove := func() { _ = pods.Delete(s.Context(), name, *metav1.NewDeleteOptions(0)) } // One that stays shows as a leak.
-	if _, err := pods.Create(s.Context(), &corev1.Pod{
+	pod, err := pods.Create(s.Context(), &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 		Spec: corev1.PodSpec{
 			NodeName: r.node, AutomountServiceAccountToken: new(false),
 			Containers: []corev1.Container{lab.Container("main", "true", lab.Requests{resource: 1})},
 		},
-	}, metav1.CreateOptions{}); err != nil {
+	}, metav1.CreateOptions{})
+	if err != nil {
 		return nil
 	}
+	r.kubelet.SetUID(key, string(pod.UID))
 	admission, err := r.kubelet.Admit(key, resource, 1)
 	if err != nil {
 		if !errors.Is(err, kubelettest.ErrTooFew) {

@@ -40,6 +40,7 @@
   "pod-resources" ($host.kubeletPodResources | default (get $podResources (.Values.kubernetesDistro | default "")))
   "handlers" $host.discoveryHandlers
   "udev" $host.udev
+  "cdi" $host.cdi
   "state" $host.state -}}
 {{- range $volume := $pod.volumes -}}
   {{- with get $paths $volume.name }}{{ $_ := set $volume.hostPath "path" . }}{{ end -}}

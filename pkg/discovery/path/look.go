@@ -39,6 +39,8 @@ type facts struct {
 	info  fs.FileInfo
 	place sysfs.Place
 	usb   bool
+	// attachment is set for a node of a USB unit.
+	attachment string
 }
 
 func newLook(root hostfs.Root, earlier map[string]facts) *look {
@@ -208,6 +210,9 @@ func (m match) known() string {
 
 func (m match) node(role, containerPath, permissions string) discovery.Node {
 	node := discovery.Node{Role: role, Path: m.target, Permissions: permissions, Common: m.info.IsDir()}
+	if !node.Common {
+		node.Mode = hostfs.Mode(m.info)
+	}
 	if containerPath != m.target {
 		node.ContainerPath = containerPath
 	}
@@ -234,10 +239,12 @@ func (l *look) describe(device *discovery.Device, main match) error {
 		if err != nil || entry == nil {
 			return err
 		}
-		known = facts{info: main.info, place: l.index.Reader().Place(entry), usb: entry.Unit() != nil}
+		reader := l.index.Reader()
+		known = facts{info: main.info, place: reader.Place(entry), usb: entry.Unit() != nil, attachment: reader.Attachment(entry)}
 	}
 	l.facts[main.target] = known
 	known.place.Describe(device.Properties)
+	device.Attachment = known.attachment
 	// A name such as ttyUSB0 passes from stick to stick, so it cannot be the identity.
 	if known.usb && main.name == main.target && strings.HasPrefix(device.ID+",", main.name+",") && l.take("port", known.place.Port) {
 		device.Identity = known.place.Identity()

@@ -88,7 +88,9 @@ func TestAnOptionalGlobGivesNoDeviceAnothersIdentity(t *testing.T) {
 }
 
 func TestWholeDevice(t *testing.T) {
-	_, handler := newHost(t, sysfstest.Sample(t))
+	host, handler := newHost(t, sysfstest.Sample(t))
+	must(t, os.Chmod(host.Path("/dev/ttyACM0"), 0o660))
+	must(t, os.Chmod(host.Path("/dev/dri/renderD128"), 0o600))
 	got := handlertest.Start(t, handler, `
 permissions: wr
 groups:
@@ -105,8 +107,8 @@ groups:
 		ID: id, Identity: api.Identity{Port: id},
 		Properties: map[string]string{"DEVICE_PATH": "/dev/zigbee", "DEVICE_GID": strconv.Itoa(os.Getgid())},
 		Nodes: []discovery.Node{
-			{Role: "path0", Path: "/dev/ttyACM0", StablePath: conbee, ContainerPath: "/dev/zigbee", Permissions: "rw"},
-			{Role: "path1", Path: "/dev/dri/renderD128", ContainerPath: "/gpu/renderD128", Permissions: "r"},
+			{Role: "path0", Path: "/dev/ttyACM0", StablePath: conbee, ContainerPath: "/dev/zigbee", Permissions: "rw", Mode: "0660"},
+			{Role: "path1", Path: "/dev/dri/renderD128", ContainerPath: "/gpu/renderD128", Permissions: "r", Mode: "0600"},
 			{Role: "path2", Path: "/dev/snd", Permissions: "rw", Common: true},
 		},
 		Mounts: []discovery.Mount{

@@ -1,6 +1,7 @@
 package udev
 
 import (
+	"errors"
 	"os"
 	"reflect"
 	"slices"
@@ -57,7 +58,10 @@ func TestConfigurationsThatUsersWrote(t *testing.T) {
 }
 
 func TestWholeDevice(t *testing.T) {
-	_, handler := newHost(t, sysfstest.Sample(t))
+	host, handler := newHost(t, sysfstest.Sample(t))
+	if err := errors.Join(os.Chmod(host.Path("/dev/ttyACM0"), 0o660), os.Chmod(host.Path("/dev/bus/usb/001/005"), 0o664)); err != nil {
+		t.Fatal(err)
+	}
 	got := handlertest.StartRequest(t, handler, discovery.Request{
 		Details:    rules(`ATTRS{serial}=="DE2000001"`) + "groupRecursive: true\npermissions: rw",
 		Properties: map[string][]byte{"devicePluginResourceName": []byte("example.com/zigbee")},
@@ -71,9 +75,10 @@ func TestWholeDevice(t *testing.T) {
 			"DEVICE_VENDOR":                     "1cf1", "DEVICE_PRODUCT": "0030", "DEVICE_SERIAL": "DE2000001", "DEVICE_GID": strconv.Itoa(os.Getgid()),
 		},
 		Nodes: []discovery.Node{
-			{Role: "1.0-ttyACM", Path: "/dev/ttyACM0", Permissions: "rw", StablePath: "/dev/serial/by-id/usb-dresden_elektronik_ingenieurtechnik_GmbH_ConBee_II_DE2000001-if00"},
-			{Role: "usb", Path: "/dev/bus/usb/001/005", Permissions: "rw"},
+			{Role: "1.0-ttyACM", Path: "/dev/ttyACM0", Permissions: "rw", Mode: "0660", StablePath: "/dev/serial/by-id/usb-dresden_elektronik_ingenieurtechnik_GmbH_ConBee_II_DE2000001-if00"},
+			{Role: "usb", Path: "/dev/bus/usb/001/005", Permissions: "rw", Mode: "0664"},
 		},
+		Attachment: "/dev/bus/usb/001/005",
 	}}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)

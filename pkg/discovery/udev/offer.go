@@ -43,22 +43,22 @@ func (q *query) newOffer(reader *sysfs.Reader, g group) *offer {
 		return cmp.Or(cmp.Compare(precedence(a), precedence(b)), sysfs.Compare(roles[a], roles[b]))
 	})
 	for i, e := range ordered {
-		group, absent := reader.Group(e)
+		group, mode, absent := reader.Access(e)
 		if absent {
 			o.absentNodes = append(o.absentNodes, e.Node)
 		}
 		if i == 0 {
-			o.main = e
+			o.main, o.device.Attachment = e, reader.Attachment(e)
 			o.set("DEVICE_GID", group)
 		}
 		o.setForNode("UDEV_DEVNODE", i, e.Node, i == 0)
-		node := discovery.Node{Role: roles[e], Path: e.Node, StablePath: reader.StableLink(e), Permissions: q.permissions}
+		node := discovery.Node{Role: roles[e], Path: e.Node, StablePath: reader.StableLink(e), Permissions: q.permissions, Mode: mode}
 		if bus, number, ok := busAddress(e.Node); ok {
 			if name := "USB_RESOURCE_" + q.resourceSuffix; q.resourceSuffix != "" {
 				o.setForNode(name, i, bus+":"+number, o.device.Properties[name] == "")
 			}
 			if q.busFolder {
-				node.Path, node.StablePath, node.Common = path.Dir(e.Node), "", true
+				node.Path, node.StablePath, node.Mode, node.Common = path.Dir(e.Node), "", "", true
 			}
 		}
 		o.add(node)

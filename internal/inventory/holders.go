@@ -1,0 +1,193 @@
+package inventory
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/deviceplugin"
+)
+
+// Pod is a pod on this node, as the API server has it.
+type Pod struct {
+	Key      api.Key
+	Finished bool
+	// Request returns how many of a resource the pod needs, init containers included.
+	Request func(resource string) int
+	// Runs reports whether one of its containers is running.
+	Runs func(container string) bool
+}
+
+// Holders is what the kubelet and the API server say of who has which ID.
+type Holders struct {
+	// Begun is from before any of the rest was read.
+	Begun Mark
+	// Records each have a PodUID. One without a Grant was made after Begun.
+	Records []deviceplugin.Record
+	// Pods are by the UID that each has in the kubelet. They are nil until the API server has listed them.
+	Pods map[string]Pod
+	// Proof is set if Pods includes a consistent list. Without it, a pod that is missing may be a new one.
+	Proof bool
+}
+
+// Unsettled says what SetHolders could not decide.
+type Unsettled struct {
+	// NeedsProof is set if a slot seems to be free.
+	NeedsProof bool
+	// AwaitsRecord is set if only a change in the kubelet's records can settle a slot.
+	AwaitsRecord bool
+}
+
+// SetHolders names each slot's holder, takes the slots that pods turn out to have, and with proof frees
+// those whose holders have ended.
+func (inv *Inventory) SetHolders(view Holders) Unsettled {
+	for _, record := range view.Records {
+		inv.confirmGrant(record, view.Begun)
+	}
+	live := slices.DeleteFunc(slices.Clone(view.Records), func(r deviceplugin.Record) bool { return !view.mayLive(r.PodUID) })
+	holders := map[ticket][]string{}
+	for _, record := range live {
+		for _, id := range record.IDs {
+			holders[ticket{record.Resource, id}] = append(holders[ticket{record.Resource, id}], record.PodUID)
+		}
+	}
+	inv.adoptUnknown(live, view)
+
+	var unsettled Unsettled
+	for _, h := range slices.SortedFunc(maps.Values(inv.holds), func(a, b *hold) int { return cmp.Compare(a.granted, b.granted) }) {
+		unrecorded := h.token != "" || h.podUID == "" && len(holders[h.ticket]) == 0
+		switch {
+		case unrecorded && (view.Pods == nil || h.granted > view.Begun && h.token != "" || view.couldHoldUnrecorded(h)):
+			unsettled.AwaitsRecord = true
+		case unrecorded && !view.Proof:
+			unsettled.NeedsProof = true
+		case len(holders[h.ticket]) > 0:
+			inv.nameHolder(h, holders[h.ticket], view)
+			if view.Pods != nil && !view.isUnfinished(h.podUID) {
+				unsettled.AwaitsRecord = true // No event will tell of the end of a static pod without a mirror.
+			}
+		case view.Pods == nil || !unrecorded && view.isUnfinished(h.podUID):
+		case view.Proof && h.granted <= view.Begun:
+			inv.free(h)
+		default:
+			unsettled.NeedsProof = true
+		}
+	}
+	for _, record := range live {
+		inv.recallAnswer(record)
+	}
+	for _, h := range inv.holds {
+		inv.dropEarlierAnswers(h)
+	}
+	return unsettled
+}
+
+func (v Holders) isUnfinished(uid string) bool {
+	pod, found := v.Pods[uid]
+	return found && !pod.Finished
+}
+
+// mayLive reports whether a pod that the kubelet has a record of may still run. A static pod, whose UID
+// has no dashes, runs whether or not the API server has its mirror.
+func (v Holders) mayLive(uid string) bool {
+	pod, found := v.Pods[uid]
+	return found && !pod.Finished || !found && (v.Pods == nil || !strings.Contains(uid, "-"))
+}
+
+// couldHoldUnrecorded reports whether some pod needs more of h's resource than its records show.
+func (v Holders) couldHoldUnrecorded(h *hold) bool {
+	for uid, pod := range v.Pods {
+		// Once the holder is known, no other pod can have the ID without a new grant.
+		if pod.Finished || pod.Request(h.resource) == 0 || h.pod != (api.Key{}) && h.pod != pod.Key {
+			continue
+		}
+		var shown set[string]
+		for _, record := range v.Records {
+			if record.PodUID == uid && record.Resource == h.resource {
+				for _, id := range record.IDs {
+					shown.add(id)
+				}
+			}
+		}
+		if pod.Request(h.resource) > len(shown) {
+			return true
+		}
+	}
+	return false
+}
+
+// confirmGrant learns which pod a grant went to, if the record is of that grant.
+func (inv *Inventory) confirmGrant(record deviceplugin.Record, begun Mark) {
+	for _, id := range record.IDs {
+		h := inv.holds[ticket{record.Resource, id}]
+		if h != nil && h.token != "" && (h.token == tokenOf(record) || record.Grant == nil && h.granted <= begun) {
+			h.token, h.podUID = "", record.PodUID
+		}
+	}
+}
+
+// nameHolder takes the pods that have a record of h's ID. There are two only by a fault of the kubelet's.
+func (inv *Inventory) nameHolder(h *hold, uids []string, view Holders) {
+	if h.token != "" || !slices.Contains(uids, h.podUID) && !view.isUnfinished(h.podUID) {
+		if view.Pods == nil && h.podUID != "" {
+			return
+		}
+		h.token, h.podUID = "", uids[0]
+	}
+	if pod, found := view.Pods[h.podUID]; found && h.pod != pod.Key {
+		h.pod = pod.Key
+		inv.touchInstance(h.device)
+		inv.dirty.save = true
+	}
+}
+
+// adoptUnknown takes the slots of records that no hold explains. The checkpoint keeps ended pods, so a
+// record counts only if its pod is seen to live, or if there is nothing else to go by.
+func (inv *Inventory) adoptUnknown(records []deviceplugin.Record, view Holders) {
+	before := inv.strays
+	inv.strays = nil
+	for _, record := range records {
+		if !view.isUnfinished(record.PodUID) && (view.Pods != nil || inv.restored) {
+			continue
+		}
+		for _, id := range record.IDs {
+			t := ticket{record.Resource, id}
+			switch d := inv.deviceOf(t); {
+			case inv.holds[t] != nil:
+			case d != nil:
+				inv.take(d, t)
+				inv.refresh(d)
+			case api.InDomains(t.resource, inv.options.AllowedDomains):
+				if inv.strays == nil {
+					inv.strays = map[ticket]api.Key{}
+				}
+				inv.strays[t] = view.Pods[record.PodUID].Key
+			}
+		}
+	}
+	inv.reconsiderStrays(before, inv.strays)
+	inv.reconsiderStrays(inv.strays, before)
+}
+
+// adoptStrays gives d the holders that the kubelet told of before d was found.
+func (inv *Inventory) adoptStrays(d *device, resources []string) {
+	for t, pod := range inv.strays {
+		if _, ours := d.slotIndex(t.id); slices.Contains(resources, t.resource) && (ours || inv.holds[t] == nil && inv.guessesAlias(d, t, pod)) {
+			if delete(inv.strays, t); d.holds[t] == nil {
+				inv.take(d, t).pod = pod
+			}
+		}
+	}
+}
+
+// AssumeAnswers gives each slot without a known answer that of a container with this one ID. It is for
+// when the checkpoint cannot be read: after a reboot, such a container would else wait for its spec for ever.
+func (inv *Inventory) AssumeAnswers() {
+	for _, h := range inv.holds {
+		if len(h.answers) == 0 {
+			inv.keepAnswer(inv.newAnswer(h.resource, []string{h.id}))
+		}
+	}
+}
