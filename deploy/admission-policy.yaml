@@ -9,7 +9,7 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {apiGroups: [akri.sh], apiVersions: ["*"], resources: [agentstatuses], operations: [CREATE, UPDATE]}
+      - {apiGroups: [akri.sh], apiVersions: ["*"], resources: [agentstatuses], operations: [CREATE, UPDATE, DELETE]}
   matchConditions:
     - name: agent
       expression: request.userInfo.username == 'system:serviceaccount:petiole-system:petiole-agent'
@@ -19,7 +19,7 @@ spec:
   validations:
     - expression: variables.node != ''
       message: the agent's token must be bound to a pod on a node
-    - expression: object.metadata.name == variables.node
+    - expression: "(object == null ? oldObject : object).metadata.name == variables.node"
       message: an agent may write only its own node's AgentStatus
 ---
 apiVersion: admissionregistration.k8s.io/v1

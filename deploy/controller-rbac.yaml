@@ -31,10 +31,18 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch]
+  # To keep pods from a node whose agent has died.
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
   # patch is for adopting Akri's brokers.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch, create, patch, delete]
+  # To fail a waiting pod whose namespace a new spec.allowedNamespaces leaves out.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
@@ -44,7 +52,7 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [list, watch, create, update, delete]
-  # A Job's refused pod, and a pod that the kubelet rejected, show in Events.
+  # A Job's refused pod shows only in Events.
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch, create, patch]

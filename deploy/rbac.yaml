@@ -22,9 +22,10 @@ rules:
   - apiGroups: [akri.sh]
     resources: [instances]
     verbs: [get, list, watch, create, update, delete]
+  # Some clusters ask for delete before an update may change the owner.
   - apiGroups: [akri.sh]
     resources: [agentstatuses]
-    verbs: [get, list, watch, create, update]
+    verbs: [get, list, watch, create, update, delete]
   # For the labels that a nodeSelector matches, and the container runtime's name.
   - apiGroups: [""]
     resources: [nodes]

@@ -26,6 +26,8 @@ const (
 	defaultListen        = "127.0.0.1:9743"
 	defaultProbeInterval = 30 * time.Second
 	defaultOutageGrace   = 10 * time.Second
+	// mostResources is past what etcd takes in one Node.
+	mostResources = 100_000
 )
 
 type settings struct {
@@ -60,6 +62,7 @@ func newFlags(s *settings, getenv func(string) string) *flag.FlagSet {
 	flags.Var((*list)(&s.agent.Namespaces), "namespaces", "the `namespaces` whose Configurations are served, with commas between (default: all)")
 	flags.Var((*list)(&s.agent.ReferenceNamespaces), "reference-namespaces", "the `namespaces` whose Secrets and ConfigMaps any Configuration may use, with commas between")
 	flags.BoolVar(&s.agent.NamespacedNames, "namespaced-names", false, "name every new Configuration's resource <namespace>.akri.sh/<name>")
+	flags.IntVar(&s.agent.MaxResources, "max-resources", inventory.DefaultMaxResources, "how many resource names the node may have, which bounds the kubelet's memory and the Node's size")
 	flags.BoolVar(&s.agent.Early, "early", false, "serve from the state file with no credentials and no port, until a full agent takes over")
 	flags.BoolVar(&s.agent.NoNodePatch, "no-node-patch", false, "leave it to the kubelet to report changed counts, up to 10 s later")
 	flags.BoolVar(&s.agent.NoInotify, "no-inotify", false, "poll the kubelet's folder, as the agent does anyway when inotify fails")
@@ -78,6 +81,9 @@ func (s *settings) complete(getenv func(string) string) error {
 	}
 	if s.agent.ProbeInterval <= 0 || s.agent.OutageGrace <= 0 {
 		return errors.New("--probe-interval and --outage-grace must be above zero")
+	}
+	if s.agent.MaxResources < 1 || s.agent.MaxResources > mostResources {
+		return fmt.Errorf("--max-resources is %d; it must be from 1 to %d", s.agent.MaxResources, mostResources)
 	}
 	if s.agent.Early {
 		s.Listen = "" // The agent that takes over needs the port.

@@ -59,6 +59,8 @@ agent:
   referenceNamespaces: []
   # Gives every new Configuration the resource <namespace>.akri.sh/<name>.
   namespacedNames: false
+  # How many resource names a node may have. Empty is 1000.
+  maxResources:
   # The built-in handlers whose place external ones take.
   replaceHandlers: []
   # False leaves it to the kubelet to report changed counts, up to 10 s later.

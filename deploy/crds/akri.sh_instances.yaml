@@ -171,6 +171,19 @@ spec:
         required:
         - spec
         type: object
+        x-kubernetes-validations:
+        - message: 'spec.shared cannot change: agents would take the Instance for
+            another device''s'
+          rule: self.spec.shared == oldSelf.spec.shared
+        - message: 'a shared Instance''s spec.configurationName and spec.cdiName cannot
+            change: agents would take it for another device''s'
+          rule: '!oldSelf.spec.shared || self.spec.configurationName == oldSelf.spec.configurationName
+            && (!has(oldSelf.spec.cdiName) || self.spec.cdiName == oldSelf.spec.cdiName)'
+        - message: 'a shared Instance''s status.identity cannot change: agents would
+            take it for another device''s'
+          rule: '!oldSelf.spec.shared || !has(oldSelf.status) || !has(oldSelf.status.identity)
+            || has(self.status) && has(self.status.identity) && self.status.identity
+            == oldSelf.status.identity'
     served: true
     storage: true
     subresources: {}

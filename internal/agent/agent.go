@@ -12,6 +12,7 @@ import (
 	"github.com/petiole/petiole/internal/backoff"
 	"github.com/petiole/petiole/internal/inventory"
 	"github.com/petiole/petiole/internal/state"
+	"github.com/petiole/petiole/internal/wake"
 	"github.com/petiole/petiole/internal/work"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/configmap"
@@ -35,7 +36,9 @@ type Options struct {
 	// Namespaces are those whose Configurations are served, or empty for all.
 	Namespaces      []string
 	NamespacedNames bool
-	NoInotify       bool
+	// MaxResources is the node's budget of resource names. It has a default when zero.
+	MaxResources int
+	NoInotify    bool
 	// NoNodePatch leaves it to the kubelet to tell the scheduler about changed counts.
 	NoNodePatch bool
 
@@ -89,6 +92,7 @@ type Agent struct {
 	links      state.LinkDir
 	specs      *specWriter
 	saver      *saver
+	refusals   refusals
 	holders    *holderWatch
 	// retries are the Configurations whose handling panicked; relinks, the links that could not be written.
 	retries, relinks *work.Queue[api.Key]
@@ -106,6 +110,7 @@ func New(options Options) (*Agent, error) {
 	a.borrowed = map[string]struct{}{}
 	a.health = newHealth(a.log, a.healthChanged)
 	a.metrics = newMetrics(a)
+	a.refusals.changed = wake.New()
 	a.startup.scanned = make(chan struct{})
 	a.retries = work.NewQueue(a.queueOptions("configurations", nil, work.Options{}), a.retryConfiguration)
 	a.relinks = work.NewQueue(a.queueOptions("links", checkLinks, work.Options{}), a.retryLinks)
@@ -116,7 +121,7 @@ func New(options Options) (*Agent, error) {
 	var err error
 	if a.inventory, err = inventory.New(inventory.Options{
 		Node: options.Node, LinkDir: options.LinkDir, Now: time.Now, LocalHandlers: options.LocalHandlers,
-		AllowedDomains: options.AllowedDomains, NamespacedNames: options.NamespacedNames, NoCDI: noCDI,
+		AllowedDomains: options.AllowedDomains, NamespacedNames: options.NamespacedNames, NoCDI: noCDI, MaxResources: options.MaxResources,
 	}); err != nil {
 		return nil, err
 	}
@@ -192,7 +197,7 @@ func (a *Agent) Run(ctx context.Context) error {
 		a.cluster.start(backCtx, &back, hadState)
 	}
 	a.health.set(checkStarted, nil)
-	err = a.plugins.Run(ctx)
+	err = a.serveKubelet(ctx)
 
 	a.running.Store(false)
 	stopBack()

@@ -57,7 +57,7 @@ func newCluster(a *Agent) (*cluster, error) {
 	}
 	c.instances = newInstanceWriter(a, c.shared)
 	c.references = work.NewQueue(a.queueOptions("references", checkReferences, work.Options{Workers: 2}), c.resolveReferences)
-	c.names = work.NewQueue(a.queueOptions("resource names", checkNames, work.Options{Workers: 2}), c.storeName)
+	c.names = work.NewQueue(a.refusals.options(a, "resource names", checkNames, work.Options{Workers: 2}), c.storeName)
 	return c, nil
 }
 
@@ -78,10 +78,12 @@ func (c *cluster) start(ctx context.Context, group *sync.WaitGroup, hadState boo
 		"instances":           c.instances.queue.Run,
 		"shared instances":    c.shared.queue.Run,
 		"references":          c.references.Run,
+		"refusals":            c.followRefusals,
 		"connection":          c.followConnection,
 		"resource names":      c.names.Run,
 		"dead names":          c.sweeper.queue.Run,
 		"node counts":         c.counts.queue.Run,
+		"repeated counts":     c.counts.repeatOnce,
 		"agent status watch":  c.report.watch,
 		"agent status":        c.report.queue.Run,
 	} {

@@ -8,6 +8,7 @@ import (
 	"github.com/petiole/petiole/internal/external"
 	"github.com/petiole/petiole/internal/guard"
 	"github.com/petiole/petiole/internal/namespaces"
+	"github.com/petiole/petiole/internal/tenancy"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/configmap"
 	"github.com/petiole/petiole/pkg/kube"
@@ -22,6 +23,7 @@ func entryOf(item kube.Item[api.Configuration]) configmap.Entry {
 		entry.Unreadable = item.Err.Error()
 	} else {
 		entry.Spec, entry.StoredName = item.Object.Spec, item.Object.Status.ResourceName
+		entry.ListInForce, entry.ListLapsed = tenancy.Standing(item.Object)
 	}
 	return entry
 }

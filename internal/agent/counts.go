@@ -4,19 +4,25 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"strconv"
 	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/petiole/petiole/internal/backoff"
 	"github.com/petiole/petiole/internal/work"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/deviceplugin"
 )
 
-// Every watcher of Nodes gets each patch, so a flapping device is held to one a second.
-const countBurst, countInterval = 20, time.Second
+const (
+	// Every watcher of Nodes gets each patch, so a flapping device is held to one a second.
+	countBurst, countInterval = 20, time.Second
+	// repeatDelay outlasts the controller's lowering of the counts after the last process died.
+	repeatDelay = 2 * time.Second
+)
 
 type count struct{ total, healthy int }
 
@@ -27,10 +33,13 @@ type countWriter struct {
 
 	mu      sync.Mutex
 	pending map[string]count
+	// offered has the resources with healthy IDs.
+	offered   map[string]count
+	withdrawn bool
 }
 
 func newCountWriter(a *Agent) *countWriter {
-	w := &countWriter{agent: a, pending: map[string]count{}}
+	w := &countWriter{agent: a, pending: map[string]count{}, offered: map[string]count{}}
 	w.queue = work.NewQueue(a.queueOptions("node counts", nil, work.Options{Burst: countBurst, Interval: countInterval}), w.patch)
 	return w
 }
@@ -43,37 +52,37 @@ func (w *countWriter) listed(resource string, devices []deviceplugin.Device) {
 		now.healthy += oneIf(device.Healthy)
 	}
 	w.mu.Lock()
-	w.pending[resource] = now
+	w.pending[resource], w.offered[resource] = now, now
+	if now.healthy == 0 {
+		delete(w.offered, resource)
+	}
 	w.mu.Unlock()
 	w.queue.Add(struct{}{})
 }
 
-// patch never sends counts twice: they are a hint, and a late one could contradict the kubelet.
+// repeatOnce sends the counts again, shortly after a start.
+func (w *countWriter) repeatOnce(ctx context.Context) {
+	if !backoff.Sleep(ctx, repeatDelay, nil) {
+		return
+	}
+	w.mu.Lock()
+	maps.Copy(w.pending, w.offered)
+	w.mu.Unlock()
+	w.queue.Add(struct{}{})
+}
+
+// patch does not retry: the counts are a hint, and a late one could contradict the kubelet.
 func (w *countWriter) patch(ctx context.Context, _ struct{}) (wrote bool, err error) {
 	w.mu.Lock()
-	pending := w.pending
+	pending, withdrawn := w.pending, w.withdrawn
 	w.pending = map[string]count{}
 	w.mu.Unlock()
 	// After a refusal, an empty patch finds out when it is over.
-	if len(pending) == 0 && w.agent.health.get(checkCounts).passed() {
+	if withdrawn || len(pending) == 0 && w.agent.health.get(checkCounts).passed() {
 		return false, nil
 	}
-	var body struct {
-		Status struct {
-			Capacity    map[string]string `json:"capacity"`
-			Allocatable map[string]string `json:"allocatable"`
-		} `json:"status"`
-	}
-	body.Status.Capacity, body.Status.Allocatable = map[string]string{}, map[string]string{}
-	for resource, now := range pending {
-		body.Status.Capacity[resource], body.Status.Allocatable[resource] = strconv.Itoa(now.total), strconv.Itoa(now.healthy)
-	}
-	patch, err := json.Marshal(body)
-	if err != nil {
-		return false, err
-	}
 	a := w.agent
-	switch err := a.options.Client.Nodes().MergePatch(ctx, api.Key{Name: a.options.Node}, patch, "status"); {
+	switch err := w.send(ctx, pending); {
 	case err == nil:
 		a.health.set(checkCounts, nil)
 	case ctx.Err() == nil && !work.IsOutage(err) && !apierrors.IsNotFound(err): // Those have checks of their own.
@@ -81,4 +90,48 @@ func (w *countWriter) patch(ctx context.Context, _ struct{}) (wrote bool, err er
 		w.queue.AddAfter(struct{}{}, work.LastRetry)
 	}
 	return true, nil
+}
+
+// withdraw tells the scheduler that nothing is left, for good. It reports whether that was needed, and worked.
+func (w *countWriter) withdraw(ctx context.Context) bool {
+	w.mu.Lock()
+	w.withdrawn = true
+	none := map[string]count{}
+	for resource, last := range w.offered {
+		none[resource] = count{total: last.total}
+	}
+	w.mu.Unlock()
+	if len(none) == 0 {
+		return false
+	}
+	if err := w.send(ctx, none); err != nil {
+		w.agent.log.Warn("pods may be sent to this node, and rejected, for up to 10 s", "error", err)
+		return false
+	}
+	return true
+}
+
+func (w *countWriter) offers(resource string) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.offered[resource].healthy > 0
+}
+
+func (w *countWriter) send(ctx context.Context, counts map[string]count) error {
+	var body struct {
+		Status struct {
+			Capacity    map[string]string `json:"capacity"`
+			Allocatable map[string]string `json:"allocatable"`
+		} `json:"status"`
+	}
+	body.Status.Capacity, body.Status.Allocatable = map[string]string{}, map[string]string{}
+	for resource, now := range counts {
+		body.Status.Capacity[resource], body.Status.Allocatable[resource] = strconv.Itoa(now.total), strconv.Itoa(now.healthy)
+	}
+	patch, err := json.Marshal(body)
+	if err != nil {
+		return err
+	}
+	a := w.agent
+	return a.options.Client.Nodes().MergePatch(ctx, api.Key{Name: a.options.Node}, patch, "status")
 }

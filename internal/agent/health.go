@@ -30,9 +30,9 @@ var (
 	checkAPI            = &check{"api", api.ConditionAPIAvailable, "APIUnavailable", false}
 	checkWatches        = &check{"watches", api.ConditionAPISynced, "WatchFailing", false}
 	checkNode           = &check{"node", api.ConditionAPISynced, "NodeNotFound", false}
-	checkInstances      = &check{"instances", api.ConditionAPISynced, "InstanceNotWritten", false}
-	checkShared         = &check{"shared-instances", api.ConditionAPISynced, "InstanceNotWritten", false}
-	checkNames          = &check{"resource-names", api.ConditionAPISynced, "ResourceNameNotStored", false}
+	checkInstances      = &check{"instances", api.ConditionAPISynced, string(api.ReasonInstanceNotWritten), false}
+	checkShared         = &check{"shared-instances", api.ConditionAPISynced, string(api.ReasonInstanceNotWritten), false}
+	checkNames          = &check{"resource-names", api.ConditionAPISynced, string(api.ReasonNameNotStored), false}
 	checkReferences     = &check{"references", api.ConditionAPISynced, "ReferenceNotRead", false}
 	checkHandlers       = &check{"external-handlers", api.ConditionHandlersRegistered, "RegistrationFailing", false}
 	checkRelease        = &check{"release", api.ConditionAPISynced, "SlotsNotFreed", false}
@@ -44,8 +44,9 @@ var (
 func allChecks() []*check {
 	return []*check{
 		checkStarted, checkConfigurations, checkKubelet, checkPodResources, checkCheckpoint, checkState, checkLinks, checkSpecs, checkAPI,
-		checkWatches, checkNode, checkInstances, checkShared, checkNames, checkReferences,
-		checkHandlers, checkRelease, checkCounts, checkSweep, checkReport,
+		checkWatches, checkNode, checkReferences, checkHandlers, checkRelease,
+		// A condition names its first fault, so those that leave the reports true come last.
+		checkInstances, checkShared, checkNames, checkCounts, checkSweep, checkReport,
 	}
 }
 

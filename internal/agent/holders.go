@@ -18,6 +18,10 @@ import (
 const (
 	// recordDelay lets the kubelet record a grant before it is looked for, and gathers a burst of pod events.
 	recordDelay = 50 * time.Millisecond
+	// recordPatience outlasts an Allocate, and the kubelet's saving of it on a slow disk.
+	recordPatience = 6 * time.Second
+	// listsPerGrant bounds the lists of pod resources, which never show an init container's IDs.
+	listsPerGrant = 3
 	// What is unsettled is looked at again at each pod event, and in between ever less often.
 	firstRecheck, lastRecheck = 100 * time.Millisecond, 2 * time.Minute
 	// socketRecheck follows a kubelet that could not be reached.
@@ -38,6 +42,8 @@ type holderWatch struct {
 	unsettled inventory.Unsettled
 	// listed stands in for a checkpoint that cannot be read.
 	listed *inventory.Holders
+	// lists counts those since the last grant.
+	lists int
 	// stall is the first of the present run of failures that look like an outage.
 	stall     error
 	stalledAt time.Time
@@ -97,7 +103,7 @@ func (w *holderWatch) look(ctx context.Context) error {
 	var begun inventory.Mark
 	var holding bool
 	a.tell(ctx, func() { begun, holding = a.inventory.Mark(), a.inventory.Holding() })
-	view := w.read(ctx, inventory.Holders{Begun: begun, Pods: w.pods.snapshot()}, holding)
+	view := w.read(ctx, inventory.Holders{Begun: begun, Pods: w.pods.snapshot(), Patience: recordPatience}, holding)
 	unexplained := w.apply(ctx, view)
 	if view.Pods == nil {
 		return nil
@@ -149,7 +155,11 @@ func (w *holderWatch) read(ctx context.Context, view inventory.Holders, holding 
 		return view
 	}
 	err = fmt.Errorf("holders are taken from lists of pod resources, which can make the kubelet give an ID to two pods: %w", err)
-	if view.Pods != nil && (w.listed == nil || w.listed.Begun != view.Begun || w.unsettled.AwaitsRecord) {
+	if w.listed == nil || w.listed.Begun != view.Begun {
+		w.lists = 0
+	}
+	if view.Pods != nil && (w.lists == 0 || w.unsettled.AwaitsRecord && w.lists < listsPerGrant) {
+		w.lists++
 		err = errors.Join(err, w.list(ctx, view))
 	}
 	w.agent.health.set(checkCheckpoint, err)

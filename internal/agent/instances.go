@@ -39,7 +39,7 @@ func newInstanceWriter(a *Agent, shared *sharedWriter) *instanceWriter {
 		agent: a, api: a.options.Client.Instances(), label: api.SeenByLabel(a.options.Node),
 		recalled: make(chan struct{}), shared: shared,
 	}
-	w.queue = work.NewQueue(a.queueOptions("instances", checkInstances, work.Options{Workers: instanceWorkers}), w.reconcile)
+	w.queue = work.NewQueue(a.refusals.options(a, "instances", checkInstances, work.Options{Workers: instanceWorkers}), w.reconcile)
 	return w
 }
 

@@ -8,7 +8,8 @@ import (
 	"github.com/petiole/petiole/pkg/api"
 )
 
-// loop is the one goroutine that touches the inventory. It never waits on the network or the disk.
+// loop is the one goroutine that touches the inventory. It never waits on the network or the disk:
+// the links and the specs that it writes are in /run.
 func (a *Agent) loop(ctx context.Context) {
 	expiry := time.NewTimer(0)
 	defer expiry.Stop()
@@ -73,6 +74,12 @@ func (a *Agent) flush(ctx context.Context) {
 	// What a spec's marker shows is lost when the spec changes.
 	a.specs.noteApplied(a.inventory.ChangedSpecs())
 	changes := a.inventory.Changes()
+	acted := false
+	defer func() {
+		if !acted { // After a panic, the restarted loop acts on them.
+			a.inventory.Repeat(changes)
+		}
+	}()
 	for _, links := range changes.Links {
 		if a.links.Set(links) != nil {
 			a.relinks.Add(links.Instance)
@@ -107,6 +114,7 @@ func (a *Agent) flush(ctx context.Context) {
 	if a.cluster != nil {
 		a.cluster.changed(changes)
 	}
+	acted = true
 	a.advanceStartup()
 }
 

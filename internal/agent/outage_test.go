@@ -36,7 +36,7 @@ func TestLocalDevicesWorkWithoutTheAPIServer(t *testing.T) {
 	r.configure("later", 1, "")
 	r.api.Compact()
 	r.api.Up()
-	r.waitHealthy("akri.sh/later", 2)
+	r.eventually("the new Configuration", func() bool { return len(r.kubelet.Devices("akri.sh/later")) == 2 })
 	r.waitInstance("to catch up", func(i *api.Instance) bool { return len(i.Spec.DeviceUsage) == 1 && i.UID == uid })
 	r.waitEvent("APIOutage", "could not use the API server for")
 	r.waitStatus("the outage", func(s api.AgentReport) bool { return s.LastOutage != nil && s.LastOutage.Cause != "" })

@@ -18,7 +18,7 @@ type podWatch struct {
 
 	mu sync.Mutex
 	// pods is nil until the first list.
-	pods map[string]inventory.Pod
+	pods map[string]*kube.Pod
 }
 
 func (a *Agent) ownPods() kube.Selector {
@@ -43,7 +43,7 @@ func (w *podWatch) take(event kube.Event[kube.Pod]) {
 	defer w.mu.Unlock()
 	items := []kube.Item[kube.Pod]{event.Item}
 	if event.Kind == kube.Restarted {
-		w.pods, items = map[string]inventory.Pod{}, event.Snapshot
+		w.pods, items = map[string]*kube.Pod{}, event.Snapshot
 	}
 	for _, item := range items {
 		// One that cannot be decoded still lives.
@@ -51,7 +51,7 @@ func (w *podWatch) take(event kube.Event[kube.Pod]) {
 		if event.Kind == kube.Deleted {
 			delete(w.pods, kubeletUID(pod))
 		} else {
-			w.pods[kubeletUID(pod)] = podOf(pod)
+			w.pods[kubeletUID(pod)] = pod
 		}
 	}
 }
@@ -60,7 +60,20 @@ func (w *podWatch) take(event kube.Event[kube.Pod]) {
 func (w *podWatch) snapshot() map[string]inventory.Pod {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return maps.Clone(w.pods)
+	if w.pods == nil {
+		return nil
+	}
+	pods := make(map[string]inventory.Pod, len(w.pods))
+	for uid, pod := range w.pods {
+		pods[uid] = podOf(pod)
+	}
+	return pods
+}
+
+func (w *podWatch) anyArriving(offered func(resource string) bool) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.ContainsFunc(slices.Collect(maps.Values(w.pods)), func(pod *kube.Pod) bool { return isArriving(pod, offered) })
 }
 
 // unfinishedPods is a consistent list of this node's pods that could still use a resource.

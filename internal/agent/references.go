@@ -72,7 +72,11 @@ func (c *cluster) resolveReferences(ctx context.Context, key api.Key) (wrote boo
 		a.steerDiscovery(context.WithoutCancel(ctx), key)
 		a.inventory.SetPropertyFault(key, outcome.err)
 	})
-	c.references.AddAfter(key, cmp.Or(a.options.ReferenceRefresh, defaultReferenceRefresh))
+	next := cmp.Or(a.options.ReferenceRefresh, defaultReferenceRefresh)
+	if outcome.err != nil {
+		next = min(next, work.LastRetry)
+	}
+	c.references.AddAfter(key, next)
 	return false, nil
 }
 

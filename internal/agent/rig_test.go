@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
@@ -37,6 +38,8 @@ const (
 	patience = 30 * time.Second
 )
 
+const refusedDetails = "misspelt"
+
 func inDefault(name string) api.Key { return api.Key{Namespace: "default", Name: name} }
 
 // bus is a handler whose devices the test plugs in. Its details choose a way to misbehave.
@@ -71,6 +74,9 @@ func (b *bus) panicIf(asked bool) {
 
 func (b *bus) Validate(details string) ([]string, error) {
 	b.panicIf(details == "panic in Validate")
+	if details == refusedDetails {
+		return nil, errors.New("unknown key")
+	}
 	return nil, nil
 }
 
@@ -277,6 +283,7 @@ func (r *rig) tryPod(name, resourceName string) (kubelettest.Admission, error) {
 	if err != nil {
 		r.endPod(name)
 	}
+	apitest.Edit(r.api, apitest.Pods, inDefault(name), func(pod *corev1.Pod) { pod.Status.StartTime = new(metav1.Now()) })
 	return admission, err
 }
 

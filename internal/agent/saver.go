@@ -20,6 +20,8 @@ const (
 	saveBurst, saveInterval = 20, 5 * time.Second
 	// slowDisk is how long an Allocate waits for the disk. Refusing would end the pod for good.
 	slowDisk = 2 * time.Second
+	// answerMargin ends that wait ahead of the Allocate's deadline, of which a shared claim may have used most.
+	answerMargin = 300 * time.Millisecond
 )
 
 // saver writes the state file, off the main loop.
@@ -45,7 +47,11 @@ func (s *saver) saveNow(ctx context.Context) {
 	s.mu.Unlock()
 	s.soon.Raise()
 	s.now.Raise()
-	backoff.Sleep(ctx, slowDisk, done)
+	wait := slowDisk
+	if deadline, found := ctx.Deadline(); found {
+		wait = min(wait, time.Until(deadline)-answerMargin)
+	}
+	backoff.Sleep(ctx, wait, done)
 }
 
 func (s *saver) run(ctx context.Context) {

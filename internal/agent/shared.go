@@ -37,7 +37,7 @@ type sharedWriter struct {
 
 func newSharedWriter(a *Agent) *sharedWriter {
 	w := &sharedWriter{agent: a, api: a.options.Client.Instances(), tenures: map[api.Key]tenure{}, misled: map[api.Key]bool{}}
-	w.queue = work.NewQueue(a.queueOptions("shared instances", checkShared, work.Options{Workers: instanceWorkers, Burst: sharedBurst, Interval: sharedInterval}), w.reconcile)
+	w.queue = work.NewQueue(a.refusals.options(a, "shared instances", checkShared, work.Options{Workers: instanceWorkers, Burst: sharedBurst, Interval: sharedInterval}), w.reconcile)
 	return w
 }
 
@@ -108,7 +108,11 @@ func (w *sharedWriter) reconcile(ctx context.Context, key api.Key) (wrote bool, 
 		return false, err
 	}
 	if founding == nil {
-		w.endTenure(key)
+		departed, err := ask(ctx, w.agent, func() bool { return w.agent.inventory.HasDeparted(key) })
+		if err != nil {
+			return false, err
+		}
+		w.endTenure(key, departed)
 		return w.withdraw(ctx, joined, nil)
 	}
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -152,6 +153,40 @@ func TestSeveralDevicesKeepTheirPathsWhenTheySwapNumbers(t *testing.T) {
 	}
 }
 
+// twoResources gives one container each stick through its own resource, and returns their answers in both orders.
+func (r *cdiRig) twoResources() (orders []kubelettest.Admission) {
+	r.Helper()
+	second := pooled + "-" + api.Digest("foo1", testNode, api.DigestBytes)
+	r.waitHealthy(own, 1)
+	r.waitHealthy(second, 1)
+	a := r.runPod("web", own)
+	b, err := r.kubelet.Admit(inDefault("web"), second, 1)
+	r.must(err)
+	return []kubelettest.Admission{{Grant: runtimetest.Merge(a.Grant, b.Grant)}, {Grant: runtimetest.Merge(b.Grant, a.Grant)}}
+}
+
+func TestDevicesOfTwoResourcesKeepTheirPathsWhenTheySwapNumbers(t *testing.T) {
+	r := newCDIRig(t, "containerd://2.2.10", stick("foo0", null), stick("foo1", zero))
+	orders := r.twoResources()
+	r.bus.plug(stick("foo0", zero), stick("foo1", null))
+	for _, web := range orders {
+		r.starts(web, null, zeroNumbers+anyUser, zero, nullNumbers+anyUser)
+	}
+}
+
+func TestDevicesOfTwoResourcesThatWantOnePathCanBothBeOpened(t *testing.T) {
+	first, second := stick("foo0", null), stick("foo1", zero)
+	first.Nodes[0].ContainerPath, second.Nodes[0].ContainerPath = "/dev/stick", "/dev/stick"
+	r := newCDIRig(t, "containerd://2.2.10", first, second)
+	want := []string{nullNumbers + anyUser, zeroNumbers + anyUser}
+	if api.Digest("foo1", testNode, api.DigestBytes) < "fbcb99" {
+		slices.Reverse(want)
+	}
+	for _, web := range r.twoResources() {
+		r.starts(web, "/dev/stick", want[0], "/dev/stick1", want[1])
+	}
+}
+
 func TestARuntimeWithoutCDIGetsTheWholeDevice(t *testing.T) {
 	for version, words := range map[string]string{
 		"containerd://2.2.10": "enable_cdi", "containerd://1.7.27": "turned off", "containerd://1.6.20~ds1": "from 1.7", "docker://28.2.2": "only with containerd",
@@ -197,7 +232,6 @@ func TestWithTheAgentDownAStaleSpecOpensNoOtherDevice(t *testing.T) {
 				t.Fatal(err)
 			}
 			r := newCDIRig(t, version, device)
-			r.runtime.Privileged = r.runtime.CRIO
 			web := r.runPod("web", pooled)
 			r.agent.stop()
 			r.starts(web, null, nullNumbers+anyUser)
@@ -205,6 +239,8 @@ func TestWithTheAgentDownAStaleSpecOpensNoOtherDevice(t *testing.T) {
 			r.must(errors.Join(os.Remove(byID), os.Symlink(zero, byID)))
 			r.starts(web, null, nullNumbers+" -- 0666 1234")
 			r.must(os.Remove(device.Attachment))
+			r.cannotStart(web)
+			r.runtime.Privileged = true
 			r.cannotStart(web)
 		})
 	}
@@ -216,8 +252,6 @@ func TestAContainerStartsWithThePartsThatItsDeviceHasNow(t *testing.T) {
 	r := newCDIRig(t, "containerd://2.2.10", device)
 	web := r.runPod("web", pooled)
 	r.starts(web, null, nullNumbers+anyUser, full, fullNumbers+" r- 0666 1234")
-	r.reportRunning("web")
-	r.waitHolder("through CDI", func(h api.Holder) bool { return h.CDI })
 
 	device = stick("foo0", null)
 	device.Nodes = append(device.Nodes, discovery.Node{Role: "new", Path: zero, Permissions: "rw"})

@@ -2,10 +2,12 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/petiole/petiole/internal/inventory"
 	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/discovery"
 	"github.com/petiole/petiole/pkg/kube"
 )
 
@@ -39,6 +41,7 @@ func (a *Agent) restore(ctx context.Context) bool {
 		for _, name := range file.BorrowedNames {
 			a.borrowed[name] = struct{}{}
 		}
+		a.refuseOutdatedSpecs(file.Configurations)
 		a.configs.Replace(a.inventory.Restore(file.Saved))
 		if file.Informed {
 			a.informed()
@@ -48,6 +51,22 @@ func (a *Agent) restore(ctx context.Context) bool {
 	a.holders.restore()
 	a.flush(ctx)
 	return a.startup.informed
+}
+
+// refuseOutdatedSpecs finds the saved specs that an earlier release accepted, and this one does not.
+func (a *Agent) refuseOutdatedSpecs(saved []inventory.SavedConfiguration) {
+	for i := range saved {
+		c := &saved[i]
+		if c.Spec == nil {
+			continue
+		}
+		var faults []*api.FieldError
+		_ = a.contain(c.Key, func() { _, faults = a.handlers.Validate(c.Spec) }) // It has reported any panic.
+		if len(faults) > 0 && !errors.Is(faults[0], discovery.ErrNoHandler) {
+			a.log.Warn("a saved spec is no longer valid, and only keeps its holders' devices", "configuration", c.Key.String(), "error", faults[0])
+			c.Refuse()
+		}
+	}
 }
 
 func (a *Agent) informed() {

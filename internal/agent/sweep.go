@@ -56,11 +56,14 @@ func (s *sweeper) sweep(ctx context.Context, _ struct{}) (wrote bool, err error)
 		return false, err
 	}
 	node := nodes[0]
-	unused, err := ask(ctx, a, func() []string { return a.unusedNames(node.Status.Capacity) })
+	unused, err := ask(ctx, a, func() []string {
+		unused := a.unusedNames(node.Status.Capacity)
+		s.account(unused)
+		return unused
+	})
 	if len(unused) == 0 {
 		return false, err
 	}
-	s.later() // The kubelet may put them back, or a pod may be in the way.
 	pods, err := a.unfinishedPods(ctx)
 	if err != nil {
 		return false, err
@@ -83,8 +86,18 @@ func (s *sweeper) sweep(ctx context.Context, _ struct{}) (wrote bool, err error)
 	if err := s.nodes.MergePatch(ctx, api.Key{Name: node.Name}, patch, "status"); err != nil {
 		return false, fmt.Errorf("removing dead resource names from the Node: %w", err)
 	}
+	s.later() // The kubelet may put them back.
+	left := slices.DeleteFunc(unused, func(name string) bool { _, removed := dead[name]; return removed })
+	a.tell(ctx, func() { s.account(left) })
 	a.log.Info("removed dead resource names from the Node", "count", len(dead))
 	return true, nil
+}
+
+// account runs in the main loop. Dead names count against the budget until they are off the Node.
+func (s *sweeper) account(unused []string) {
+	if s.agent.inventory.SetNamesOnNode(unused) {
+		s.later()
+	}
 }
 
 // unusedNames runs in the main loop. In a domain that other plugins use too, only a name that this

@@ -50,7 +50,8 @@ func (w *sharedWriter) standing(key api.Key) (instance *api.Instance, open bool)
 }
 
 // endTenure remembers for a while that other nodes had holders, in case the Configuration is created again.
-func (w *sharedWriter) endTenure(key api.Key) {
+// If only the device has departed, its Instance goes when the last holder does, and there is nothing to remember.
+func (w *sharedWriter) endTenure(key api.Key, departed bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	delete(w.misled, key)
@@ -58,7 +59,8 @@ func (w *sharedWriter) endTenure(key api.Key) {
 	if t.forgetAt.IsZero() {
 		t.forgetAt = time.Now().Add(settledAge)
 	}
-	if w.tenures[key] = t; t.contested && time.Now().Before(t.forgetAt) {
+	w.tenures[key] = t
+	if t.contested && !departed && time.Now().Before(t.forgetAt) {
 		w.queue.AddAfter(key, time.Until(t.forgetAt))
 	} else {
 		delete(w.tenures, key)

@@ -2,6 +2,8 @@
 package agentreport
 
 import (
+	"slices"
+
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -14,11 +16,14 @@ const (
 	ReasonNamesNotRemoved  = "DeadNamesNotRemoved"
 )
 
+// harmless also has the refused writes, each of which is in the report on its own Configuration.
+var harmless = []string{ReasonCountsNotPatched, ReasonNamesNotRemoved, string(api.ReasonInstanceNotWritten), string(api.ReasonNameNotStored)}
+
 // Doubt says why an agent's reports on Configurations cannot be believed. It is empty if they can.
 func Doubt(report *api.AgentReport) string {
 	for _, kind := range []string{api.ConditionAPIAvailable, api.ConditionAPISynced, api.ConditionKubeletConnected} {
 		found := meta.FindStatusCondition(report.Conditions, kind)
-		if found != nil && found.Status == metav1.ConditionFalse && found.Reason != ReasonCountsNotPatched && found.Reason != ReasonNamesNotRemoved {
+		if found != nil && found.Status == metav1.ConditionFalse && !slices.Contains(harmless, found.Reason) {
 			return found.Reason + ": " + found.Message
 		}
 	}

@@ -91,6 +91,9 @@ func rightsOf(namespace string, rule rbacv1.PolicyRule) (rights []right) {
 func (r Request) needs() []right {
 	resource := schema.GroupResource{Group: r.Group, Resource: strings.TrimSuffix(r.Resource+"/"+r.Subresource, "/")}
 	needs := []right{{r.Verb, resource, r.Key.Namespace, r.Key.Name}}
+	if r.Verb == "update" && r.Resource == AgentStatuses { // Its owner changes when its Node is created again.
+		needs = append(needs, right{"delete", resource, r.Key.Namespace, r.Key.Name})
+	}
 	var created metav1.PartialObjectMetadata
 	if r.Verb != "create" || json.Unmarshal(r.Body, &created) != nil {
 		return needs

@@ -11,6 +11,7 @@ import (
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
 	"github.com/petiole/petiole/internal/hostfs"
+	"github.com/petiole/petiole/internal/sysfs"
 )
 
 const (
@@ -31,12 +32,13 @@ type rendering struct {
 	root  hostfs.Root
 	edits specs.ContainerEdits
 	// dirs are the host's directories whose changes could alter it.
-	dirs []string
+	dirs        []string
+	attachments []string
 }
 
 // render takes the host path of the link that shows whether this version was applied.
 func render(root hostfs.Root, spec Spec, marker string) (*specs.Spec, []string) {
-	r := rendering{root: root, edits: specs.ContainerEdits{Env: spec.Env}}
+	r := rendering{root: root, edits: specs.ContainerEdits{Env: spec.Env}, attachments: slices.Clone(spec.Attachments)}
 	for _, node := range spec.Nodes {
 		r.addNode(node)
 	}
@@ -47,7 +49,7 @@ func render(root hostfs.Root, spec Spec, marker string) (*specs.Spec, []string) 
 		}
 		r.addMount(mount.HostPath, mount.ContainerPath, "rbind", access)
 	}
-	for i, attachment := range spec.Attachments {
+	for i, attachment := range r.attachments {
 		r.addCheck(attachment, spec.Name+"-"+strconv.Itoa(i))
 	}
 	r.addCheck(marker, spec.Name)
@@ -76,10 +78,25 @@ func (r *rendering) addNode(node Node) {
 		node.HostPath = hostPath
 		r.addDirectory(node, 1)
 	case err == nil && r.addDevice(node, hostPath, info):
+		if hostPath != node.HostPath {
+			r.addAttachmentOf(info)
+		}
 	case node.Linked && !strings.HasPrefix(node.HostPath, "/dev/"):
 		// The agent does not see it, and the answer has it.
 	default: // Without numbers the runtime looks for the node itself, and fails if it is not there.
 		r.edits.DeviceNodes = append(r.edits.DeviceNodes, deviceNode(node, hostPath))
+	}
+}
+
+// addAttachmentOf is for a node that an external handler names by a link, and of which it tells no more.
+func (r *rendering) addAttachmentOf(info fs.FileInfo) {
+	index := sysfs.NewIndex(r.root)
+	entry, _ := index.Lookup(hostfs.Number(info)) // Without sysfs the link's cgroup rule is the only guard.
+	if entry == nil {
+		return
+	}
+	if attachment := index.Reader().Attachment(entry); attachment != "" && !slices.Contains(r.attachments, attachment) {
+		r.attachments = append(r.attachments, attachment)
 	}
 }
 

@@ -35,7 +35,7 @@ func waitCommand() *cobra.Command {
 		Use:   "wait configuration/NAME",
 		Short: "Wait until a Configuration offers a device, and its brokers run",
 		Long: `Waits for the Configuration's present spec, and shows progress on standard error. The exit code is 0 once it
-works. It is 1, with the cause, as soon as a failure is known, or else at the timeout.`,
+works. It is 1, with the cause, as soon as a failure is known to last, or else at the timeout.`,
 		Example: `  kubectl apply -f zigbee.yaml && kubectl petiole wait configuration/zigbee
   kubectl petiole wait configuration/cameras --devices 4 --timeout 5m`,
 		RunE: w.run,
@@ -87,7 +87,7 @@ func (w *wait) consider(d diagnose.Diagnosis, now time.Time) error {
 	if w.last = d; d.Reason != before.Reason {
 		w.since = now
 	}
-	if d.State == diagnose.OK || d.State == diagnose.Failed || d.Patience > 0 && now.Sub(w.since) >= d.Patience {
+	if d.State == diagnose.OK || d.State == diagnose.Failed && d.Patience == 0 || d.Patience > 0 && now.Sub(w.since) >= d.Patience {
 		return survey.ErrEnough
 	}
 	// Every new Configuration is unreported for a moment, which is no cause to alarm anyone.

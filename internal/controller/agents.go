@@ -72,7 +72,7 @@ func (p *pass) discoveryCondition(devices int) metav1.Condition {
 	if len(p.invalid) > 0 {
 		return condition(metav1.ConditionFalse, string(api.ReasonInvalid), p.invalid[0].Error())
 	}
-	var failing, absent, behind, empty finding
+	var failing, absent, behind, empty, limited finding
 	selected, reported := 0, 0
 	states, selector := p.agentStates(), labels.SelectorFromSet(p.config.Spec.NodeSelector)
 	for _, state := range states {
@@ -94,6 +94,9 @@ func (p *pass) discoveryCondition(devices int) metav1.Condition {
 			empty.add(state.name, string(report.Reason), report.Message)
 		default:
 			reported += report.Devices
+			if report.Message != "" {
+				limited.add(state.name, string(report.Reason), report.Message)
+			}
 		}
 	}
 	switch want := p.config.Spec.MinDevices; {
@@ -113,6 +116,8 @@ func (p *pass) discoveryCondition(devices int) metav1.Condition {
 		return condition(metav1.ConditionTrue, string(api.ReasonNothingMatched), "spec.nodeSelector selects no node that has an agent")
 	case reported == 0:
 		return empty.condition(metav1.ConditionTrue, selected)
+	case len(limited.nodes) > 0:
+		return limited.condition(metav1.ConditionTrue, selected)
 	}
 	return condition(metav1.ConditionTrue, string(api.ReasonDevicesFound), "")
 }

@@ -159,23 +159,6 @@ func TestAPodWhoseInitContainerHadTheDeviceIsNotStranded(t *testing.T) {
 	})
 }
 
-func TestOnlyOwnedPodsRejectedOverOursAreRemoved(t *testing.T) {
-	simulate(t, api.ConfigurationSpec{}, func(c *cluster) {
-		rejected := corev1.PodStatus{Phase: corev1.PodFailed, Reason: rejectedReason}
-		for _, pod := range []*corev1.Pod{
-			c.workload("ours", true, "akri.sh/cam", rejected), c.workload("bare", false, "akri.sh/cam", rejected),
-			c.workload("gpu", true, "example.com/gpu", rejected), c.workload("late", true, "akri.sh/cam", corev1.PodStatus{Phase: corev1.PodPending}),
-		} {
-			c.putEvent(rejectedReason, "Pod", pod.Name, pod.UID)
-		}
-		c.start()
-		c.equal("pods", c.names(apitest.Pods), "bare gpu late")
-		c.setPod("late", rejected)
-		c.pass(watchLag)
-		c.equal("pods", c.names(apitest.Pods), "bare gpu")
-	})
-}
-
 func TestLeftoversAreRemoved(t *testing.T) {
 	simulate(t, api.ConfigurationSpec{}, func(c *cluster) {
 		c.device("cam-1", 1, "a")

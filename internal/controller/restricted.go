@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,6 +34,8 @@ type audit struct {
 	due      time.Time
 	searched bool
 	earlier  []earlierPod
+	// refusal says why a pod that still waits for a device could not be stopped.
+	refusal error
 }
 
 type earlierPod struct {
@@ -71,7 +74,7 @@ func (g *gatekeeper) judge(ctx context.Context, restricted []*api.Configuration,
 		if !a.due.IsZero() {
 			wait = min(wait, max(time.Until(a.due), passInterval))
 		}
-		if a.searched {
+		if a.searched || a.refusal != nil {
 			verdicts[key] = verdict{a.basis, a.condition()}
 		}
 	}
@@ -80,6 +83,9 @@ func (g *gatekeeper) judge(ctx context.Context, restricted []*api.Configuration,
 }
 
 func (a *audit) condition() metav1.Condition {
+	if a.refusal != nil {
+		return condition(metav1.ConditionFalse, "WaitingPods", a.refusal.Error())
+	}
 	if len(a.earlier) == 0 {
 		return condition(metav1.ConditionTrue, "InForce", "")
 	}
@@ -87,11 +93,11 @@ func (a *audit) condition() metav1.Condition {
 	if len(a.earlier) > 1 {
 		others = fmt.Sprintf(", like up to %d more", len(a.earlier)-1)
 	}
-	return condition(metav1.ConditionFalse, "EarlierPods", fmt.Sprintf(
+	return condition(metav1.ConditionFalse, tenancy.ReasonEarlierPods, fmt.Sprintf(
 		"pod %s requests %s and was admitted before the list was in force%s; delete it, or allow its namespace", first.key(), first.resource, others))
 }
 
-// search lists the cluster's pods once for all new audits that are due.
+// search lists the cluster's pods once for all new audits that are due. It stops those that could still get a device.
 func (g *gatekeeper) search(ctx context.Context, restricted []*api.Configuration) error {
 	// By the rule's owner, which Configurations that share a name have in common.
 	due := map[api.Key][]*audit{}
@@ -108,22 +114,58 @@ func (g *gatekeeper) search(ctx context.Context, restricted []*api.Configuration
 	if err != nil {
 		return err
 	}
-	earlier := map[api.Key][]earlierPod{}
+	earlier, refusals := map[api.Key][]earlierPod{}, map[api.Key]error{}
 	for _, pod := range pods {
-		for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-			for _, name := range slices.Sorted(maps.Keys(container.Resources.Limits)) {
-				rule, amount := g.stored.For(name), container.Resources.Limits[name]
-				if known := earlier[rule.Owner()]; !amount.IsZero() && !rule.Allows(pod.Namespace) && (len(known) == 0 || known[len(known)-1].PodMeta != pod.PodMeta) {
-					earlier[rule.Owner()] = append(known, earlierPod{pod.PodMeta, name})
-				}
+		for owner, resource := range g.closedTo(pod) {
+			switch {
+			case due[owner] == nil:
+			case pod.Status.StartTime != "":
+				earlier[owner] = append(earlier[owner], earlierPod{pod.PodMeta, resource})
+			case refusals[owner] == nil:
+				refusals[owner] = g.stop(ctx, earlierPod{pod.PodMeta, resource}, owner)
 			}
 		}
 	}
 	for owner, audits := range due {
+		if err := refusals[owner]; err != nil && !isRefusal(err) {
+			return err
+		}
 		for _, a := range audits {
-			a.searched, a.earlier = true, earlier[owner]
+			a.searched, a.earlier, a.refusal = refusals[owner] == nil, earlier[owner], refusals[owner]
+			if a.refusal != nil {
+				a.due = time.Now().Add(policyRecheck)
+			}
 		}
 	}
+	return nil
+}
+
+// closedTo returns one resource for each Configuration whose rule a pod breaks.
+func (g *gatekeeper) closedTo(pod kube.Pod) map[api.Key]string {
+	closed := map[api.Key]string{}
+	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		for _, name := range slices.Sorted(maps.Keys(container.Resources.Limits)) {
+			if rule, amount := g.stored.For(name), container.Resources.Limits[name]; !amount.IsZero() && !rule.Allows(pod.Namespace) {
+				closed[rule.Owner()] = cmp.Or(closed[rule.Owner()], name)
+			}
+		}
+	}
+	return closed
+}
+
+// stop fails a pod that no kubelet has admitted yet, as a kubelet would. Agents offer nothing while it
+// waits, since an Allocate does not say which pod it is for.
+func (g *gatekeeper) stop(ctx context.Context, pod earlierPod, owner api.Key) error {
+	message := fmt.Sprintf("the resource %s belongs to Configuration %s, whose spec.allowedNamespaces does not list %s", pod.resource, owner, pod.Namespace)
+	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"status":{"phase":"Failed","reason":"NamespaceNotAllowed","message":%q}}`, pod.UID, message)
+	err := g.podAPI.MergePatch(ctx, pod.key(), patch, "status")
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	if err != nil {
+		return fmt.Errorf("no device is offered while pod %s waits for %s, and it cannot be stopped: %w", pod.key(), pod.resource, err)
+	}
+	g.log.Info("stopped a pod of a namespace that is not allowed", "pod", pod.key().String(), "resource", pod.resource)
 	return nil
 }
 

@@ -20,17 +20,20 @@ func TestEveryRightIsUsed(t *testing.T) {
 	spec.StrandedPods.Evict, spec.AllowedNamespaces = true, []string{"lab"}
 	simulate(t, spec, func(c *cluster) {
 		c.installPolicy()
+		c.editConfig(func(config *api.Configuration) { config.Status.ResourceName = "akri.sh/cam" })
 		c.device("cam-1", 1, "a", "b", "deleted-node")
 		c.device("cam-2", 1, "deleted-node")
 		akris := []metav1.ManagedFieldsEntry{{Manager: "a-fin", Operation: metav1.ManagedFieldsOperationApply}}
 		edit(c, apitest.Instances, "cam-1", func(i *api.Instance) { i.Finalizers, i.ManagedFields = []string{"a"}, akris })
 		c.editConfig(func(config *api.Configuration) { config.Finalizers, config.ManagedFields = []string{"a"}, akris })
+		c.requestFrom("stranger", corev1.PodPending)
 		c.startWith(0)
 		c.pass(3 * time.Second)
 
 		// As if Akri had made it.
 		edit(c, apitest.Pods, "a-cam-1-pod", func(pod *corev1.Pod) { pod.Annotations = nil })
 		c.workload("app-0", true, "akri.sh/cam", running())
+		c.workload("app-1", true, "akri.sh/cam", rejectedFor("akri.sh/cam"))
 		c.claim("a", "plant/app-0")
 		edit(c, apitest.Instances, "cam-1", func(i *api.Instance) { i.Status.Holders[0].Outdated = true })
 		c.editConfig(func(config *api.Configuration) { config.Spec.InstanceServiceSpec = raw(`{"ports":[{"port":81}]}`) })

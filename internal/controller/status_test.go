@@ -50,7 +50,8 @@ func TestOnlyAFaultThatTouchesItsReportsMakesAnAgentAbsent(t *testing.T) {
 		c.start()
 		for _, step := range [][2]string{
 			{"WatchFailing", "Unknown AgentsAbsent"}, {"NodeCountsNotPatched", "True NothingMatched"},
-			{"InstanceNotWritten", "Unknown AgentsAbsent"}, {"DeadNamesNotRemoved", "True NothingMatched"},
+			{"NodeNotFound", "Unknown AgentsAbsent"}, {"DeadNamesNotRemoved", "True NothingMatched"},
+			{"SlotsNotFreed", "Unknown AgentsAbsent"}, {"InstanceNotWritten", "True NothingMatched"},
 		} {
 			apitest.Edit(c.server, apitest.AgentStatuses, api.Key{Name: "a"}, func(a *api.AgentStatus) {
 				a.Status.Conditions = []metav1.Condition{{Type: api.ConditionAPISynced, Status: metav1.ConditionFalse, Reason: step[0]}}
@@ -180,12 +181,22 @@ func TestWebhookThatTimesOutIsShown(t *testing.T) {
 	})
 }
 
-func (c *cluster) putEvent(reason, kind, name string, uid types.UID) {
+func (c *cluster) putRefusal(name string, uid types.UID) {
 	apitest.Put(c.server, apitest.Events, &corev1.Event{
-		ObjectMeta: named(name + "." + string(uid)), Reason: reason, Message: "exceeded quota", LastTimestamp: metav1.Now(),
-		InvolvedObject: corev1.ObjectReference{Kind: kind, Namespace: "plant", Name: name, UID: uid},
+		ObjectMeta: named(name + "." + string(uid)), Reason: "FailedCreate", Message: "exceeded quota", LastTimestamp: metav1.Now(),
+		InvolvedObject: corev1.ObjectReference{Kind: "Job", Namespace: "plant", Name: name, UID: uid},
 	})
 	c.pass(moment)
+}
+
+func TestAFailingEventWatchHaltsNothing(t *testing.T) {
+	simulate(t, withPods(), func(c *cluster) {
+		c.server.Fail(apitest.Match{Resource: apitest.Events}, http.StatusForbidden)
+		c.start()
+		c.device("cam-1", 1, "a")
+		c.pass(2 * time.Second)
+		c.equal("pods", c.names(apitest.Pods), "cam-1-pod")
+	})
 }
 
 func TestJobsRefusedPodIsShown(t *testing.T) {
@@ -193,9 +204,9 @@ func TestJobsRefusedPodIsShown(t *testing.T) {
 		c.device("cam-1", 1, "a")
 		c.start()
 		job := get[batchv1.Job](c, jobs, "cam-1-1-job")
-		c.putEvent("FailedCreate", "Job", job.Name, "an-earlier-job")
+		c.putRefusal(job.Name, "an-earlier-job")
 		c.expect(api.ConditionBrokersReady, "Unknown BrokersStarting", "")
-		c.putEvent("FailedCreate", "Job", job.Name, job.UID)
+		c.putRefusal(job.Name, job.UID)
 		c.expect(api.ConditionReady, "False BrokerRefused", "exceeded quota")
 		pod := &corev1.Pod{ObjectMeta: named("worker"), Status: running()}
 		pod.Labels, pod.OwnerReferences = job.Spec.Template.Labels, ownedBy("batch/v1", "Job", job)

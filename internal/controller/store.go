@@ -113,9 +113,14 @@ func (s *store[V]) swap(key api.Key, before, after *V) {
 	}
 }
 
-// follow returns a task that feeds s from a watch. trim returns nil for an object that is of no use.
+// follow is feed for a store without which nothing may be decided.
 func follow[T, V any](t *term, from kube.Resource[T], selector kube.Selector, s *store[V], trim func(kube.Item[T]) *V) func(context.Context) {
 	t.views = append(t.views, s.synced)
+	return feed(t, from, selector, s, trim)
+}
+
+// feed returns a task that fills s from a watch. trim returns nil for an object that is of no use.
+func feed[T, V any](t *term, from kube.Resource[T], selector kube.Selector, s *store[V], trim func(kube.Item[T]) *V) func(context.Context) {
 	keyOf := func(item kube.Item[T]) api.Key { return api.Key{Namespace: item.Meta.Namespace, Name: item.Meta.Name} }
 	return func(ctx context.Context) {
 		from.Watch(ctx, selector, func(event kube.Event[T]) {

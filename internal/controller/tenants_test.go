@@ -125,14 +125,44 @@ func TestRefusedRulesHaltNothingElse(t *testing.T) {
 	})
 }
 
+// requestFrom makes a pod that wants a device. One that is pending has not been admitted by a kubelet.
+func (c *cluster) requestFrom(namespace string, phase corev1.PodPhase) {
+	limits := corev1.ResourceList{"akri.sh/cam-0a1b2c": resource.MustParse("1")}
+	pod := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "app"}, Status: corev1.PodStatus{Phase: phase},
+		Spec: corev1.PodSpec{InitContainers: []corev1.Container{{Resources: corev1.ResourceRequirements{Limits: limits}}}},
+	}
+	if phase != corev1.PodPending {
+		pod.Status.StartTime = new(metav1.Now())
+	}
+	apitest.Put(c.server, apitest.Pods, pod)
+}
+
+func TestAListIsNotInForceUntilWaitingStrangersAreStopped(t *testing.T) {
+	restrict(t, func(c *cluster) {
+		state := func(namespace string) string {
+			status := apitest.Get[corev1.Pod](c.server, apitest.Pods, api.Key{Namespace: namespace, Name: "app"}).Status
+			return string(status.Phase) + status.Reason
+		}
+		c.installPolicy()
+		c.requestFrom("lab", corev1.PodPending)
+		c.requestFrom("x", corev1.PodPending)
+		undo := c.server.Fail(apitest.Match{Verb: "patch", Resource: apitest.Pods}, http.StatusForbidden)
+		c.start()
+		c.expect(api.ConditionRestricted, "False WaitingPods", "pod x/app waits")
+		undo()
+		c.pass(policyRecheck)
+		c.expect(api.ConditionRestricted, "True InForce", "")
+		c.equal("the stranger", state("x"), "FailedNamespaceNotAllowed")
+		c.equal("the tenant", state("lab"), "Pending")
+	})
+}
+
 func TestEarlierPodsAreNamedAndLeftAlone(t *testing.T) {
 	restrict(t, func(c *cluster) {
 		c.installPolicy()
-		container := []corev1.Container{{Resources: corev1.ResourceRequirements{Limits: corev1.ResourceList{"akri.sh/cam-0a1b2c": resource.MustParse("1")}}}}
-		for namespace, phase := range map[string]corev1.PodPhase{"lab": "Running", "plant": "Running", "done": "Succeeded", "x": "Pending", "y": "Running"} {
-			apitest.Put(c.server, apitest.Pods, &corev1.Pod{
-				ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "app"}, Spec: corev1.PodSpec{InitContainers: container}, Status: corev1.PodStatus{Phase: phase},
-			})
+		for namespace, phase := range map[string]corev1.PodPhase{"lab": "Running", "plant": "Running", "done": "Succeeded", "x": "Running", "y": "Running"} {
+			c.requestFrom(namespace, phase)
 		}
 		apitest.Put(c.server, apitest.Pods, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "none", Name: "app"}, Spec: corev1.PodSpec{
 			Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Limits: corev1.ResourceList{"akri.sh/cam": {}}}}},

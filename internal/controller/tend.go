@@ -2,12 +2,15 @@ package controller
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/petiole/petiole/internal/crashloop"
+	"github.com/petiole/petiole/internal/tenancy"
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -15,6 +18,8 @@ const (
 	firstReplacement, lastReplacement = time.Second, 5 * time.Minute
 	// stuckFor is how long a shared device's broker stays unschedulable before another node is tried.
 	stuckFor = time.Minute
+	// sharedOfferDelay is the longest that agents wait before they offer the device of a new shared Instance.
+	sharedOfferDelay = 10 * time.Second
 	// forgiveAfter is how long a broker must run before its earlier endings are forgotten.
 	forgiveAfter = time.Minute
 )
@@ -42,6 +47,9 @@ func (p *pass) tendPod(ctx context.Context, b *blueprint, device *api.Instance, 
 		adopt(ctx, p, p.podAPI, pod, hash)
 	}
 	state := diagnose(pod)
+	if wait := p.untilOffered(device); wait > 0 && state.reason == "BrokerUnschedulable" && strings.Contains(state.message, resourceOf(device)) {
+		state.fault, state.recheck = fault{}, wait
+	}
 	if state.recheck > 0 {
 		p.revisit(state.recheck)
 	}
@@ -71,6 +79,22 @@ func (p *pass) tendPod(ctx context.Context, b *blueprint, device *api.Instance, 
 	case p.memory.endings.peek(pod.Name).count > 0:
 		p.revisit(forgiveAfter - age)
 	}
+}
+
+// untilOffered returns how much longer it is no fault that the nodes do not offer a device.
+func (p *pass) untilOffered(device *api.Instance) (wait time.Duration) {
+	if device.Spec.Shared {
+		wait = sharedOfferDelay + schedulingGrace - time.Since(device.CreationTimestamp.Time)
+	}
+	if !tenancy.IsRestricted(p.config) {
+		return wait
+	}
+	inForce, _ := tenancy.Standing(p.config)
+	if !inForce {
+		return max(wait, schedulingGrace)
+	}
+	since := meta.FindStatusCondition(p.config.Status.Conditions, api.ConditionRestricted).LastTransitionTime
+	return max(wait, schedulingGrace-time.Since(since.Time))
 }
 
 // replaceLater deletes a pod that has ended, after a wait that doubles with each of its forerunners.

@@ -47,7 +47,7 @@ type term struct {
 	agents         store[agent]
 	agentPods      store[agentPod]
 	jobFailures    store[incident]
-	rejections     store[incident]
+	rejections     store[rejection]
 
 	views    []func() bool
 	viewNews wake.Signal
@@ -55,7 +55,8 @@ type term struct {
 	clock clock
 
 	passes, statuses *work.Queue[api.Key]
-	rejected         *work.Queue[incident]
+	rejected         *work.Queue[api.Key]
+	exhausted        *work.Queue[nodeResource]
 	gatekeeper       *gatekeeper
 
 	mu       sync.Mutex
@@ -84,6 +85,7 @@ func newTerm(c *Controller) *term {
 	t.passes = work.NewQueue(t.queueOptions("reconciling", work.Options{Workers: passWorkers, Burst: passBurst, Interval: passInterval}), t.reconcile)
 	t.statuses = work.NewQueue(t.queueOptions("writing a status", work.Options{Workers: 2, Burst: statusBurst, Interval: statusInterval}), t.writeStatus)
 	t.rejected = work.NewQueue(t.queueOptions("removing a rejected pod", work.Options{}), t.removeRejected)
+	t.exhausted = work.NewQueue(t.queueOptions("lowering a Node's count", work.Options{}), t.lowerCount)
 
 	belong(t, &t.configurations, func(c *api.Configuration) api.Key { return groupKey(c.Namespace, c.Name) })
 	belong(t, &t.instances, func(i *api.Instance) api.Key { return groupKey(i.Namespace, i.Spec.ConfigurationName) })
@@ -100,11 +102,7 @@ func newTerm(c *Controller) *term {
 			t.passes.Add(labelledGroup(job))
 		}
 	}
-	t.rejections.changed = func(_, after *incident) {
-		if after != nil {
-			t.rejected.Add(*after)
-		}
-	}
+	t.rejections.changed = t.rejectionChanged
 	t.gatekeeper = newGatekeeper(t)
 	return t
 }
@@ -147,9 +145,10 @@ func (t *term) tasks() []func(context.Context) {
 		follow(t, t.podAPI, kube.Selector{Labels: configurationLabel}, &t.pods, trimPod),
 		follow(t, t.jobAPI, ours, &t.jobs, trimJob),
 		follow(t, t.serviceAPI, ours, &t.services, whole),
-		follow(t, events, kube.Selector{Fields: "reason=FailedCreate,involvedObject.kind=Job"}, &t.jobFailures, trimEvent),
-		follow(t, events, kube.Selector{Fields: "reason=" + rejectedReason + ",involvedObject.kind=Pod"}, &t.rejections, trimEvent),
-		t.followView, t.passes.Run, t.statuses.Run, t.rejected.Run, t.gatekeeper.queue.Run,
+		follow(t, t.podAPI, kube.Selector{Fields: "status.phase=Failed"}, &t.rejections, t.trimRejection),
+		// Events only explain a Job's lack of pods, so nothing waits for them.
+		feed(t, events, kube.Selector{Fields: "reason=FailedCreate,involvedObject.kind=Job"}, &t.jobFailures, trimEvent),
+		t.followView, t.passes.Run, t.statuses.Run, t.rejected.Run, t.exhausted.Run, t.gatekeeper.queue.Run,
 	}
 	if selector := t.options.AgentSelector; selector != "" {
 		tasks = append(tasks, follow(t, t.podAPI, kube.Selector{Namespace: t.options.Namespace, Labels: selector}, &t.agentPods, trimAgentPod))
@@ -160,7 +159,9 @@ func (t *term) tasks() []func(context.Context) {
 // followView starts and stops the clock, and looks at everything again after news that concerns all.
 func (t *term) followView(ctx context.Context) {
 	for t.viewNews.Wait(ctx) {
-		synced := len(t.options.Client.WatchErrors()) == 0 && t.availability.Load().Status != metav1.ConditionFalse &&
+		failures := t.options.Client.WatchErrors()
+		delete(failures, "events")
+		synced := len(failures) == 0 && t.availability.Load().Status != metav1.ConditionFalse &&
 			!slices.ContainsFunc(t.views, func(synced func() bool) bool { return !synced() })
 		if t.clock.set(synced) {
 			t.log.Info("the view of the cluster changed", "synced", synced)

@@ -67,7 +67,7 @@ func (c *Cluster) brokenBroker(config *api.Configuration, found *metav1.Conditio
 	})
 	if named != nil {
 		switch closer := c.judge(named); closer.Reason {
-		case reasonMissingGroup, reasonSlotsTaken:
+		case reasonMissingGroup, reasonRootOnly, reasonSlotsTaken:
 			return verdict(Failed, closer.Reason, "Broker %s fails. %s", named.Name, closer.Message).then("%s A broker's spec is in %s.", closer.Next, edit(config))
 		case reasonCrashing:
 			return d.then("%s", closer.Next)

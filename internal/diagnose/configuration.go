@@ -150,11 +150,18 @@ func fault(config *api.Configuration, reason api.Reason, message string) Diagnos
 		api.ReasonInvalid:       {"The spec is refused", "Mend it; kubectl petiole validate -f FILE gives the line."},
 		api.ReasonNoHandler:     {"Its handler is missing", "Check the spelling of spec.discoveryHandler.name, or start that external handler on the node."},
 		api.ReasonNameTaken:     {"Its resource name is taken", "Create it again under another name or spec.resourceName, or end what has the name."},
-		api.ReasonLimitExceeded: {"Too many devices match", "Narrow the rule, or lower the capacity: " + edit(config) + "."},
+		api.ReasonLimitExceeded: {"A limit is exceeded", "Narrow the rule, or lower the capacity: " + edit(config) + "."},
+
+		api.ReasonInstanceNotWritten: {"The API server refuses one of its Instances", "Remove that cause, such as a quota; the agent tries again by itself."},
+		api.ReasonNameNotStored:      {"The API server refuses its status", ""},
 	}[reason]
 	if !strings.HasPrefix(message, "on ") {
 		message = "(" + message + ")"
 	}
-	return verdict(Failed, string(reason), "%s %s.", cmp.Or(words[0], "Discovery fails"), message).
+	d := verdict(Failed, string(reason), "%s %s.", cmp.Or(words[0], "Discovery fails"), message).
 		then("%s", cmp.Or(words[1], "Remove that cause; the agent tries again by itself."))
+	if reason == api.ReasonDiscoveryFailed || reason == api.ReasonInstanceNotWritten {
+		return d.briefly() // The cause may be gone already, and the next try still to come.
+	}
+	return d
 }

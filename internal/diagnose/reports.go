@@ -143,7 +143,10 @@ func (c *Cluster) fromStatus(config *api.Configuration, devices []Device) Diagno
 	}
 	// Events and Instances name no generation, so they speak only for the first.
 	if config.Generation == 1 {
-		faults := []api.Reason{api.ReasonInvalid, api.ReasonNoHandler, api.ReasonDiscoveryFailed, api.ReasonNameTaken, api.ReasonLimitExceeded}
+		faults := []api.Reason{
+			api.ReasonInvalid, api.ReasonNoHandler, api.ReasonDiscoveryFailed, api.ReasonNameTaken, api.ReasonLimitExceeded,
+			api.ReasonInstanceNotWritten, api.ReasonNameNotStored,
+		}
 		last := c.lastEvent(config, func(e *corev1.Event) bool {
 			return e.Reason == "Recovered" || slices.Contains(faults, api.Reason(e.Reason))
 		})

@@ -54,7 +54,8 @@ func Run(ctx context.Context, options Options, configurations []api.Configuratio
 	inv.SetLabels(options.Labels)
 	for i, c := range configurations {
 		_, faults := options.Handlers.Validate(&c.Spec) // The caller shows the warnings, with their lines.
-		inv.Apply(configmap.Entry{Key: c.Key(), UID: types.UID(strconv.Itoa(i)), Created: time.Unix(int64(i), 0), Spec: c.Spec}, nil, faults)
+		entry := configmap.Entry{Key: c.Key(), UID: types.UID(strconv.Itoa(i)), Created: time.Unix(int64(i), 0), Spec: c.Spec, ListInForce: true}
+		inv.Apply(entry, nil, faults)
 		if handler := inv.Discovery(c.Key()); handler != nil {
 			supervisor.Start(ctx, c.Key(), handler.Name, discovery.NewRequest(handler))
 		}

@@ -55,7 +55,7 @@ func (inv *Inventory) Allocate(resource string, ids []string) (deviceplugin.Gran
 			}
 			inv.grants++
 			h.token, h.podUID, h.pod, h.granted = token, "", api.Key{}, inv.grants
-			h.given, h.cdi = d.fingerprint(), false
+			h.given, h.cdi, h.grantedAt = d.fingerprint(), false, inv.options.Now()
 		}
 		if inv.refresh(d); d.sharing != nil {
 			delete(inv.dirty.shared, d.sharing.key) // The claim writes it, and a second writer would only conflict.
@@ -70,10 +70,10 @@ func (inv *Inventory) Allocate(resource string, ids []string) (deviceplugin.Gran
 }
 
 func (inv *Inventory) checkGrant(d *device, asked []ticket) error {
-	holders := d.holders()
+	newcomers := 0
 	for _, t := range asked {
 		if h := d.holds[t]; h == nil {
-			holders++
+			newcomers++
 		} else if h.reoffer == holderRemains {
 			return fmt.Errorf("the kubelet of node %s has picked %s, which a pod still has; %s is held by %s",
 				inv.options.Node, t.id, d.instance, d.holderNames())
@@ -89,11 +89,13 @@ func (inv *Inventory) checkGrant(d *device, asked []ticket) error {
 		return fmt.Errorf("node %s no longer offers %s as %s", node, d.instance, asked[0].resource)
 	case inv.awaitsInheritance(c):
 		return fmt.Errorf("%s cannot be granted until node %s has read Akri's claims from the API server", d.instance, node)
+	case c.mayGoToStrangers():
+		return fmt.Errorf("%s cannot be granted until the controller has put spec.allowedNamespaces of %s in force", d.instance, c.key)
 	case !inv.claimable(d):
 		return fmt.Errorf("%s is shared, and node %s cannot claim it until it is in step with the API server", d.instance, node)
-	case holders > c.spec.Slots():
+	case newcomers > inv.room(d):
 		return fmt.Errorf("%s on node %s has no free slot: its capacity is %d, and it is held by %s",
-			d.instance, node, c.spec.Slots(), d.holderNames())
+			d.instance, node, c.spec.Slots(), inv.describeHolders(d))
 	}
 	return nil
 }

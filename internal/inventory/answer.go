@@ -128,7 +128,23 @@ func (inv *Inventory) recallAnswer(record deviceplugin.Record) {
 		old.podUID, old.container = a.podUID, a.container
 	case old == nil || old.podUID != a.podUID || old.token < a.token:
 		inv.keepAnswer(a)
+	default:
+		return
 	}
+	for _, sibling := range inv.siblingsOf(a) {
+		inv.dirty.specs.addAll([]string{a.name, sibling.name})
+	}
+}
+
+// siblingsOf returns the answers that a's container has for other resources.
+func (inv *Inventory) siblingsOf(a *answer) (siblings []*answer) {
+	for _, other := range inv.answers {
+		if a.podUID != "" && other.podUID == a.podUID && other.container == a.container && other.resource != a.resource {
+			siblings = append(siblings, other)
+		}
+	}
+	slices.SortFunc(siblings, func(x, y *answer) int { return strings.Compare(x.name, y.name) })
+	return siblings
 }
 
 // dropEarlierAnswers drops what is known to have been given to the pods that had h before its present one.

@@ -26,9 +26,11 @@ type config struct {
 
 	// spec is the last valid one, and nil if there never was one.
 	spec *api.ConfigurationSpec
-	// inherited marks a spec that belongs to a deleted object of the same name. It only keeps
-	// the holders' links true.
+	// inherited marks a spec that belongs to a deleted object of the same name, or that an earlier release
+	// accepted and this one refuses. It only keeps the holders' links true.
 	inherited bool
+	// hasBrokers is all that is kept of spec.brokerSpec.
+	hasBrokers bool
 	// withheld marks a restored spec that lacks the values of its discoveryProperties.
 	withheld bool
 	selected bool
@@ -37,8 +39,11 @@ type config struct {
 	rejection       fault
 	warnings        []string
 	propertyFault   string
+	// writeFault says why the API server refuses one of its objects.
+	writeFault fault
 
 	naming
+	restriction
 	scan scan
 
 	// devices are in the order of their digests, absent ones included.
@@ -90,6 +95,7 @@ func (inv *Inventory) configFor(key api.Key) *config {
 // edit the last valid spec keeps serving.
 func (inv *Inventory) Apply(entry configmap.Entry, warnings []string, faults []*api.FieldError) {
 	c := inv.configFor(entry.Key)
+	c.restrict(entry)
 	if c.uid != entry.UID {
 		c.inherited, c.announced = c.spec != nil, announcement{}
 	}
@@ -103,7 +109,7 @@ func (inv *Inventory) Apply(entry configmap.Entry, warnings []string, faults []*
 		if c.spec == nil || !reflect.DeepEqual(c.spec.DiscoveryHandler.DiscoveryProperties, spec.DiscoveryHandler.DiscoveryProperties) {
 			c.propertyFault = ""
 		}
-		c.spec, c.inherited, c.withheld = &spec, false, false
+		c.spec, c.inherited, c.withheld, c.hasBrokers = &spec, false, false, entry.Spec.BrokerSpec != nil
 	} else if c.withheld && !c.inherited {
 		c.borrowProperties(entry.Spec.DiscoveryHandler)
 	}
@@ -228,6 +234,7 @@ func (inv *Inventory) settle(c *config) {
 
 func (inv *Inventory) refreshAll(c *config) {
 	for _, d := range c.sortedDevices() {
+		inv.touchRivals(d)
 		inv.refresh(d)
 	}
 	inv.dirty.configs.add(c.key)

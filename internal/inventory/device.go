@@ -29,6 +29,8 @@ type device struct {
 	holds map[ticket]*hold
 	// listed are its IDs in the kubelet's lists.
 	listed []ticket
+	// unnamed is set while the node's budget has no room for a resource of its own.
+	unnamed bool
 
 	// sharing is nil for a local device.
 	sharing *sharing
@@ -40,7 +42,7 @@ func (d *device) key() api.Key { return api.Key{Namespace: d.config.key.Namespac
 
 // offered is true while new pods may be given the device.
 func (d *device) offered() bool {
-	return d.present && d.config.serving() && d.config.resource != "" && (d.sharing == nil || d.sharing.named)
+	return d.present && d.config.serving() && d.config.resource != "" && !d.config.unfunded && (d.sharing == nil || d.sharing.named)
 }
 
 // holders counts the taken slots, on all nodes.
@@ -55,7 +57,7 @@ func (inv *Inventory) freeSlots(d *device) int {
 	if !inv.claimable(d) {
 		return 0
 	}
-	return max(0, d.config.spec.Slots()-d.holders())
+	return max(0, inv.room(d))
 }
 
 func (inv *Inventory) touchInstance(d *device) {
@@ -69,6 +71,9 @@ func (inv *Inventory) touchInstance(d *device) {
 func (inv *Inventory) touchSpecs(d *device) {
 	for _, a := range d.answers() {
 		inv.dirty.specs.add(a.name)
+		for _, sibling := range inv.siblingsOf(a) {
+			inv.dirty.specs.add(sibling.name)
+		}
 	}
 }
 

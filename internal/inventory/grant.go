@@ -36,10 +36,13 @@ func (n placedNode) followsHostLink() bool {
 }
 
 // arrange gives the devices' nodes and mounts their paths in one container. The nodes in kept stay
-// where they are, and also get their present paths where those are free.
-func (inv *Inventory) arrange(devices []*device, kept []placedNode) contents {
+// where they are, and also get their present paths where those are free. others are in the container too.
+func (inv *Inventory) arrange(devices []*device, kept, others []placedNode) contents {
 	c := contents{env: map[string]string{}, nodes: kept}
 	taken, keptAt := places{}, map[string]string{}
+	for _, node := range others {
+		taken[node.at] = node.Path
+	}
 	for _, node := range kept {
 		taken[node.at], keptAt[node.Path] = node.Path, node.at
 	}
@@ -86,7 +89,7 @@ func (c *contents) addVariables(d *device, moved map[string]string) {
 // grant is the answer to Allocate. containerd may have CDI turned off, then or later, so there the
 // answer is whole without its CDI device. CRI-O always has CDI.
 func (inv *Inventory) grant(devices []*device, a *answer) deviceplugin.Grant {
-	c := inv.arrange(devices, nil)
+	c := inv.arrange(devices, nil, nil)
 	grant := deviceplugin.Grant{Env: c.env, Mounts: c.mounts, Annotations: map[string]string{tokenAnnotation: a.token}}
 	if inv.namesCDI() {
 		grant.CDIDevices = []string{a.qualifiedName()}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/petiole/petiole/pkg/api"
 )
@@ -26,6 +27,8 @@ type hold struct {
 	podUID  string
 	pod     api.Key
 	granted Mark
+	// grantedAt is the time of that, and unmirroredAt when a static holder's mirror was first missed.
+	grantedAt, unmirroredAt time.Time
 	// answers are by name. There are several if a pod's containers got this ID with different others.
 	answers map[string]*answer
 	// given is the device's fingerprint as the container has it, or empty if that is not known.
@@ -64,8 +67,8 @@ func (inv *Inventory) take(d *device, t ticket) *hold {
 	for _, h := range d.holds {
 		used[h.slot] = true
 	}
-	slot, _ := d.slotIndex(t.id)
-	if used[slot] {
+	slot, ours := d.slotIndex(t.id)
+	if !ours || used[slot] {
 		for slot = 0; used[slot]; {
 			slot++
 		}
@@ -81,6 +84,7 @@ func (inv *Inventory) take(d *device, t ticket) *hold {
 	inv.dirty.resources.add(t.resource)
 	inv.dirty.links.add(d.key())
 	inv.dirty.taken = true
+	inv.touchRivals(d)
 	return h
 }
 
@@ -90,10 +94,12 @@ func (inv *Inventory) free(h *hold) {
 		inv.dropAnswer(a)
 	}
 	inv.dirty.links.add(d.key())
+	inv.touchRivals(d)
 	delete(d.holds, h.ticket)
 	delete(inv.holds, h.ticket)
 	d.config.holds--
 	r.holds--
+	inv.budget.stirred = inv.budget.stirred || inv.budget.outranked(plainNeed)
 	inv.dirty.resources.add(h.resource)
 	inv.refresh(d)
 	if d.config.holds == 0 && !d.config.serving() {

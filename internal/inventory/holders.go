@@ -5,10 +5,14 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/deviceplugin"
 )
+
+// mirrorGrace is how long a static pod's mirror may be missing while the pod runs.
+const mirrorGrace = 30 * time.Second
 
 // Pod is a pod on this node, as the API server has it.
 type Pod struct {
@@ -30,6 +34,8 @@ type Holders struct {
 	Pods map[string]Pod
 	// Proof is set if Pods includes a consistent list. Without it, a pod that is missing may be a new one.
 	Proof bool
+	// Patience is how long after a grant the kubelet may still record it, for a static pod that the API server does not have yet.
+	Patience time.Duration
 }
 
 // Unsettled says what SetHolders could not decide.
@@ -59,11 +65,11 @@ func (inv *Inventory) SetHolders(view Holders) Unsettled {
 	for _, h := range slices.SortedFunc(maps.Values(inv.holds), func(a, b *hold) int { return cmp.Compare(a.granted, b.granted) }) {
 		unrecorded := h.token != "" || h.podUID == "" && len(holders[h.ticket]) == 0
 		switch {
-		case unrecorded && (view.Pods == nil || h.granted > view.Begun && h.token != "" || view.couldHoldUnrecorded(h)):
+		case unrecorded && (view.Pods == nil || inv.isFresh(h, view) || view.couldHoldUnrecorded(h)):
 			unsettled.AwaitsRecord = true
 		case unrecorded && !view.Proof:
 			unsettled.NeedsProof = true
-		case len(holders[h.ticket]) > 0:
+		case len(holders[h.ticket]) > 0 && !inv.mirrorStaysAway(h, holders[h.ticket], view):
 			inv.nameHolder(h, holders[h.ticket], view)
 			if view.Pods != nil && !view.isUnfinished(h.podUID) {
 				unsettled.AwaitsRecord = true // No event will tell of the end of a static pod without a mirror.
@@ -82,6 +88,23 @@ func (inv *Inventory) SetHolders(view Holders) Unsettled {
 		inv.dropEarlierAnswers(h)
 	}
 	return unsettled
+}
+
+func (inv *Inventory) isFresh(h *hold, view Holders) bool {
+	return h.token != "" && (h.granted > view.Begun || inv.options.Now().Sub(h.grantedAt) < view.Patience)
+}
+
+// mirrorStaysAway reports whether h's static pod has ended, which the checkpoint may not show for long.
+// While it runs, the kubelet makes a deleted mirror again at once.
+func (inv *Inventory) mirrorStaysAway(h *hold, uids []string, view Holders) bool {
+	if view.Pods == nil || h.pod == (api.Key{}) || slices.ContainsFunc(uids, view.isUnfinished) {
+		h.unmirroredAt = time.Time{}
+		return false
+	}
+	if h.unmirroredAt.IsZero() {
+		h.unmirroredAt = inv.options.Now()
+	}
+	return inv.options.Now().Sub(h.unmirroredAt) > mirrorGrace
 }
 
 func (v Holders) isUnfinished(uid string) bool {
@@ -148,10 +171,10 @@ func (inv *Inventory) nameHolder(h *hold, uids []string, view Holders) {
 func (inv *Inventory) adoptUnknown(records []deviceplugin.Record, view Holders) {
 	before := inv.strays
 	inv.strays = nil
+	records = slices.DeleteFunc(slices.Clone(records), func(r deviceplugin.Record) bool {
+		return !view.isUnfinished(r.PodUID) && (view.Pods != nil || inv.restored)
+	})
 	for _, record := range records {
-		if !view.isUnfinished(record.PodUID) && (view.Pods != nil || inv.restored) {
-			continue
-		}
 		for _, id := range record.IDs {
 			t := ticket{record.Resource, id}
 			switch d := inv.deviceOf(t); {
@@ -167,6 +190,9 @@ func (inv *Inventory) adoptUnknown(records []deviceplugin.Record, view Holders) 
 			}
 		}
 	}
+	for _, d := range inv.setForeign(records, view.Pods) {
+		inv.refresh(d)
+	}
 	inv.reconsiderStrays(before, inv.strays)
 	inv.reconsiderStrays(inv.strays, before)
 }
@@ -174,8 +200,12 @@ func (inv *Inventory) adoptUnknown(records []deviceplugin.Record, view Holders) 
 // adoptStrays gives d the holders that the kubelet told of before d was found.
 func (inv *Inventory) adoptStrays(d *device, resources []string) {
 	for t, pod := range inv.strays {
-		if _, ours := d.slotIndex(t.id); slices.Contains(resources, t.resource) && (ours || inv.holds[t] == nil && inv.guessesAlias(d, t, pod)) {
-			if delete(inv.strays, t); d.holds[t] == nil {
+		if !slices.Contains(resources, t.resource) {
+			continue
+		}
+		if _, ours := d.slotIndex(t.id); ours || inv.holds[t] == nil && (inv.isBehindForeign(d, t) || inv.guessesAlias(d, t, pod)) {
+			delete(inv.strays, t)
+			if d.holds[t] == nil {
 				inv.take(d, t).pod = pod
 			}
 		}

@@ -1,7 +1,9 @@
 package inventory
 
 import (
+	"slices"
 	"testing"
+	"time"
 
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/deviceplugin"
@@ -61,6 +63,47 @@ func TestReleaseNeedsProof(t *testing.T) {
 				t.Errorf("freed is %v, want %v", !b.Holding(), test.freed)
 			}
 		})
+	}
+}
+
+func TestAStaticPodsSlot(t *testing.T) {
+	b, _ := echoBench(t, 1)
+	view := b.holdersFor(api.Key{Name: "static"}, b.mustAllocate(pooled, id0), pooled, id0)
+	view.Records[0].PodUID = "0123abcd"
+	mirrored := map[string]Pod{"0123abcd": podFor(api.Key{Name: "static"}, pooled)}
+	step := func(what string, after time.Duration, records []deviceplugin.Record, pods map[string]Pod, held bool) {
+		t.Helper()
+		b.pass(after)
+		b.SetHolders(Holders{Begun: b.Mark(), Records: records, Pods: pods, Proof: true, Patience: 6 * time.Second})
+		if b.Holding() != held {
+			t.Fatalf("%s: held is %v", what, !held)
+		}
+	}
+	step("before its record", 5*time.Second, nil, map[string]Pod{}, true)
+	step("with a record, and never a mirror", time.Hour, view.Records, map[string]Pod{}, true)
+	step("with a mirror", time.Hour, view.Records, mirrored, true)
+	step("just after the mirror went", time.Hour, view.Records, map[string]Pod{}, true)
+	step("once the mirror has stayed away", mirrorGrace+time.Second, view.Records, map[string]Pod{}, false)
+}
+
+func TestOfTwoAnswersForOneIDTheLaterDecidesTheSpec(t *testing.T) {
+	b, _ := echoBench(t, 1)
+	b.SetRuntime("containerd://2.2.10")
+	web := api.Key{Name: "web"}
+	first, second := b.mustAllocate(pooled, id0), b.mustAllocate(pooled, id0)
+	view := b.holdersFor(web, second, pooled, id0)
+	view.Records = append(view.Records, recordOf(web, first, pooled, id0))
+	view.Records[1].Container = "init"
+	b.flush()
+	version := b.specs[second.CDIDevices[0]].Version
+	for range 2 {
+		slices.Reverse(view.Records)
+		b.restart()
+		b.SetHolders(view)
+		b.flush()
+		if b.specs[second.CDIDevices[0]].Version != version {
+			t.Errorf("the specs are now %+v", b.specs)
+		}
 	}
 }
 

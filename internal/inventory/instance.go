@@ -156,7 +156,8 @@ func (c *config) hasIdentity(identity api.Identity) bool {
 // restoreHold takes a slot again for a claim on record, and returns nil if the record makes no sense.
 func (inv *Inventory) restoreHold(d *device, t ticket) *hold {
 	_, ours := d.slotIndex(t.id)
-	if !ours && !d.config.isAlias(t) || inv.holds[t] != nil || api.ValidateResourceName(t.resource) != nil || inv.occupant(d.config, t.resource) != nil {
+	isForeign := t.id != "" && !api.InDomains(t.resource, nil)
+	if !ours && !isForeign && !d.config.isAlias(t) || inv.holds[t] != nil || api.ValidateResourceName(t.resource) != nil || inv.occupant(d.config, t.resource) != nil {
 		return nil
 	}
 	h := inv.take(d, t)

@@ -3,6 +3,7 @@
 package inventory
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -24,6 +25,8 @@ type Options struct {
 	NamespacedNames bool
 	// LocalHandlers need no credentials. Other handlers' discoveryProperties are kept off the disk.
 	LocalHandlers []string
+	// MaxResources is the node's budget of resource names, and DefaultMaxResources if zero.
+	MaxResources int
 	// NoCDI says why no CDI spec can be written. It is empty if they can.
 	NoCDI string
 	Now   func() time.Time
@@ -48,6 +51,9 @@ type Inventory struct {
 	users map[string][]*device
 	// strays are the IDs that pods hold and that no known device has.
 	strays map[ticket]api.Key
+	// foreign are other plugins' grants that may be of these devices.
+	foreign []foreignUse
+	budget  budget
 	// inherited is set once all Instances have been searched for Akri's claims.
 	inherited bool
 	// lingering is in order of expiry.
@@ -75,6 +81,12 @@ func (s *set[T]) add(item T) {
 	(*s)[item] = struct{}{}
 }
 
+func (s *set[T]) addAll(items []T) {
+	for _, item := range items {
+		s.add(item)
+	}
+}
+
 // dirt is what Changes has yet to tell, so that one change costs the same whatever the total.
 type dirt struct {
 	configs   set[api.Key]
@@ -83,6 +95,7 @@ type dirt struct {
 	shared    set[api.Key]
 	links     set[api.Key]
 	specs     set[string]
+	rivals    set[*device]
 	resources set[string]
 	notices   []Notice
 	save      bool
@@ -95,7 +108,9 @@ func New(options Options) (*Inventory, error) {
 	if options.Node == "" || options.LinkDir == "" || options.Now == nil {
 		return nil, errors.New("an inventory needs a node name, a link folder and a clock")
 	}
+	options.MaxResources = cmp.Or(options.MaxResources, DefaultMaxResources)
 	return &Inventory{
+		budget:     budget{names: map[string]time.Time{}},
 		options:    options,
 		configs:    map[api.Key]*config{},
 		instances:  map[api.Key]*device{},
@@ -141,6 +156,7 @@ type Changes struct {
 
 // Changes returns what has changed since the last call.
 func (inv *Inventory) Changes() Changes {
+	inv.shareBudget()
 	configurations := sortedKeys(inv.dirty.configs)
 	for _, key := range configurations {
 		if c := inv.configs[key]; c != nil {
@@ -167,6 +183,22 @@ func (inv *Inventory) Changes() Changes {
 		changes.Resources = append(changes.Resources, inv.publish(name))
 	}
 	return changes
+}
+
+// Repeat has the next Changes tell of these again, as they are then. It is for an owner that could not act on them.
+func (inv *Inventory) Repeat(changes Changes) {
+	for _, links := range changes.Links {
+		inv.dirty.links.add(links.Instance)
+	}
+	for _, resource := range changes.Resources {
+		inv.dirty.resources.add(resource.Name)
+	}
+	inv.dirty.specs.addAll(changes.Specs)
+	inv.dirty.configs.addAll(changes.Configurations)
+	inv.dirty.rescans.addAll(changes.Rescans)
+	inv.dirty.instances.addAll(changes.Instances)
+	inv.dirty.shared.addAll(changes.Shared)
+	inv.dirty.save, inv.dirty.taken, inv.dirty.runtime = true, true, true
 }
 
 func (inv *Inventory) notify(c *config, warning bool, reason, message string) {

@@ -2,8 +2,6 @@ package inventory
 
 import (
 	"path"
-	"slices"
-	"strings"
 
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
@@ -71,14 +69,13 @@ func (inv *Inventory) Links(instance api.Key) Links {
 			targets[mountLink(mount)] = mount.HostPath
 		}
 	}
-	for name, uses := range inv.linkUses(d) {
-		if targets[name] != "" && !d.hasMovedRawNode(name, uses) {
-			continue
-		}
+	for name, allNameCDI := range inv.linksInAnswers(d) {
+		switch {
+		case targets[name] != "":
 		// The device no longer has this part. With CDI the container starts with the parts that it has.
-		if d.verified && d.allHoldersUseCDI() {
+		case d.verified && allNameCDI && inv.Runtime().Injection == api.InjectionCDI:
 			targets[name] = Empty
-		} else if targets[name] == "" {
+		default:
 			targets[name] = Blocked
 		}
 	}
@@ -100,39 +97,27 @@ func (d *device) target(node discovery.Node) string {
 	return node.Path
 }
 
-// linkUses returns, for each of d's links that a saved answer names, the paths that it has in containers.
-func (inv *Inventory) linkUses(d *device) map[string][]string {
-	uses := map[string][]string{}
-	note := func(hostPath, containerPath string) {
-		if name := path.Base(hostPath); hostPath == inv.linkPath(d, name) {
-			uses[name] = append(uses[name], strings.TrimPrefix(containerPath, hiddenDir))
-		}
-	}
+// linksInAnswers returns d's links that saved answers name, each with whether all of those also name a CDI device.
+func (inv *Inventory) linksInAnswers(d *device) map[string]bool {
+	links := map[string]bool{}
 	for _, a := range d.answers() {
+		note := func(hostPath string) {
+			name := path.Base(hostPath)
+			if soFar, seen := links[name]; hostPath == inv.linkPath(d, name) {
+				links[name] = a.needsSpec() && (soFar || !seen)
+			}
+		}
 		if a.grant == nil {
 			continue
 		}
 		for _, spec := range a.grant.Devices {
-			note(spec.HostPath, spec.ContainerPath)
+			note(spec.HostPath)
 		}
 		for _, mount := range a.grant.Mounts {
-			note(mount.HostPath, mount.ContainerPath)
+			note(mount.HostPath)
 		}
 	}
-	return uses
-}
-
-// isRawNode reports whether node is in /dev/bus/usb, where a program looks for it by its present number alone.
-func (d *device) isRawNode(node discovery.Node) bool { return node.Path == d.found.Attachment }
-
-// hasMovedRawNode reports whether a link is that of the raw USB node, and all its uses are under other paths.
-func (d *device) hasMovedRawNode(link string, uses []string) bool {
-	for _, node := range d.found.Nodes {
-		if d.isRawNode(node) && nodeLink(node) == link {
-			return !slices.Contains(uses, node.Path)
-		}
-	}
-	return false
+	return links
 }
 
 func (d *device) allHoldersUseCDI() bool {

@@ -17,6 +17,8 @@ type naming struct {
 	wanted []string
 	// resource is the name won, or empty.
 	resource string
+	// unfunded is set while the node's budget has no room for that name.
+	unfunded bool
 	// lastResource is the latest name won. Holders pass it on to a re-created Configuration.
 	lastResource string
 }
@@ -144,15 +146,21 @@ func (inv *Inventory) bestName(c *config) string {
 }
 
 func (inv *Inventory) assign(c *config, name string) {
-	if c.resource != name {
+	unfunded := !inv.fundPooled(c, name)
+	if c.resource != name || c.unfunded != unfunded {
 		inv.unpin(c)
-		c.resource = name
+		c.resource, c.unfunded = name, unfunded
 		c.lastResource = cmp.Or(name, c.lastResource)
+		inv.pin(c)
 		inv.refreshAll(c)
 	}
-	// The pooled resource exists even without devices, so that the kubelet refuses pods that are
-	// bound to the node, instead of starting them with no device.
-	if name != "" && c.serving() {
+	inv.pin(c)
+}
+
+// pin has the pooled resource exist even without devices, so that the kubelet refuses pods that are
+// bound to the node, instead of starting them with no device.
+func (inv *Inventory) pin(c *config) {
+	if name := c.resource; name != "" && c.serving() && !c.unfunded {
 		inv.resourceFor(c, name).pinned = true
 	} else {
 		inv.unpin(c)

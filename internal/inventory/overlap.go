@@ -2,24 +2,45 @@ package inventory
 
 import (
 	"fmt"
+	"path"
 	"slices"
+	"strings"
+
+	"github.com/petiole/petiole/pkg/discovery"
 )
+
+// openToMany are the nodes that give each opener something of its own, or that only control others.
+// Holders of one through two Configurations do not meet, so each Configuration counts its own.
+var openToMany = []string{
+	"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/kmsg", "/dev/ptmx", "/dev/tty",
+	"/dev/fuse", "/dev/cuse", "/dev/net/tun", "/dev/ppp", "/dev/kvm", "/dev/vhost-net", "/dev/vhost-vsock", "/dev/vsock",
+	"/dev/uinput", "/dev/uhid", "/dev/udmabuf", "/dev/userfaultfd", "/dev/loop-control", "/dev/mapper/control", "/dev/btrfs-control",
+	"/dev/vfio/vfio", "/dev/iommu", "/dev/kfd", "/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools", "/dev/nvidia-modeset",
+	"/dev/snd/timer", "/dev/snd/seq", "/dev/sgx_enclave", "/dev/sgx_provision", "/dev/tpmrm0", "/dev/infiniband/rdma_cm",
+}
+
+// isPhysical is true of a node, or a directory of them, that stands for hardware which its holders share.
+// A USB bus directory does not: it is granted for the sake of one unit on that bus.
+func isPhysical(hostPath string) bool {
+	return !slices.Contains(openToMany, hostPath) && !strings.HasPrefix(hostPath, "/dev/dma_heap") && path.Dir(hostPath) != "/dev/bus/usb"
+}
 
 // useNodes enters a present device in the index of who has which host node.
 func (inv *Inventory) useNodes(d *device) {
 	for _, node := range d.found.Nodes {
-		if node.Common {
-			continue
+		if isPhysical(node.Path) {
+			inv.users[node.Path] = append(inv.users[node.Path], d)
+			inv.dirty.configs.add(inv.users[node.Path][0].config.key)
 		}
-		inv.users[node.Path] = append(inv.users[node.Path], d)
-		inv.dirty.configs.add(inv.users[node.Path][0].config.key)
 	}
+	inv.touchRivals(d)
 }
 
 func (inv *Inventory) leaveNodes(d *device) {
 	if !d.present {
 		return
 	}
+	inv.touchRivals(d)
 	for _, node := range d.found.Nodes {
 		users := inv.users[node.Path]
 		at := slices.Index(users, d)
@@ -27,7 +48,8 @@ func (inv *Inventory) leaveNodes(d *device) {
 			continue
 		}
 		users = slices.Delete(users, at, at+1)
-		if inv.users[node.Path] = users; len(users) == 0 {
+		inv.users[node.Path] = users
+		if len(users) == 0 {
 			delete(inv.users, node.Path)
 			continue
 		}
@@ -41,13 +63,104 @@ func (inv *Inventory) leaveNodes(d *device) {
 	}
 }
 
+// rivals returns the present devices of other Configurations that have one of d's physical nodes.
+func (inv *Inventory) rivals(d *device) (rivals []*device) {
+	if !d.present || len(inv.configs) < 2 {
+		return nil
+	}
+	for _, node := range d.found.Nodes {
+		for _, other := range inv.usersOf(node) {
+			if other.config != d.config && !slices.Contains(rivals, other) {
+				rivals = append(rivals, other)
+			}
+		}
+	}
+	return rivals
+}
+
+// usersOf includes those of a directory that has the node, and those of the nodes in a directory.
+func (inv *Inventory) usersOf(node discovery.Node) (users []*device) {
+	if !isPhysical(node.Path) {
+		return nil
+	}
+	for at := node.Path; len(at) > 1; at = path.Dir(at) {
+		users = append(users, inv.users[at]...)
+	}
+	if node.Common { // Every directory is.
+		for at, below := range inv.users {
+			if isBelow(at, node.Path) {
+				users = append(users, below...)
+			}
+		}
+	}
+	return users
+}
+
+func isBelow(name, dir string) bool {
+	return len(name) > len(dir) && name[len(dir)] == '/' && name[:len(dir)] == dir
+}
+
+// touchRivals has the devices whose room depends on d's holders refreshed along with the next device.
+func (inv *Inventory) touchRivals(d *device) {
+	if len(d.holds) == 0 {
+		return
+	}
+	for _, rival := range inv.rivals(d) {
+		inv.dirty.rivals.add(rival)
+		if len(rival.holds) > 0 {
+			for _, other := range inv.rivals(rival) {
+				inv.dirty.rivals.add(other)
+			}
+		}
+	}
+}
+
+// room is how many more holders d can take, and negative if it has too many. Each holder of one of its nodes,
+// through any Configuration, must be left with no more company than its own capacity allows.
+func (inv *Inventory) room(d *device) int {
+	if len(inv.holds)+len(inv.foreign) == 0 {
+		return d.config.spec.Slots() - d.holders()
+	}
+	room := inv.ownRoom(d)
+	for _, rival := range inv.rivals(d) {
+		if len(rival.holds) > 0 {
+			room = min(room, inv.ownRoom(rival))
+		}
+	}
+	return room
+}
+
+func (inv *Inventory) ownRoom(d *device) int {
+	room := d.config.spec.Slots() - d.holders() - len(inv.foreignHolders(d))
+	for _, rival := range inv.rivals(d) {
+		room -= len(rival.holds)
+	}
+	return room
+}
+
+// describeHolders includes those who hold d's nodes through another Configuration or another plugin.
+func (inv *Inventory) describeHolders(d *device) string {
+	var parts []string
+	if d.holders() > 0 {
+		parts = append(parts, d.holderNames())
+	}
+	for _, rival := range inv.rivals(d) {
+		if len(rival.holds) > 0 {
+			parts = append(parts, fmt.Sprintf("%s through Configuration %s", rival.holderNames(), rival.config.key))
+		}
+	}
+	for _, use := range inv.foreignHolders(d) {
+		parts = append(parts, fmt.Sprintf("pod %s through %s", use.pod, use.resource))
+	}
+	return strings.Join(parts, ", ")
+}
+
 // overlap warns of a node of d that another Configuration also hands out.
 func (inv *Inventory) overlap(d *device) string {
 	for _, node := range d.found.Nodes {
 		for _, other := range inv.users[node.Path] {
-			if !node.Common && other.config != d.config {
-				return fmt.Sprintf("Configuration %s also matches %s; capacity is counted for each alone, so two pods can get the device",
-					other.config.key, node.Path)
+			if other.config != d.config {
+				return fmt.Sprintf("Configuration %s also matches %s, so the holders of each count against the capacity of both", other.config.key, node.Path)
 			}
 		}
 	}

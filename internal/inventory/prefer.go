@@ -75,7 +75,7 @@ func (inv *Inventory) Prefer(resource string, available, mustInclude []string, s
 		}
 		ch := byDevice[d]
 		if ch == nil {
-			ch = &choice{device: d, load: d.holders(), room: d.config.spec.Slots() - d.holders()}
+			ch = &choice{device: d, load: d.holders(), room: inv.room(d)}
 			byDevice[d], choices = ch, append(choices, ch)
 		}
 		switch h := d.holds[t]; {

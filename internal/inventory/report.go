@@ -69,7 +69,7 @@ func (inv *Inventory) report(c *config) (report Report, concerned bool) {
 }
 
 func (inv *Inventory) stateOf(c *config, devices int) fault {
-	switch {
+	switch shortfall := inv.shortfall(c); {
 	case c.rejection.reason != "" && c.serving() && c.withheld:
 		return fault{c.rejection.reason, c.rejection.message + " (discovery is stopped: the last valid discoveryProperties are not saved)"}
 	case c.rejection.reason != "" && c.serving():
@@ -80,18 +80,52 @@ func (inv *Inventory) stateOf(c *config, devices int) fault {
 		return fault{api.ReasonDiscovering, "waiting for the Node's labels"}
 	case c.resource == "":
 		return fault{api.ReasonNameTaken, inv.lostName(c)}
+	case c.writeFault.reason != "":
+		return c.writeFault
 	case c.propertyFault != "":
 		return fault{api.ReasonDiscoveryFailed, c.propertyFault}
 	case c.scan.failure != "":
 		return fault{api.ReasonDiscoveryFailed, c.scan.failure}
 	case c.scan.refusal.reason != "":
 		return c.scan.refusal
+	case shortfall.reason != "":
+		return shortfall
 	case !c.scan.done && !c.scan.silent:
 		return fault{reason: api.ReasonDiscovering}
 	case devices == 0:
 		return fault{api.ReasonNothingMatched, strings.Join(c.scan.misses[:min(len(c.scan.misses), maxMisses)], "; ")}
 	}
 	return fault{reason: api.ReasonDevicesFound}
+}
+
+// SetWriteFaults takes in why the API server refuses this node's local Instances, its shared ones and the
+// storing of resource names, each by the key of its change. One such fault concerns only its own Configuration.
+func (inv *Inventory) SetWriteFaults(instances, shared, names map[api.Key]error) {
+	faults := map[*config]fault{}
+	note := func(c *config, reason api.Reason, err error) {
+		if old, known := faults[c]; !known || err.Error() < old.message {
+			faults[c] = fault{reason, err.Error()}
+		}
+	}
+	for key, err := range instances {
+		if d := inv.instances[key]; d != nil {
+			note(d.config, api.ReasonInstanceNotWritten, err)
+		}
+	}
+	for key, err := range shared {
+		if d := inv.shared[key]; d != nil {
+			note(d.config, api.ReasonInstanceNotWritten, err)
+		}
+	}
+	for key, err := range names {
+		note(inv.configs[key], api.ReasonNameNotStored, err)
+	}
+	for key, c := range inv.configs {
+		if c.writeFault != faults[c] {
+			c.writeFault = faults[c]
+			inv.dirty.configs.add(key)
+		}
+	}
 }
 
 // announcement is what users have been told, so that Events mark changes only.

@@ -56,6 +56,7 @@ func (inv *Inventory) resourceFor(c *config, name string) *resource {
 	if r == nil {
 		r = &resource{entries: map[string]*entry{}}
 		inv.resources[name] = r
+		inv.budget.charge(name)
 		inv.dirty.resources.add(name)
 	}
 	r.owner = c
@@ -64,6 +65,14 @@ func (inv *Inventory) resourceFor(c *config, name string) *resource {
 
 // ownResource returns the name of d's per-device resource, or "" if it has none.
 func (inv *Inventory) ownResource(d *device) string {
+	if d.unnamed {
+		return ""
+	}
+	return inv.ownName(d)
+}
+
+// ownName is ownResource, whatever the budget.
+func (inv *Inventory) ownName(d *device) string {
 	c := d.config
 	if c.resource == "" || c.spec == nil || c.spec.PerDeviceResources != nil && !*c.spec.PerDeviceResources {
 		return ""
@@ -86,18 +95,31 @@ func (inv *Inventory) offeredIn(d *device) []string {
 	return []string{d.config.resource}
 }
 
-// refresh derives d's IDs. Held ones are always healthy. Beside them, each resource has as many
-// healthy IDs as the device has free slots.
+// refresh derives the IDs of d, and of the devices whose room has changed with it.
 func (inv *Inventory) refresh(d *device) {
+	inv.deriveIDs(d)
+	for len(inv.dirty.rivals) > 0 {
+		rivals := sortedDevices(inv.dirty.rivals)
+		inv.dirty.rivals = nil
+		for _, rival := range rivals {
+			inv.deriveIDs(rival)
+		}
+	}
+}
+
+// deriveIDs keeps held IDs healthy. Beside them, each resource has as many healthy IDs as the device has free slots.
+func (inv *Inventory) deriveIDs(d *device) {
+	inv.fundOwn(d)
 	offeredIn := inv.offeredIn(d)
 	inv.adoptStrays(d, offeredIn)
 	want := make(map[ticket]bool, len(d.listed))
 	for held := range d.holds {
 		want[held] = true
 	}
+	count := inv.idsFor(d, len(offeredIn))
 	for _, name := range offeredIn {
 		free := inv.freeSlots(d)
-		for i := range d.config.spec.Slots() {
+		for i := range count {
 			if t := (ticket{name, api.SlotID(d.instance, i)}); d.holds[t] == nil {
 				want[t] = free > 0
 				free--
@@ -109,6 +131,8 @@ func (inv *Inventory) refresh(d *device) {
 			inv.retire(t)
 		}
 	}
+	inv.budget.ids += len(want) - len(d.listed)
+	inv.budget.stirred = inv.budget.stirred || len(want) < len(d.listed)
 	d.listed = slices.AppendSeq(d.listed[:0], maps.Keys(want))
 	for t, healthy := range want {
 		inv.list(d, t, healthy)
@@ -196,6 +220,9 @@ func (inv *Inventory) Uses(name string) bool {
 func (inv *Inventory) publish(name string) Resource {
 	r := inv.resources[name]
 	if r == nil || !r.pinned && len(r.entries) == 0 {
+		if r != nil {
+			inv.budget.bury(name, inv.options.Now())
+		}
 		delete(inv.resources, name)
 		return Resource{Name: name, Gone: true}
 	}

@@ -24,25 +24,30 @@ func (r Runtime) isCRIO() bool { return strings.HasPrefix(r.Version, crio) }
 
 func (r Runtime) isContainerd() bool { return strings.HasPrefix(r.Version, containerd) }
 
+func (r Runtime) predatesCDI() bool { return strings.HasPrefix(r.Version, containerd+"1.6.") }
+
 // acceptsCDI is true of those that apply a CDI name or else ignore it. Others may refuse the container.
 func (r Runtime) acceptsCDI() bool { return r.isCRIO() || r.isContainerd() }
 
 // SetRuntime takes in the Node's containerRuntimeVersion.
 func (inv *Inventory) SetRuntime(version string) {
 	if version != "" && version != inv.runtime.Version {
-		inv.runtime = Runtime{Version: version}
-		inv.dirty.save, inv.dirty.runtime = true, true
-		for _, h := range inv.holds {
-			inv.dirty.links.add(h.device.key())
-			inv.touchSpecs(h.device)
-		}
+		inv.changeRuntime(Runtime{Version: version})
 	}
 }
 
 func (inv *Inventory) observeInjection(way api.Injection) {
 	if inv.runtime.Observed != way {
-		inv.runtime.Observed = way
-		inv.dirty.save, inv.dirty.runtime = true, true
+		inv.changeRuntime(Runtime{Version: inv.runtime.Version, Observed: way})
+	}
+}
+
+func (inv *Inventory) changeRuntime(r Runtime) {
+	inv.runtime = r
+	inv.dirty.save, inv.dirty.runtime = true, true
+	for _, h := range inv.holds {
+		inv.dirty.links.add(h.device.key())
+		inv.touchSpecs(h.device)
 	}
 }
 
@@ -52,7 +57,8 @@ func (inv *Inventory) namesCDI() bool { return inv.options.NoCDI == "" && inv.ru
 // Runtime says how new containers get their devices.
 func (inv *Inventory) Runtime() api.Runtime {
 	r := inv.runtime
-	way, message := api.InjectionDeviceNodes, ""
+	way := api.InjectionDeviceNodes
+	var message string
 	switch {
 	case r.Version == "":
 		way, message = "", "the Node has not named its runtime yet"
@@ -60,10 +66,10 @@ func (inv *Inventory) Runtime() api.Runtime {
 		message = inv.options.NoCDI
 	case !r.acceptsCDI():
 		message = "CDI is used only with containerd and CRI-O"
+	case r.predatesCDI():
+		message = "containerd has CDI from 1.7 on"
 	case r.Observed == api.InjectionCDI:
 		way, message = api.InjectionCDI, "a container has started with its CDI spec"
-	case strings.HasPrefix(r.Version, containerd+"1.6."):
-		message = "containerd has CDI from 1.7 on"
 	case r.Observed == api.InjectionDeviceNodes:
 		message = "a container has started without its CDI spec, so CDI is turned off: set enable_cdi in containerd's configuration"
 	case strings.HasPrefix(r.Version, containerd+"1."):

@@ -30,11 +30,14 @@ type SavedConfiguration struct {
 	Created    time.Time `json:"created"`
 	Generation int64     `json:"generation"`
 	Deleted    bool      `json:"deleted,omitempty"`
-	// Inherited marks a Spec that belongs to a deleted object of the same name.
+	// Inherited marks a Spec that only keeps the holders' devices.
 	Inherited bool                   `json:"inherited,omitempty"`
 	Spec      *api.ConfigurationSpec `json:"spec,omitempty"`
 	// Withheld marks a Spec whose discoveryProperties, which may be passwords, are left out.
-	Withheld     bool          `json:"withheld,omitempty"`
+	Withheld   bool `json:"withheld,omitempty"`
+	HasBrokers bool `json:"hasBrokers,omitempty"`
+	// AwaitsList marks a spec.allowedNamespaces that is not known to be in force.
+	AwaitsList   bool          `json:"awaitsList,omitempty"`
 	StoredName   string        `json:"storedName,omitempty"`
 	LastResource string        `json:"lastResource,omitempty"`
 	Devices      []SavedDevice `json:"devices,omitempty"`
@@ -45,6 +48,7 @@ type SavedDevice struct {
 	Digest string `json:"digest"`
 	discovery.Device
 	Twin    bool        `json:"twin,omitempty"`
+	Unnamed bool        `json:"unnamed,omitempty"`
 	Present bool        `json:"present,omitempty"`
 	Left    time.Time   `json:"left,omitzero"`
 	Holds   []SavedHold `json:"holds,omitempty"`
@@ -68,6 +72,7 @@ func (inv *Inventory) Saved() Saved {
 		record := SavedConfiguration{
 			Key: key, UID: c.uid, Created: c.created, Generation: c.generation, Deleted: c.deleted,
 			Inherited: c.inherited, Spec: c.spec, StoredName: c.stored, LastResource: c.lastResource,
+			HasBrokers: c.hasBrokers, AwaitsList: c.awaitsList,
 		}
 		if record.Withheld = c.withheld; c.spec != nil && inv.mayHoldPasswords(&c.spec.DiscoveryHandler) {
 			spec := *c.spec
@@ -79,7 +84,7 @@ func (inv *Inventory) Saved() Saved {
 			if d.sharing != nil && !d.sharing.named && len(d.holds) == 0 {
 				continue
 			}
-			device := SavedDevice{Digest: d.digest, Device: d.found, Twin: d.twin, Present: d.present}
+			device := SavedDevice{Digest: d.digest, Device: d.found, Twin: d.twin, Unnamed: d.unnamed, Present: d.present}
 			if !d.present {
 				device.Left = d.left
 			}
@@ -120,11 +125,6 @@ func (s *Saved) Check() error {
 }
 
 func (c *SavedConfiguration) check() error {
-	if c.Spec != nil {
-		if faults := c.Spec.Validate(); len(faults) > 0 {
-			return faults[0]
-		}
-	}
 	digests := map[string]bool{}
 	for _, d := range c.Devices {
 		if digests[d.Digest] || !validDigest(d.Digest) {
@@ -137,16 +137,29 @@ func (c *SavedConfiguration) check() error {
 	return nil
 }
 
+// Refuse marks a spec that this release's validation no longer accepts. Its holders keep their devices, and no more are offered.
+func (c *SavedConfiguration) Refuse() {
+	spec := *c.Spec
+	spec.Capacity = new(min(max(spec.Slots(), 0), api.MaxCapacity))
+	c.Spec, c.Inherited = &spec, true
+}
+
 // Restore fills an empty Inventory from checked state. It returns the live Configurations, for the
 // next snapshot to be compared with. Devices count as they were last seen, until a scan tells.
 func (inv *Inventory) Restore(saved Saved) []configmap.Entry {
 	inv.labels, inv.runtime, inv.restored = saved.NodeLabels, saved.Runtime, true
 	var entries []configmap.Entry
 	for _, record := range saved.Configurations {
+		if record.Spec != nil && len(record.Spec.Validate()) > 0 {
+			record.Refuse()
+		}
 		c := inv.configFor(record.Key)
 		c.uid, c.created, c.generation, c.deleted = record.UID, record.Created, record.Generation, record.Deleted
 		c.spec, c.inherited, c.stored, c.lastResource = record.Spec, record.Inherited, record.StoredName, record.LastResource
-		c.withheld = record.Withheld
+		c.withheld, c.hasBrokers, c.awaitsList = record.Withheld, record.HasBrokers, record.AwaitsList
+		if c.spec != nil {
+			c.allowed = c.spec.AllowedNamespaces
+		}
 		for _, device := range record.Devices {
 			inv.restoreDevice(c, device)
 		}
@@ -156,10 +169,25 @@ func (inv *Inventory) Restore(saved Saved) []configmap.Entry {
 		}
 	}
 	// All holds are in place before any name is given out.
+	inv.budget.restoring = true
 	for _, record := range saved.Configurations {
 		inv.settle(inv.configs[record.Key])
 	}
+	inv.budget.restoring, inv.budget.stirred = false, true
+	inv.restoreOwnNames(saved)
 	return entries
+}
+
+// restoreOwnNames serves first the devices that had a resource of their own, since pods may be waiting for those.
+func (inv *Inventory) restoreOwnNames(saved Saved) {
+	for _, record := range saved.Configurations {
+		c := inv.configs[record.Key]
+		for _, device := range record.Devices {
+			if c != nil && !device.Unnamed && c.device(device.Digest) != nil {
+				inv.nameOwn(c.device(device.Digest), brokerNeed)
+			}
+		}
+	}
 }
 
 func (inv *Inventory) restoreDevice(c *config, saved SavedDevice) {

@@ -68,6 +68,12 @@ func (inv *Inventory) share(d *device, found discovery.Device) {
 // SharedKeys names every shared device that is present or remembered.
 func (inv *Inventory) SharedKeys() []api.Key { return sortedKeys(inv.shared) }
 
+// HasDeparted reports whether a shared device is away from a Configuration that goes on.
+func (inv *Inventory) HasDeparted(key api.Key) bool {
+	d := inv.shared[key]
+	return d != nil && !d.present && d.config.serving() && d.config.scan.done
+}
+
 // SetOnline says whether the API server can be used. Without it no shared slot can be claimed.
 func (inv *Inventory) SetOnline(online bool) {
 	if inv.online != online {
@@ -80,7 +86,8 @@ func (inv *Inventory) SetOnline(online bool) {
 
 func (inv *Inventory) claimable(d *device) bool {
 	s := d.sharing
-	return (s == nil || inv.online && s.open && s.failedClaims == s.settledClaims) && !inv.awaitsInheritance(d.config)
+	return (s == nil || inv.online && s.open && s.failedClaims == s.settledClaims) &&
+		!inv.awaitsInheritance(d.config) && !d.config.mayGoToStrangers()
 }
 
 // SetShared takes in the one Instance that this node has joined for a device, or nil if there is

@@ -1,6 +1,7 @@
 package inventory
 
 import (
+	"bytes"
 	"errors"
 	"maps"
 	"slices"
@@ -276,5 +277,28 @@ func TestEveryEditOfTheHandlersSettingsAsksForAFreshScan(t *testing.T) {
 	entry.Spec.DiscoveryHandler.DiscoveryProperties = []api.DiscoveryProperty{}
 	if b.Apply(entry, nil, nil); !slices.Equal(b.flush().Rescans, []api.Key{key}) {
 		t.Error("the handler, seeing an equal request, would never report again")
+	}
+}
+
+func TestASavedSpecThatIsNowRefusedKeepsItsHoldersAndHarmsNoOther(t *testing.T) {
+	b, key := echoBench(t, 2)
+	other := newEntry("default", "other", 1)
+	b.serve(other, foo0())
+	b.mustAllocate(pooled, id0)
+	b.saved = bytes.Replace(b.saved, []byte(`"capacity":2`), []byte(`"capacity":2,"containerPath":"relative"`), 1)
+	b.restart()
+	b.wantList(pooled, "+"+id0)
+	b.wantList("akri.sh/other", "+other-fbcb99-0")
+	b.Apply(newEntry(key.Namespace, key.Name, 2), nil, nil)
+	b.scan(key, foo0())
+	b.wantList(pooled, "+"+id0, "+"+id1)
+}
+
+func TestChangesThatWereNotActedOnComeAgain(t *testing.T) {
+	b, _ := echoBench(t, 1)
+	b.Repeat(b.Changes())
+	b.wantList(pooled, "+"+id0)
+	if b.saved == nil {
+		t.Error("nothing was saved")
 	}
 }

@@ -28,11 +28,11 @@ func (inv *Inventory) Spec(name string) cdi.Spec {
 	if a.grant != nil {
 		given = *a.grant
 	}
-	kept := inv.keptNodes(devices, given)
-	now := inv.arrange(devices, kept)
+	kept, others, contested := inv.shareContainer(a)
+	now := inv.arrange(devices, kept, others)
 	spec := cdi.Spec{Name: name, State: cdi.Present, Version: inv.versionOf(a), Env: changedVariables(given.Env, now.env)}
 	for _, node := range now.nodes {
-		linked := slices.ContainsFunc(kept, func(k placedNode) bool { return k.Path == node.Path })
+		linked := slices.ContainsFunc(kept, func(k placedNode) bool { return k.Path == node.Path && !contested[k.at] })
 		spec.Nodes = append(spec.Nodes, cdi.Node{
 			HostPath: node.Path, ContainerPath: node.at, Permissions: node.Permissions, Linked: linked,
 			LinkIsOnlyGuard: linked && node.followsHostLink() && node.device.found.Attachment == "" && !inv.runtime.isCRIO(),
@@ -56,16 +56,36 @@ func (d *device) mayBeRenumbered() bool {
 	return !d.verified && (d.found.ID == "" || slices.ContainsFunc(d.found.Nodes, func(n discovery.Node) bool { return !n.Common }))
 }
 
-// keptNodes returns the devices' present nodes at the paths that the answer gave them, which a pod's settings may name.
-func (inv *Inventory) keptNodes(devices []*device, given deviceplugin.Grant) (kept []placedNode) {
+// shareContainer returns the nodes that keep their paths, of a and of its container's other answers. Where two
+// answers gave one path, the kubelet passes on either link, so neither counts, and the first by name keeps the path.
+func (inv *Inventory) shareContainer(a *answer) (kept, others []placedNode, contested map[string]bool) {
+	kept, contested = inv.keptNodes(a), map[string]bool{}
+	for _, sibling := range inv.siblingsOf(a) {
+		for _, theirs := range inv.keptNodes(sibling) {
+			clashes := func(ours placedNode) bool { return ours.at == theirs.at && ours.Path != theirs.Path }
+			contested[theirs.at] = contested[theirs.at] || slices.ContainsFunc(kept, clashes)
+			if sibling.name < a.name {
+				kept = slices.DeleteFunc(kept, clashes)
+			}
+			others = append(others, theirs)
+		}
+	}
+	return kept, others, contested
+}
+
+// keptNodes returns an answer's present nodes at the paths that it gave them, which a pod's settings may name.
+func (inv *Inventory) keptNodes(a *answer) (kept []placedNode) {
+	if a.grant == nil {
+		return nil
+	}
 	givenAt := map[string]string{}
-	for _, spec := range given.Devices {
+	for _, spec := range a.grant.Devices {
 		givenAt[spec.HostPath] = strings.TrimPrefix(spec.ContainerPath, hiddenDir)
 	}
-	for _, d := range devices {
+	for _, d := range inv.devicesOf(a) {
 		for _, node := range d.found.Nodes {
 			link := inv.linkPath(d, nodeLink(node))
-			if at := givenAt[link]; at != "" && (!d.isRawNode(node) || at == node.Path) {
+			if at := givenAt[link]; at != "" {
 				kept = append(kept, placedNode{Node: node, device: d, link: link, at: at})
 			}
 		}
@@ -116,7 +136,7 @@ func (inv *Inventory) ChangedSpecs() (names []string) {
 // Applied says that the runtime has started a container with this version of a spec.
 func (inv *Inventory) Applied(name, version string) {
 	a := inv.answers[name]
-	if a == nil || a.applied == version {
+	if a == nil || a.applied == version || inv.runtime.predatesCDI() {
 		return
 	}
 	a.applied = version
@@ -130,7 +150,6 @@ func (inv *Inventory) Applied(name, version string) {
 			h.given = h.device.fingerprint()
 		}
 		inv.touchInstance(h.device)
-		inv.dirty.links.add(h.device.key())
 	}
 	a.awaitsStart, inv.dirty.save = false, true
 }

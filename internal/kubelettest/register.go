@@ -171,6 +171,7 @@ func (r registrar) receive(c *client) {
 			backoff.Sleep(p.ctx, k.options.Checkpoint, nil)
 			k.checkpoint.Unlock()
 		}
+		k.update(k.saveCheckpoint)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -27,11 +28,14 @@ type Runtime struct {
 }
 
 // Container is one that has started, as user 1234.
-type Container struct{ oci.Spec }
+type Container struct {
+	oci.Spec
+	privileged bool
+}
 
 // Start fails where the runtime would. Like the runtime, it makes a directory for a mount that is missing.
 func (r Runtime) Start(grant deviceplugin.Grant, podEnv ...string) (*Container, error) {
-	c := &Container{oci.Spec{Process: &oci.Process{User: oci.User{UID: 1234, GID: 1234}}, Linux: &oci.Linux{Resources: &oci.LinuxResources{}}}}
+	c := &Container{privileged: r.Privileged, Spec: oci.Spec{Process: &oci.Process{User: oci.User{UID: 1234, GID: 1234}}, Linux: &oci.Linux{Resources: &oci.LinuxResources{}}}}
 	for name, value := range grant.Env {
 		c.Process.Env = append(c.Process.Env, name+"="+value)
 	}
@@ -101,6 +105,22 @@ func (r Runtime) inject(c *Container, names []string) error {
 	return err
 }
 
+// Merge joins a container's answers as the kubelet does: of two devices at one path, the first stays.
+func Merge(grants ...deviceplugin.Grant) deviceplugin.Grant {
+	merged := deviceplugin.Grant{Env: map[string]string{}}
+	for _, grant := range grants {
+		for _, device := range grant.Devices {
+			if !slices.ContainsFunc(merged.Devices, func(d deviceplugin.DeviceSpec) bool { return d.ContainerPath == device.ContainerPath }) {
+				merged.Devices = append(merged.Devices, device)
+			}
+		}
+		maps.Copy(merged.Env, grant.Env)
+		merged.Mounts = append(merged.Mounts, grant.Mounts...)
+		merged.CDIDevices = append(merged.CDIDevices, grant.CDIDevices...)
+	}
+	return merged
+}
+
 // Node describes the node at a path, such as "c1:3 rw 0666 1234": its numbers, what the cgroup allows, and,
 // unless they are the host's, its mode and owner. It is "" if there is none.
 func (c *Container) Node(path string) string {
@@ -111,7 +131,7 @@ func (c *Container) Node(path string) string {
 	node, access := c.Linux.Devices[at], ""
 	node.Type = strings.Replace(node.Type, "u", "c", 1)
 	for _, letter := range []string{"r", "w"} {
-		if slices.ContainsFunc(c.Linux.Resources.Devices, func(rule oci.LinuxDeviceCgroup) bool {
+		if c.privileged || slices.ContainsFunc(c.Linux.Resources.Devices, func(rule oci.LinuxDeviceCgroup) bool {
 			return rule.Type == node.Type && *rule.Major == node.Major && *rule.Minor == node.Minor && strings.Contains(rule.Access, letter)
 		}) {
 			access += letter

@@ -17,6 +17,8 @@ const ReasonUnnamed api.Reason = "Pending"
 const (
 	ReasonPolicyMissing   = "PolicyMissing"
 	ReasonRulesNotWritten = "RulesNotWritten"
+	// ReasonEarlierPods is for a list that is in force, while pods that had a device before it run on.
+	ReasonEarlierPods = "EarlierPods"
 )
 
 // Obstacle is why a Configuration's list is not among the rules as it stands.

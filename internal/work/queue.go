@@ -246,6 +246,19 @@ func (q *Queue[K]) report() {
 	q.options.OnFailing(shown) // This may add to the same queue.
 }
 
+// Failing returns the items that keep failing, with their errors.
+func (q *Queue[K]) Failing() map[K]error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	failing := maps.Clone(q.failing)
+	if time.Since(q.stalledAt) > StallTime {
+		for key := range q.stalled {
+			failing[key] = q.stall
+		}
+	}
+	return failing
+}
+
 // Run works until ctx ends.
 func (q *Queue[K]) Run(ctx context.Context) {
 	var workers sync.WaitGroup

@@ -95,14 +95,16 @@ type Reason string
 
 // The states of a Configuration on a node.
 const (
-	ReasonDiscovering     Reason = "Discovering"
-	ReasonDevicesFound    Reason = "DevicesFound"
-	ReasonNothingMatched  Reason = "NothingMatched"
-	ReasonInvalid         Reason = "InvalidConfiguration"
-	ReasonNoHandler       Reason = "NoHandler"
-	ReasonDiscoveryFailed Reason = "DiscoveryFailed"
-	ReasonNameTaken       Reason = "ResourceNameTaken"
-	ReasonLimitExceeded   Reason = "LimitExceeded"
+	ReasonDiscovering        Reason = "Discovering"
+	ReasonDevicesFound       Reason = "DevicesFound"
+	ReasonNothingMatched     Reason = "NothingMatched"
+	ReasonInvalid            Reason = "InvalidConfiguration"
+	ReasonNoHandler          Reason = "NoHandler"
+	ReasonDiscoveryFailed    Reason = "DiscoveryFailed"
+	ReasonNameTaken          Reason = "ResourceNameTaken"
+	ReasonLimitExceeded      Reason = "LimitExceeded"
+	ReasonInstanceNotWritten Reason = "InstanceNotWritten"
+	ReasonNameNotStored      Reason = "ResourceNameNotStored"
 )
 
 // Failed tells a fault from a Configuration that works, with or without devices.

@@ -22,6 +22,8 @@ type Entry struct {
 	Spec            api.ConfigurationSpec
 	// StoredName is status.resourceName.
 	StoredName string
+	// ListInForce and ListLapsed are the controller's verdict on spec.allowedNamespaces, if it has one.
+	ListInForce, ListLapsed bool
 	// Unreadable says why the object could not be decoded. Spec is then empty.
 	Unreadable string
 }
@@ -29,6 +31,7 @@ type Entry struct {
 // sameAs ignores the resource version, which also moves for labels and for other status fields.
 func (e *Entry) sameAs(other *Entry) bool {
 	return e.Generation == other.Generation && e.StoredName == other.StoredName &&
+		e.ListInForce == other.ListInForce && e.ListLapsed == other.ListLapsed &&
 		e.Unreadable == other.Unreadable && reflect.DeepEqual(e.Spec, other.Spec)
 }
 

@@ -54,6 +54,7 @@ type Server struct {
 	stopping <-chan struct{} // Run's context has ended
 	halted   context.Context // ends when Run waits for the kubelet no longer
 
+	pace          *pacer
 	calls         callCounter
 	registrations sync.WaitGroup
 	sessions      sync.WaitGroup
@@ -81,7 +82,7 @@ func NewServer(options Options) (*Server, error) {
 		return nil, err
 	}
 	s := &Server{
-		options: options, dir: dir, log: options.Log, timing: defaultTiming(), statusChanged: wake.New(),
+		options: options, dir: dir, log: options.Log, timing: defaultTiming(), statusChanged: wake.New(), pace: newPacer(dir),
 		resources: map[string]*resource{}, sockets: map[string]*session{}, failures: map[string]error{},
 	}
 	s.serial.Store(rand.Uint64()) //nolint:gosec // Socket names are no secret.

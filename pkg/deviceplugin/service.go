@@ -70,7 +70,12 @@ func (v service) ListAndWatch(_ *plugin.Empty, stream plugin.DevicePlugin_ListAn
 
 	var sent []Device
 	for first := true; ; first = false {
-		devices, wanted := s.listFor(session)
+		devices, wanted, held := s.listFor(session)
+		// After its restart, the kubelet fails a pod whose resource is late.
+		if first && !held || !first && !slices.Equal(devices, sent) {
+			s.pace.wait(session.ctx)
+			devices, wanted, _ = s.listFor(session)
+		}
 		if session.ctx.Err() != nil {
 			return nil
 		}
@@ -117,10 +122,10 @@ func (s *Server) noteOpen(conn *pluginConn) bool {
 	return true
 }
 
-func (s *Server) listFor(session *session) (devices []Device, wanted bool) {
+func (s *Server) listFor(session *session) (devices []Device, wanted, held bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return session.resource.devices, session.resource.wanted
+	return session.resource.devices, session.resource.wanted, session.resource.held
 }
 
 func (s *Server) noteSent(session *session) {

@@ -44,7 +44,9 @@ type PodSpec struct {
 
 // PodStatus tells how far a pod has come.
 type PodStatus struct {
-	Phase                 string            `json:"phase,omitempty"`
+	Phase string `json:"phase,omitempty"`
+	// StartTime is set once a kubelet has admitted the pod.
+	StartTime             string            `json:"startTime,omitempty"`
 	InitContainerStatuses []ContainerStatus `json:"initContainerStatuses,omitempty"`
 	ContainerStatuses     []ContainerStatus `json:"containerStatuses,omitempty"`
 }

@@ -161,6 +161,9 @@ func (f fixture) coral(t *testing.T) {
 	s.Expect("holder", "ls /dev/bus/usb/*/* | xargs", others+before)
 
 	s.Restart("holder")()
+	if s.HasCDI() {
+		others = before + " " // The first path stays, and leads to the same device.
+	}
 	s.Expect("holder", "ls /dev/bus/usb/*/* | xargs", others+after)
 	s.Expect("holder", reaches(after), fuseNumbers)
 	if s.HasCDI() {

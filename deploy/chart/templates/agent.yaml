@@ -10,6 +10,7 @@
   "replace-handlers" $agent.replaceHandlers
   "namespaced-names" ($agent.namespacedNames | default "")
   "no-node-patch" (not (include "petiole.on" $agent.nodePatch) | default "")
+  "max-resources" ($agent.maxResources | int | default "")
   "probe-interval" $agent.probeInterval
   "outage-grace" $agent.outageGrace)) -}}
 {{- with $agent.port -}}

@@ -1,0 +1,76 @@
+package agent
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/petiole/petiole/internal/backoff"
+	"github.com/petiole/petiole/pkg/kube"
+)
+
+const (
+	// schedulerLag is how long after a change of the counts the scheduler may still bind a pod by the old ones.
+	schedulerLag = 300 * time.Millisecond
+	// drainLimit is well within the pod's grace period.
+	drainLimit   = 4 * time.Second
+	drainPoll    = 50 * time.Millisecond
+	patchTimeout = time.Second
+)
+
+// serveKubelet serves until ctx ends. The kubelet rejects for good each pod that comes while no agent
+// serves, so first the scheduler is told, and the pods that are on their way are admitted.
+func (a *Agent) serveKubelet(ctx context.Context) error {
+	if a.cluster == nil || a.options.NoNodePatch {
+		return a.plugins.Run(ctx)
+	}
+	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	withdrawn := make(chan bool, 1)
+	cancelDrain := context.AfterFunc(ctx, func() {
+		defer stop()
+		withdrawn <- a.drain(serving)
+	})
+	err := a.plugins.Run(serving)
+	// The kubelet may have put the counts back meanwhile. From now on it agrees.
+	if !cancelDrain() && <-withdrawn {
+		a.withdrawCounts(context.WithoutCancel(ctx))
+	}
+	return err
+}
+
+func (a *Agent) withdrawCounts(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, patchTimeout)
+	defer cancel()
+	return a.cluster.counts.withdraw(ctx)
+}
+
+// drain reports whether the counts were withdrawn.
+func (a *Agent) drain(ctx context.Context) bool {
+	if !a.withdrawCounts(ctx) {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, drainLimit)
+	defer cancel()
+	for wait := schedulerLag; backoff.Sleep(ctx, wait, nil); wait = drainPoll {
+		if !a.holders.pods.anyArriving(a.cluster.counts.offers) {
+			break
+		}
+	}
+	return true
+}
+
+// isArriving reports whether a pod that wants an offered resource is still to be admitted.
+func isArriving(pod *kube.Pod, offered func(resource string) bool) bool {
+	if pod.Status.StartTime != "" || pod.Finished() {
+		return false
+	}
+	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		for resource := range container.Resources.Limits {
+			if offered(resource) {
+				return true
+			}
+		}
+	}
+	return false
+}

@@ -1,0 +1,75 @@
+package agent
+
+import (
+	"bytes"
+	"net/http"
+	"os"
+	"slices"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/petiole/petiole/internal/agentreport"
+	"github.com/petiole/petiole/internal/apitest"
+	"github.com/petiole/petiole/pkg/api"
+)
+
+func reasonFor(report api.AgentReport, configuration string) api.Reason {
+	at := slices.IndexFunc(report.Configurations, func(c api.ConfigurationReport) bool { return c.Name == configuration })
+	if at < 0 {
+		return ""
+	}
+	return report.Configurations[at].Reason
+}
+
+func TestARefusedInstanceConcernsItsOwnConfigurationAlone(t *testing.T) {
+	r := newRig(t)
+	r.serveEcho()
+	undo := r.api.Fail(apitest.Match{Verb: "create", Resource: apitest.Instances}, http.StatusForbidden)
+	r.configure("full", 1, "")
+	r.waitStatus("the refusal", func(s api.AgentReport) bool {
+		return reasonFor(s, "full") == api.ReasonInstanceNotWritten && reasonFor(s, "echo") == api.ReasonDevicesFound && agentreport.Doubt(&s) == ""
+	})
+	r.waitHealthy("akri.sh/full", 1)
+	undo()
+	r.waitStatus("the recovery", func(s api.AgentReport) bool { return reasonFor(s, "full") == api.ReasonDevicesFound })
+}
+
+func TestASavedSpecThatItsHandlerNowRefusesKeepsItsHolder(t *testing.T) {
+	r := newRig(t)
+	r.configure("echo", 2, "valid once")
+	p := r.start()
+	r.waitHealthy(own, 2)
+	admission := r.runPod("web", own)
+	p.stop()
+	saved, err := os.ReadFile(r.stateFile())
+	r.must(err)
+	r.must(os.WriteFile(r.stateFile(), bytes.ReplaceAll(saved, []byte("valid once"), []byte(refusedDetails)), 0o600))
+	r.api.Down()
+
+	r.start()
+	r.waitHealthy(own, 1)
+	r.bus.plug(stick("foo0", "/dev/ttyUSB7"))
+	r.eventually("the holder's link to follow its device", func() bool { return target(admission) == "/dev/ttyUSB7" })
+}
+
+func (r *rig) allocatable(resource corev1.ResourceName) string {
+	count := apitest.Get[corev1.Node](r.api, apitest.Nodes, api.Key{Name: r.node}).Status.Allocatable[resource]
+	return count.String()
+}
+
+func TestAStoppingAgentTellsTheSchedulerAndAdmitsThePodOnItsWay(t *testing.T) {
+	r := newRig(t)
+	p := r.serveEcho()
+	r.eventually("the count", func() bool { return r.allocatable(pooled) == "1" })
+	r.putPod("late", pooled)
+	r.eventually("the pod to be seen", func() bool { return p.holders.pods.anyArriving(p.cluster.counts.offers) })
+	go p.stop()
+	r.eventually("the counts to be withdrawn", func() bool { return r.allocatable(pooled) == "0" && r.allocatable(own) == "0" })
+	_, err := r.kubelet.Admit(inDefault("late"), pooled, 1)
+	r.must(err)
+	<-p.exited
+	if count := r.allocatable(pooled); count != "0" {
+		t.Errorf("the count is back at %s", count)
+	}
+}

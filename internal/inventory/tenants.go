@@ -1,0 +1,39 @@
+package inventory
+
+import (
+	"slices"
+
+	"github.com/petiole/petiole/pkg/configmap"
+)
+
+// restriction is a Configuration's spec.allowedNamespaces. An Allocate does not say which pod it is
+// for, so no slot is granted while a pod of another namespace could be waiting for one.
+type restriction struct {
+	// allowed is the latest list, even that of a spec which is refused, since the controller goes by that.
+	allowed []string
+	// awaitsList is set until the controller has said that the list is in force.
+	awaitsList bool
+}
+
+// restrict takes in a Configuration's list, before c has the entry's UID and generation.
+func (c *config) restrict(entry configmap.Entry) {
+	if entry.Unreadable != "" {
+		return
+	}
+	allowed := entry.Spec.AllowedNamespaces
+	// An edit that was missed may have let others in for a while.
+	followed := c.uid == entry.UID && entry.Generation >= c.generation && entry.Generation <= c.generation+1
+	narrowed := len(c.allowed) == 0 || slices.ContainsFunc(c.allowed, func(name string) bool { return !slices.Contains(allowed, name) })
+	switch {
+	case len(allowed) == 0 || entry.ListInForce:
+		c.awaitsList = false
+	case entry.ListLapsed || narrowed || !followed:
+		c.awaitsList = true
+	}
+	c.allowed = allowed
+}
+
+// mayGoToStrangers is true while the policy is not known to keep other namespaces from the name that c has here.
+func (c *config) mayGoToStrangers() bool {
+	return len(c.allowed) > 0 && (c.awaitsList || c.resource != c.stored)
+}

@@ -1,0 +1,45 @@
+package deviceplugin
+
+import (
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestListsGoAtTheSpeedOfTheKubeletsSaves(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir := t.TempDir()
+		save := func() {
+			next := filepath.Join(dir, "next")
+			if err := os.WriteFile(next, nil, 0o600); err != nil {
+				t.Fatal(err)
+			}
+			if err := os.Rename(next, filepath.Join(dir, checkpointFile)); err != nil {
+				t.Fatal(err)
+			}
+		}
+		save()
+		pace := newPacer(dir)
+		var sent atomic.Int32
+		for range listWindow + 2 {
+			go func() {
+				pace.wait(t.Context())
+				sent.Add(1)
+			}()
+		}
+		wantAfter := func(span time.Duration, want int32) {
+			t.Helper()
+			time.Sleep(span)
+			if synctest.Wait(); sent.Load() != want {
+				t.Fatalf("%d lists are sent, want %d", sent.Load(), want)
+			}
+		}
+		wantAfter(10*savePoll, listWindow)
+		save()
+		wantAfter(10*savePoll, listWindow+1)
+		wantAfter(savePatience, listWindow+2) // A kubelet that cannot save still gets its lists.
+	})
+}
