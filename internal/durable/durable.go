@@ -2,6 +2,7 @@
 package durable
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,6 +15,8 @@ type File struct {
 	Path string
 	// unusable is true while a file that could not be loaded is still in place.
 	unusable bool
+	// synced is the hash of the content that is known to outlast a power cut, or zero.
+	synced [sha256.Size]byte
 }
 
 // Reject sets aside a file that cannot be used, or leaves that to the next Replace if it fails.
@@ -40,8 +43,28 @@ func (f *File) setAside() (aside string, err error) {
 }
 
 // Replace calls replaced as soon as the next process would read data, which is one sync before a
-// power cut could no longer undo it.
+// power cut could no longer undo it. It does not write what it has already made safe.
 func (f *File) Replace(data []byte, replaced func()) error {
+	sum := sha256.Sum256(data)
+	if sum == f.synced && f.Exists() {
+		replaced()
+		return nil
+	}
+	f.synced = [sha256.Size]byte{}
+	if err := f.write(data, replaced); err != nil {
+		return err
+	}
+	f.synced = sum
+	return nil
+}
+
+// Exists reports whether anything is at the path.
+func (f *File) Exists() bool {
+	_, err := os.Lstat(f.Path)
+	return err == nil
+}
+
+func (f *File) write(data []byte, replaced func()) error {
 	if f.unusable {
 		if _, err := f.setAside(); err != nil {
 			return fmt.Errorf("setting the unusable state file aside: %w", err)

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"slices"
 
 	"github.com/petiole/petiole/internal/durable"
 )
@@ -36,14 +35,13 @@ type savedFile struct {
 
 // store reads and writes handlers.json.
 type store struct {
-	file    durable.File
-	written []record
+	file durable.File
 }
 
 func (s *store) load() ([]record, error) {
-	var err error
-	if s.written, err = s.read(); err == nil || errors.Is(err, fs.ErrNotExist) {
-		return s.written, nil
+	records, err := s.read()
+	if err == nil || errors.Is(err, fs.ErrNotExist) {
+		return records, nil
 	}
 	moved, err := s.file.Reject(err)
 	if moved {
@@ -72,17 +70,14 @@ func (s *store) read() ([]record, error) {
 	return file.Endpoints, nil
 }
 
-// save replaces the file, whole or not at all, if the records have changed or the file is gone.
+// save replaces the file, whole or not at all. A node that never had a handler gets none.
 func (s *store) save(records []record) error {
-	if _, err := os.Lstat(s.file.Path); slices.Equal(records, s.written) && (err == nil || len(records) == 0) {
+	if len(records) == 0 && !s.file.Exists() {
 		return nil
 	}
 	data, err := json.MarshalIndent(savedFile{formatVersion, records}, "", "  ")
-	if err == nil {
-		err = s.file.Replace(append(data, '\n'), func() {})
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		s.written = records
-	}
-	return err
+	return s.file.Replace(append(data, '\n'), func() {})
 }

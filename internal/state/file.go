@@ -2,7 +2,6 @@
 package state
 
 import (
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -41,8 +40,7 @@ type versioned struct {
 
 // Store reads and writes the state file. It is not safe for concurrent use.
 type Store struct {
-	file    durable.File
-	written [sha256.Size]byte
+	file durable.File
 }
 
 // NewStore returns the Store for a folder.
@@ -106,13 +104,5 @@ func (s *Store) Save(file File, replaced func()) error {
 	if err != nil {
 		return err
 	}
-	sum := sha256.Sum256(data)
-	if _, err := os.Lstat(s.path()); err == nil && sum == s.written {
-		replaced()
-		return nil
-	}
-	return s.file.Replace(data, func() {
-		s.written = sum
-		replaced()
-	})
+	return s.file.Replace(data, replaced)
 }
