@@ -1,6 +1,7 @@
 package external
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -21,19 +22,32 @@ const (
 	maxEndpointBytes = 512
 )
 
-// endpoint is one program that serves a name. The Registry's lock guards all but target.
+// endpoint is one program that serves a name. The Registry's lock guards all but target and Network.
 type endpoint struct {
 	record
 	target target
-	// registrations counts the repeats, each of which is a reason to dial at once.
+	// link is that of a NETWORK endpoint's latest registration with this agent.
+	link *link
+	// registrations counts them, since each repeat is a reason to dial at once.
 	registrations int
 	streams       int
 	// downSince is zero unless the last attempt failed to reach a handler.
 	downSince time.Time
 }
 
+// unvouched is true of an address that is known only from the file. Nothing is known of its handler.
+func (e *endpoint) unvouched() bool { return e.Network && e.link == nil }
+
 // target is what to dial.
 type target struct{ network, address string }
+
+func (t target) dial(ctx context.Context) (*handlerproto.Client, error) {
+	client, err := handlerproto.Dial(ctx, t.network, t.address)
+	if err != nil {
+		return nil, fmt.Errorf("it cannot be reached: %s", ownPort.ReplaceAllString(err.Error(), ""))
+	}
+	return client, nil
+}
 
 func isPlain(s string, limit int) bool {
 	return s != "" && len(s) <= limit && utf8.ValidString(s) && text.Printable(s) == s

@@ -62,6 +62,11 @@ func (f *feed) update(change func()) {
 }
 
 func (f *feed) run(ctx context.Context) {
+	var unvouched bool
+	f.handler.locked(func() { unvouched = f.endpoint.unvouched() })
+	if unvouched { // A handler that is quick to register again causes no error.
+		backoff.Sleep(ctx, f.handler.registry.timing.silence, f.redial)
+	}
 	retry := backoff.Backoff{Min: firstRetry, Max: lastRetry}
 	for {
 		began, reached := time.Now(), false
@@ -82,20 +87,53 @@ func (f *feed) run(ctx context.Context) {
 	}
 }
 
+// connect returns a connection to the handler, and what to call when done with it.
+func (f *feed) connect(ctx context.Context) (client *handlerproto.Client, done func(), err error) {
+	if f.endpoint.Network {
+		return f.borrowLink(ctx)
+	}
+	if err := checkDir(f.handler.registry.options.Dir); err != nil {
+		return nil, nil, err
+	}
+	client, err = f.endpoint.target.dial(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	return client, client.Close, nil
+}
+
+func (f *feed) borrowLink(ctx context.Context) (client *handlerproto.Client, done func(), err error) {
+	var l *link
+	f.handler.locked(func() {
+		l = f.endpoint.link
+		if l != nil {
+			l.users++
+		}
+	})
+	if l == nil {
+		return nil, nil, errRemembered
+	}
+	done = func() { f.handler.locked(l.release) }
+	client, err = l.await(ctx)
+	if err != nil {
+		done()
+		return nil, nil, err
+	}
+	return client, done, nil
+}
+
 // stream follows one call to its end. reached tells whether a handler was there at all.
 func (f *feed) stream(ctx context.Context) (reached bool, err error) {
-	registry, target := f.handler.registry, f.endpoint.target
-	if target.network == "unix" {
-		if err := checkDir(registry.options.Dir); err != nil {
-			return false, err
-		}
-	}
-	client, err := handlerproto.Dial(ctx, target.network, target.address)
+	registry := f.handler.registry
+	client, done, err := f.connect(ctx)
 	if err != nil {
-		return false, fmt.Errorf("it cannot be reached: %s", ownPort.ReplaceAllString(err.Error(), ""))
+		return false, err
 	}
-	defer client.Close()
+	defer done()
 	stream, err := client.Discover(ctx, f.request)
+	if f.endpoint.Network && status.Code(err) == codes.Unavailable {
+		return false, errHungUp
+	}
 	if err != nil {
 		return false, f.explain(err)
 	}

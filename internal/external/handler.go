@@ -73,8 +73,31 @@ func (h *handler) notify() {
 	}
 }
 
-// attempted forgets an endpoint that has been away too long. Its address may go to some other pod,
-// which must not be sent our secrets; and a handler that starts again also registers again.
+// endpointAt adds the endpoint if there is none at that target.
+func (h *handler) endpointAt(at target, registered record) (e *endpoint, isNew bool, err error) {
+	if i := slices.IndexFunc(h.endpoints, func(e *endpoint) bool { return e.target == at }); i >= 0 {
+		return h.endpoints[i], false, nil
+	}
+	if len(h.endpoints) >= maxEndpoints {
+		// Old pod addresses pile up while no Configuration makes us call them.
+		oldest := slices.IndexFunc(h.endpoints, func(e *endpoint) bool { return e.streams == 0 })
+		if oldest < 0 {
+			return nil, false, fmt.Errorf("%d endpoints serve this name already, which is the limit", maxEndpoints)
+		}
+		h.forget(oldest)
+	}
+	e = &endpoint{record: registered, target: at}
+	h.endpoints = append(h.endpoints, e)
+	return e, true, nil
+}
+
+// forget drops the endpoint at an index.
+func (h *handler) forget(i int) {
+	h.endpoints[i].link.release()
+	h.endpoints = slices.Delete(h.endpoints, i, i+1)
+}
+
+// attempted forgets an endpoint that has been away too long. A handler that starts again also registers again.
 func (h *handler) attempted(e *endpoint, reached bool) {
 	if reached || e.streams > 0 {
 		e.downSince = time.Time{}
@@ -86,9 +109,11 @@ func (h *handler) attempted(e *endpoint, reached bool) {
 	limit := h.registry.timing.abandoned
 	if slices.ContainsFunc(h.endpoints, func(other *endpoint) bool { return other.streams > 0 || other.downSince.IsZero() }) {
 		limit = h.registry.timing.replaced
+	} else if e.unvouched() {
+		return // It may be alive and well, so only a successor ends its devices.
 	}
 	if i := slices.Index(h.endpoints, e); i >= 0 && time.Since(e.downSince) >= limit {
-		h.endpoints = slices.Delete(h.endpoints, i, i+1)
+		h.forget(i)
 		h.farewell = fmt.Sprintf("no handler %q is running on this node: %s could not be reached for %s", h.name, e.Endpoint, limit)
 		h.registry.options.Log.Info("An external handler's endpoint is forgotten", "name", h.name, "endpoint", e.Endpoint)
 		h.registry.chores.Raise()

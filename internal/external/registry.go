@@ -97,7 +97,7 @@ func New(options Options) (*Registry, error) {
 		if r.reserved(saved.Name) {
 			continue
 		}
-		if _, err := r.add(saved); err != nil {
+		if _, err := r.add(saved, nil); err != nil {
 			options.Log.Warn("A remembered handler is left out", "error", err)
 		}
 	}
@@ -127,8 +127,9 @@ func (r *Registry) reserved(name string) bool {
 	return slices.Contains(r.options.BuiltIn, name) && !slices.Contains(r.options.Replace, name)
 }
 
-// add takes in a registration, and tells whether it said anything new.
-func (r *Registry) add(registered record) (changed bool, err error) {
+// add takes in a registration, and tells whether it said anything new. connect is nil for one from the
+// file, which vouches for no address.
+func (r *Registry) add(registered record, connect func(target) *link) (changed bool, err error) {
 	if err := checkName(registered.Name); err != nil {
 		return false, err
 	}
@@ -148,23 +149,19 @@ func (r *Registry) add(registered record) (changed bool, err error) {
 		r.news = append(r.news, h.name)
 	}
 	defer h.notify()
-	if i := slices.IndexFunc(h.endpoints, func(e *endpoint) bool { return e.target == target }); i >= 0 {
-		e := h.endpoints[i]
-		changed = e.Shared != registered.Shared
-		e.Shared, e.downSince = registered.Shared, time.Time{}
-		e.registrations++
-		return changed, nil
+	e, isNew, err := h.endpointAt(target, registered)
+	if err != nil {
+		return false, err
 	}
-	if len(h.endpoints) >= maxEndpoints {
-		// Old pod addresses pile up while no Configuration makes us dial them.
-		oldest := slices.IndexFunc(h.endpoints, func(e *endpoint) bool { return e.streams == 0 })
-		if oldest < 0 {
-			return false, fmt.Errorf("%d endpoints serve this name already, which is the limit", maxEndpoints)
-		}
-		h.endpoints = slices.Delete(h.endpoints, oldest, oldest+1)
+	changed = isNew || e.Shared != registered.Shared
+	e.Shared, e.downSince = registered.Shared, time.Time{}
+	e.registrations++
+	if e.Network && connect != nil {
+		// The last link may be to a dead pod and not know it yet. Its streams keep it for as long as they last.
+		e.link.release()
+		e.link = connect(target)
 	}
-	h.endpoints = append(h.endpoints, &endpoint{record: registered, target: target})
-	return true, nil
+	return changed, nil
 }
 
 func (r *Registry) socketPath() string {

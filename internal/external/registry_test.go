@@ -89,7 +89,7 @@ func TestLimits(t *testing.T) {
 		t.Errorf("the oldest idle endpoint did not make room: %s", saved)
 	}
 	for i := range maxNames {
-		if _, err := r.add(record{Name: fmt.Sprint(i), Endpoint: "/a"}); (err != nil) != (i == maxNames-1) {
+		if _, err := r.add(record{Name: fmt.Sprint(i), Endpoint: "/a"}, nil); (err != nil) != (i == maxNames-1) {
 			t.Fatalf("name %d: %v", i, err)
 		}
 	}

@@ -118,24 +118,51 @@ type script func(ctx context.Context, request handlerproto.Request, send func(ha
 
 // peer is a handler of the name x.
 type peer struct {
-	registration handlerproto.Registration
-	calls        atomic.Int32
-	stop         func()
+	net.Listener
+	registration       handlerproto.Registration
+	calls, connections atomic.Int32
+	stop               func()
+}
+
+func newPeer(t *testing.T, listener net.Listener, registration handlerproto.Registration, discover script) *peer {
+	p := &peer{Listener: listener, registration: registration}
+	server := handlerproto.NewHandlerServer(func(ctx context.Context, request handlerproto.Request, send func(handlerproto.Response) error) error {
+		p.calls.Add(1)
+		return discover(ctx, request, send)
+	})
+	go func() { _ = server.Serve(p) }()
+	p.stop = server.Stop
+	t.Cleanup(p.stop)
+	return p
+}
+
+// Accept counts the open connections.
+func (p *peer) Accept() (net.Conn, error) {
+	conn, err := p.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	p.connections.Add(1)
+	return countedConn{conn, sync.OnceFunc(func() { p.connections.Add(-1) })}, nil
+}
+
+type countedConn struct {
+	net.Conn
+	closed func()
+}
+
+func (c countedConn) Close() error {
+	c.closed()
+	return c.Conn.Close()
 }
 
 func (r *rig) serve(socket string, discover script) *peer {
 	r.t.Helper()
 	must(r.t, os.MkdirAll(r.options.Dir, 0o700))
-	p := &peer{registration: handlerproto.Registration{Name: "x", Endpoint: filepath.Join(r.options.Dir, socket)}}
-	listener, err := net.Listen("unix", p.registration.Endpoint)
+	path := filepath.Join(r.options.Dir, socket)
+	listener, err := net.Listen("unix", path)
 	must(r.t, err)
-	server := handlerproto.NewHandlerServer(func(ctx context.Context, request handlerproto.Request, send func(handlerproto.Response) error) error {
-		p.calls.Add(1)
-		return discover(ctx, request, send)
-	})
-	go func() { _ = server.Serve(listener) }()
-	p.stop = server.Stop
-	r.t.Cleanup(p.stop)
+	p := newPeer(r.t, listener, handlerproto.Registration{Name: "x", Endpoint: path}, discover)
 	must(r.t, r.register(p.registration))
 	return p
 }

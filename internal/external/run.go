@@ -24,11 +24,17 @@ const (
 )
 
 // Run serves the registration socket until ctx ends. No fault ends it. Only while it runs is
-// handlers.json written.
+// handlers.json written, and are NETWORK handlers connected.
 func (r *Registry) Run(ctx context.Context) {
 	var serving sync.WaitGroup
 	defer r.save()
 	defer serving.Wait()
+	connect := func(to target) *link {
+		linked, hangUp := context.WithCancel(ctx)
+		l := &link{dialled: make(chan struct{}), users: 1, hangUp: hangUp}
+		serving.Go(func() { l.run(linked, to) })
+		return l
+	}
 	var turn sync.Mutex
 	socket := &handlerproto.Socket{
 		Path: r.socketPath(),
@@ -36,7 +42,7 @@ func (r *Registry) Run(ctx context.Context) {
 			turn.Lock()
 			defer turn.Unlock()
 			defer backoff.Sleep(ctx, registrationGap, nil)
-			return r.register(registration)
+			return r.register(registration, connect)
 		}),
 		Prepare: func() error { return secureDir(r.options.Dir) },
 		Looked: func(err error) {
@@ -81,7 +87,7 @@ func (r *Registry) tell(told *error) time.Duration {
 	return delay
 }
 
-func (r *Registry) register(registration handlerproto.Registration) error {
+func (r *Registry) register(registration handlerproto.Registration, connect func(target) *link) error {
 	defer r.chores.Raise()
 	name := registration.Name
 	var changed bool
@@ -94,7 +100,7 @@ func (r *Registry) register(registration handlerproto.Registration) error {
 	case registration.Type > handlerproto.Network:
 		err = fmt.Errorf("its endpoint type is %d, and must be 0 (UDS) or 1 (NETWORK)", registration.Type)
 	default:
-		changed, err = r.add(record{Name: name, Endpoint: registration.Endpoint, Network: registration.Type == handlerproto.Network, Shared: registration.Shared})
+		changed, err = r.add(record{Name: name, Endpoint: registration.Endpoint, Network: registration.Type == handlerproto.Network, Shared: registration.Shared}, connect)
 	}
 	if err != nil {
 		err = fmt.Errorf("external handler %s is refused: %w", details.Quote(name), err)

@@ -136,6 +136,9 @@ func Dial(ctx context.Context, network, address string) (*Client, error) {
 	return &Client{conn: conn, raw: raw}, nil
 }
 
+// Greet begins the HTTP/2 handshake ahead of the first call. Servers drop a client that says nothing.
+func (c *Client) Greet() { c.conn.Connect() }
+
 // Close ends the connection and its calls.
 func (c *Client) Close() {
 	_ = c.conn.Close()

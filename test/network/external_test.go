@@ -81,10 +81,12 @@ func TestExternalHandlerInJavaScript(t *testing.T) {
 				lan.Attach(self, "eth0", "192.0.2.1/24")
 				lan.Attach(pod, "eth0", "192.0.2.7/24")
 				endpoint := map[string]string{"socket": filepath.Join(n.dir, "sensors.sock"), "network": "http://192.0.2.7:10000"}[transport]
-				_, stop := n.agent()
+				registry, stop := n.agent()
 				n.script(pod, "handler", endpoint, "boiler").Await("registered")
-				stop()
-				registry, _ := n.agent() // The handler does not register again.
+				if transport == "socket" { // The handler does not register again, and an address would have to.
+					stop()
+					registry, _ = n.agent()
+				}
 
 				data, err := os.ReadFile("../../testdata/inputs/configurations/13-custom-handler-http.yaml")
 				var input api.Configuration
@@ -111,6 +113,29 @@ func TestExternalHandlerInJavaScript(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestExternalHandlerOnTheNetworkReturnsAfterAnAgentRestart(t *testing.T) {
+	netnstest.Run(t, func(self *netnstest.Host) {
+		n, pod, lan := newExternalNode(t), self.NewHost(), self.NewLAN()
+		lan.Attach(self, "eth0", "192.0.2.1/24")
+		lan.Attach(pod, "eth0", "192.0.2.7/24")
+		registry, stop := n.agent()
+		n.script(pod, "handler", "http://192.0.2.7:10000", "boiler").Await("registered")
+		before := handlertest.Start(t, registry.Handler("sensors"), "any")
+		before.Count(1)
+		stop()
+		before.Stop()
+
+		registry, _ = n.agent()
+		after := handlertest.Start(t, registry.Handler("sensors"), "any")
+		after.Count(1)
+		for _, result := range after.Results() {
+			if result.Err == nil && len(result.Devices) != 1 {
+				t.Errorf("the device was withdrawn: %+v", result)
+			}
+		}
+	})
 }
 
 // The old pod vanishes without closing its connection. This takes the product's real waiting times.

@@ -42,8 +42,15 @@ function serve(endpoint, service, methods, then) {
 }
 
 const roles = {
-  // Like Akri's own, it registers once and is silent while it has no devices.
+  // Like Akri's own, it registers again only when a stream is dropped, and is silent while it has no devices.
   handler(agent, endpoint, id) {
+    const register = () => {
+      const network = !endpoint.startsWith("/");
+      const request = { name: "sensors", endpoint, kind: network ? "NETWORK" : "UDS", shared: network };
+      dial(registration, agent).register(request, new grpc.Metadata({ waitForReady: true }), (error) =>
+        error ? setTimeout(register, 100) : console.log("registered"),
+      );
+    };
     const discover = (call) => {
       const { details, properties } = call.request;
       if (details === "invalid") return call.emit("error", { code: grpc.status.INVALID_ARGUMENT, details: "no such key" });
@@ -54,13 +61,10 @@ const roles = {
         mounts: [{ container: "/in", host: "/out", readOnly: true }],
         specs: [{ container: "/dev/in", host: "/dev/out", permissions: "rw" }],
       };
+      call.on("cancelled", () => setTimeout(register, 1000)); // At its next scan.
       call.write({ devices: [device] });
     };
-    serve(endpoint, discovery, { discover }, () => {
-      const network = !endpoint.startsWith("/");
-      const request = { name: "sensors", endpoint, kind: network ? "NETWORK" : "UDS", shared: network };
-      dial(registration, agent).register(request, new grpc.Metadata({ waitForReady: true }), check(() => console.log("registered")));
-    });
+    serve(endpoint, discovery, { discover }, register);
   },
 
   agent(socket, details) {
