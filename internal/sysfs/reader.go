@@ -123,8 +123,18 @@ func (r *Reader) Property(e *Entry, key string) (string, bool) {
 // HasDatabase reports whether the udev database is there and open to this process.
 func (r *Reader) HasDatabase() bool { return r.exists(DatabasePath + "/.") }
 
-// UdevRuns reports whether a udevd will write records for new devices.
-func (r *Reader) UdevRuns() bool { return r.exists("/run/udev/control") }
+// UdevRuns reports whether a udevd will write records for new devices. Its socket may be a
+// link to a folder that the agent does not mount, so the link is not followed.
+func (r *Reader) UdevRuns() bool {
+	const control = "/run/udev/control"
+	present, known := r.present[control]
+	if !known {
+		_, err := os.Lstat(r.index.root.Local(control))
+		present = err == nil
+		r.present[control] = present
+	}
+	return present
+}
 
 // UdevBusy reports whether udevd has events left, which may yet load a driver.
 func (r *Reader) UdevBusy() bool { return r.exists("/run/udev/queue") }

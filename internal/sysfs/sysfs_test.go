@@ -130,3 +130,17 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+// Newer systemd links the control socket to one in /run/systemd, which the agent does not mount.
+func TestUdevRunsBehindADanglingLink(t *testing.T) {
+	host, index := scanned(t, sysfstest.Sample(t).Only("host"))
+	if index.Reader().UdevRuns() {
+		t.Fatal("udevd runs without a control socket")
+	}
+	if err := os.Symlink("../systemd/io.systemd.Udev", host.Path("/run/udev/control")); err != nil {
+		t.Fatal(err)
+	}
+	if !index.Reader().UdevRuns() {
+		t.Error("udevd looks absent")
+	}
+}
