@@ -17,7 +17,8 @@ import (
 )
 
 // Client is a link to one API server. It is safe for concurrent use. It limits no rate and repeats
-// no failed call: callers bound their own concurrency, and pace their own retries.
+// no failed call: callers bound their own concurrency, and pace their own retries. After a 429 or 503
+// with a Retry-After, calls of the same kind wait for that long, up to 5 s.
 type Client struct {
 	log       *slog.Logger
 	server    *url.URL
@@ -29,6 +30,7 @@ type Client struct {
 	// pinged is set while replies come over HTTP/2, where pings find a dead connection.
 	pinged  atomic.Bool
 	health  *health
+	pauses  pauses
 	watches watchSet
 
 	warningsMu sync.Mutex
@@ -46,6 +48,7 @@ func NewClient(config *rest.Config, log *slog.Logger) (*Client, error) {
 		return nil, fmt.Errorf("the API server's address: %w", err)
 	}
 	c := &Client{log: log, server: server, timeout: requestTimeout, health: newHealth(), warnings: map[string]bool{}}
+	c.pauses.until = map[pauseKey]time.Time{}
 	if config.Timeout > 0 {
 		c.timeout = config.Timeout
 	}

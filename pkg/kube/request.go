@@ -110,6 +110,10 @@ func (c *Client) do(ctx context.Context, r request, read func(io.Reader) error) 
 	if err != nil {
 		return err
 	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(c.closed, func() { cancel(errClosed) })()
+	c.pauses.wait(ctx, r)
 	if c.closed.Err() != nil {
 		return errClosed
 	}
@@ -117,9 +121,6 @@ func (c *Client) do(ctx context.Context, r request, read func(io.Reader) error) 
 		return ctx.Err()
 	}
 	endWithin, answerWithin := cmp.Or(r.endWithin, c.timeout), cmp.Or(r.answerWithin, c.timeout)
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	defer context.AfterFunc(c.closed, func() { cancel(errClosed) })()
 	defer time.AfterFunc(endWithin, func() { cancel(timeoutError(endWithin)) }).Stop()
 	unanswered := time.AfterFunc(answerWithin, func() { cancel(timeoutError(answerWithin)) })
 	defer unanswered.Stop()
@@ -145,6 +146,7 @@ func (c *Client) do(ctx context.Context, r request, read func(io.Reader) error) 
 
 	if response.StatusCode/100 != 2 {
 		err = statusError(r, response)
+		c.pauses.note(r, err, response.Header.Get("Retry-After"))
 	}
 	c.health.observe(r, err)
 	if err != nil {
@@ -154,6 +156,7 @@ func (c *Client) do(ctx context.Context, r request, read func(io.Reader) error) 
 	if err = read(body); err != nil && body.broken != nil {
 		return c.lost(ctx, body.broken)
 	}
+	c.pauses.note(r, err, "")
 	return err
 }
 

@@ -133,11 +133,11 @@ func TestNodesTravelAsMetadata(t *testing.T) {
 
 func TestCallsAreNeitherDelayedNorRepeated(t *testing.T) {
 	simulate(t, apitest.Options{}, func(f *fixture) {
-		f.server.Fail(apitest.Match{}, http.StatusTooManyRequests)
+		f.server.Fail(apitest.Match{}, http.StatusServiceUnavailable)
 		began := time.Now()
 		for range 100 {
 			_, err := f.client.Instances().Get(f.Context(), key("a"))
-			equal(f, "throttled", apierrors.IsTooManyRequests(err), true)
+			equal(f, "refused", apierrors.IsServiceUnavailable(err), true)
 		}
 		equal(f, "time", time.Since(began), 0)
 		equal(f, "requests", f.server.Count(apitest.Match{}), 100)
