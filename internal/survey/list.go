@@ -47,7 +47,10 @@ type listOf[T any, P object[T]] struct {
 	into   *[]T
 
 	// The Survey's lock guards these.
-	objects  map[api.Key]T
+	objects map[api.Key]T
+	// undecodable has the objects that are left out. A list does not name them, so its error is under the zero key.
+	undecodable map[api.Key]error
+	// gap is what the user may not read.
 	gap      *diagnose.Gap
 	readable *kube.Selector
 }
@@ -66,13 +69,13 @@ func (l *listOf[T, P]) load(ctx context.Context) error {
 		selector.Namespace, gap = l.fallback, &diagnose.Gap{Namespace: l.fallback, Cause: "forbidden"}
 		objects, err = resource.List(ctx, selector)
 	}
-	readable := &selector
+	readable, undecodable := &selector, map[api.Key]error{}
 	switch {
 	case err == nil:
 	case apierrors.IsNotFound(err) && (l.needed || l.needsCRD):
 		return fmt.Errorf("the CRD %s is not installed in this cluster; run kubectl petiole doctor", l.gvr.GroupResource())
 	case len(objects) > 0:
-		gap = &diagnose.Gap{Cause: err.Error()}
+		undecodable[api.Key{}] = err
 	case apierrors.IsNotFound(err):
 		gap, readable = &diagnose.Gap{Cause: "not served"}, nil
 	case apierrors.IsForbidden(err) && !l.needed:
@@ -84,7 +87,7 @@ func (l *listOf[T, P]) load(ctx context.Context) error {
 	}
 	l.survey.mu.Lock()
 	defer l.survey.mu.Unlock()
-	l.objects, l.gap, l.readable = map[api.Key]T{}, gap, readable
+	l.objects, l.undecodable, l.gap, l.readable = map[api.Key]T{}, undecodable, gap, readable
 	for i := range objects {
 		meta := P(&objects[i])
 		l.objects[api.Key{Namespace: meta.GetNamespace(), Name: meta.GetName()}] = objects[i]
@@ -94,7 +97,7 @@ func (l *listOf[T, P]) load(ctx context.Context) error {
 
 func (l *listOf[T, P]) watch(ctx context.Context, changed wake.Signal) {
 	l.survey.mu.Lock()
-	selector := l.readable
+	selector, gap := l.readable, l.gap
 	l.survey.mu.Unlock()
 	if selector == nil {
 		return
@@ -104,15 +107,17 @@ func (l *listOf[T, P]) watch(ctx context.Context, changed wake.Signal) {
 		defer l.survey.mu.Unlock()
 		items := []kube.Item[T]{event.Item}
 		if event.Kind == kube.Restarted {
-			l.objects, items = map[api.Key]T{}, event.Snapshot
+			items = event.Snapshot
+			l.objects, l.undecodable, l.gap = map[api.Key]T{}, map[api.Key]error{}, gap
 		}
 		for _, item := range items {
-			switch key := (api.Key{Namespace: item.Meta.Namespace, Name: item.Meta.Name}); {
+			key := api.Key{Namespace: item.Meta.Namespace, Name: item.Meta.Name}
+			delete(l.objects, key)
+			delete(l.undecodable, key)
+			switch {
 			case event.Kind == kube.Deleted:
-				delete(l.objects, key)
 			case item.Object == nil:
-				delete(l.objects, key)
-				l.gap = &diagnose.Gap{Cause: item.Err.Error()}
+				l.undecodable[key] = item.Err
 			default:
 				l.objects[key] = *item.Object
 			}
@@ -126,7 +131,10 @@ func (l *listOf[T, P]) publish(gaps map[diagnose.Source]diagnose.Gap) {
 	for _, key := range slices.SortedFunc(maps.Keys(l.objects), api.Key.Compare) {
 		*l.into = append(*l.into, l.objects[key])
 	}
-	if l.gap != nil {
+	if len(l.undecodable) > 0 {
+		first := slices.MinFunc(slices.Collect(maps.Keys(l.undecodable)), api.Key.Compare)
+		gaps[l.source] = diagnose.Gap{Cause: l.undecodable[first].Error()}
+	} else if l.gap != nil {
 		gaps[l.source] = *l.gap
 	}
 }
