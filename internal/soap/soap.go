@@ -26,8 +26,9 @@ type Element struct {
 
 // Body returns the Body of an envelope. What follows it is not read.
 func Body(data []byte) (*Element, error) {
-	decoder := xml.NewDecoder(bytes.NewReader(bytes.ToValidUTF8(data, []byte("\ufffd"))))
+	decoder := xml.NewDecoder(bytes.NewReader(toUTF8(data)))
 	decoder.Strict = false // A bare & in a camera's name is common.
+	// Whatever the document declares, it is UTF-8 by now.
 	decoder.CharsetReader = func(_ string, input io.Reader) (io.Reader, error) { return input, nil }
 	var current *Element
 	for depth, count := 0, 0; ; {
