@@ -26,10 +26,30 @@ type entry struct {
 	dnswire.Data
 	ttl            time.Duration
 	heard, expires time.Time
-	// refresh is when to ask for it again, or zero.
+	// refresh is when it may be asked for again, or zero. It waits jitter more for a message to share, and
+	// so that nodes do not all ask at once.
 	refresh time.Time
+	jitter  time.Duration
 	// replaced and goodbye mark one that is in its last second.
 	replaced, goodbye bool
+}
+
+// refreshAfter returns the next of 80, 85, 90 and 95% of the record's life, or zero.
+func (e *entry) refreshAfter(now time.Time) time.Time {
+	for percent := 80; percent < 100; percent += 5 {
+		if at := e.heard.Add(e.ttl * time.Duration(percent) / 100); at.After(now) {
+			return at
+		}
+	}
+	return time.Time{}
+}
+
+// due is when the record must be asked for or dropped.
+func (e *entry) due() time.Time {
+	if e.refresh.IsZero() {
+		return e.expires
+	}
+	return backoff.Earlier(e.refresh.Add(e.jitter), e.expires)
 }
 
 // interest is a question whose answers are kept.
@@ -42,6 +62,8 @@ type interest struct {
 	gap  time.Duration
 	// tries counts those since the last answer.
 	tries int
+	// quietUntil is the soonest that it may be asked again, whatever the reason.
+	quietUntil time.Time
 }
 
 // cache holds the records of one link that lead from a browsed type to an address, and no others.
@@ -152,9 +174,9 @@ func (c *cache) store(key dnswire.Question, i *interest, record dnswire.Record, 
 		}
 	}
 	ttl := min(time.Duration(record.TTL)*time.Second, maxTTL)
-	*e = entry{Data: e.Data, ttl: ttl, heard: now, expires: now.Add(ttl)}
-	e.refresh = now.Add(ttl*80/100 + rand.N(ttl/50)) // Nodes then do not all ask at once.
-	c.due = backoff.Earlier(c.due, e.refresh)
+	*e = entry{Data: e.Data, ttl: ttl, heard: now, expires: now.Add(ttl), jitter: rand.N(ttl / 50)}
+	e.refresh = e.refreshAfter(now)
+	c.due = backoff.Earlier(c.due, e.due())
 	for _, kind := range follow(record.Type) {
 		c.want(record.Target, kind, now)
 	}

@@ -23,6 +23,8 @@ type bench struct {
 	now     time.Time
 	result  discovery.Result
 	asked   []dnsmessage.Message
+	// times are when each kind of record was asked for.
+	times map[dnsmessage.Type][]time.Time
 }
 
 func newBench(tb testing.TB, more string) *bench {
@@ -30,7 +32,7 @@ func newBench(tb testing.TB, more string) *bench {
 	if err != nil {
 		tb.Fatal(err)
 	}
-	b := &bench{tb: tb, cache: newCache(), watcher: newWatcher(q), now: time.Unix(1e9, 0)}
+	b := &bench{tb: tb, cache: newCache(), watcher: newWatcher(q), now: time.Unix(1e9, 0), times: map[dnsmessage.Type][]time.Time{}}
 	b.cache.restart(q.types, b.now)
 	b.wait(2 * time.Second)
 	return b
@@ -52,6 +54,9 @@ func (b *bench) wait(span time.Duration) {
 				var message dnsmessage.Message
 				_ = message.Unpack(packed) // It refuses some names that are allowed.
 				b.asked = append(b.asked, message)
+				for _, question := range message.Questions {
+					b.times[question.Type] = append(b.times[question.Type], b.now)
+				}
 			}
 		}
 		w.dirty, w.departed, c.changed, c.departed = w.dirty || c.changed, c.departed, false, nil
@@ -88,7 +93,7 @@ func TestTTLThenGrace(t *testing.T) {
 	b.expect(75*time.Second, "192.0.2.10")
 	early := b.questions(dnsmessage.TypeSRV)
 	b.expect(24*time.Second, "192.0.2.10")
-	if late := b.questions(dnsmessage.TypeSRV); early != 0 || late < 4 || late > 7 {
+	if late := b.questions(dnsmessage.TypeSRV); early != 0 || late != 4 {
 		t.Errorf("%d questions in the first 75%% of the TTL, and %d after", early, late)
 	}
 	b.expect(19*time.Second, "192.0.2.10")
@@ -207,5 +212,61 @@ func TestALostRecordAtTheStartChangesNoProperty(t *testing.T) {
 		}
 		b.hear(records[lost])
 		b.expect(time.Millisecond, "192.0.2.10,2001:db8::10")
+	}
+}
+
+func (b *bench) gaps(kind dnsmessage.Type) (gaps []time.Duration) {
+	for i := 1; i < len(b.times[kind]); i++ {
+		gaps = append(gaps, b.times[kind][i].Sub(b.times[kind][i-1]))
+	}
+	return gaps
+}
+
+// RFC 6762, section 5.2.
+func TestGapsDoubleFromASecondToAnHour(t *testing.T) {
+	b := newBench(t, "")
+	b.hear(service("a", "192.0.2.10", 4500)[0])
+	b.wait(55 * time.Minute)
+	quiet := newBench(t, "")
+	quiet.wait(5 * time.Hour)
+	browsing := quiet.gaps(dnsmessage.TypePTR)
+	for _, gaps := range [][]time.Duration{browsing, b.gaps(dnsmessage.TypeSRV), b.gaps(dnsmessage.TypeTXT)} {
+		least := time.Second
+		for _, gap := range gaps {
+			if gap < least || len(gaps) < 4 {
+				t.Fatalf("the gaps are %v", gaps)
+			}
+			least = min(2*gap, time.Hour)
+		}
+	}
+	if last := browsing[len(browsing)-1]; last != time.Hour {
+		t.Errorf("the last gap is %s", last)
+	}
+}
+
+func TestNoQuestionIsRepeatedWithinASecond(t *testing.T) {
+	b := newBench(t, "")
+	b.hear(service("a", "192.0.2.10", 5)...)
+	for range 50 {
+		b.cache.restart(b.watcher.types, b.now)
+		b.wait(300 * time.Millisecond)
+	}
+	for _, kind := range []dnsmessage.Type{dnsmessage.TypePTR, dnsmessage.TypeAAAA} {
+		if gaps := b.gaps(kind); len(gaps) == 0 || slices.Min(gaps) < time.Second {
+			t.Errorf("%s: the gaps are %v", kind, gaps)
+		}
+	}
+}
+
+func TestANewTypeRepeatsNoOther(t *testing.T) {
+	b := newBench(t, "")
+	b.wait(time.Minute)
+	b.asked = nil
+	scanners := dnswire.NewName("_uscan", "_tcp", "local")
+	b.watcher.types = append(b.watcher.types, scanners)
+	b.cache.restart([]dnswire.Name{scanners}, b.now)
+	b.wait(time.Second)
+	if len(b.asked) != 1 || b.asked[0].Questions[0].Name.String() != "_uscan._tcp.local." {
+		t.Errorf("asked %v", b.asked)
 	}
 }

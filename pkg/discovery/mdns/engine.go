@@ -76,7 +76,13 @@ func (e *engine) changeMembers(joined, left []*fanout.Member[*query]) {
 	}
 	e.syncNetwork()
 	for link, c := range e.caches {
-		c.restart(e.typesOn(link), time.Now())
+		var types []dnswire.Name
+		for _, member := range joined {
+			if member.Query.interfaces.Has(link.Name) {
+				types = append(types, member.Query.types...)
+			}
+		}
+		c.restart(types, time.Now()) // With none, it only has the cache swept of what nobody wants.
 	}
 }
 

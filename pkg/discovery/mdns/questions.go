@@ -16,25 +16,33 @@ const (
 	answerTime = 250 * time.Millisecond
 	// twoQueries is how long it takes until one lost reply no longer matters.
 	twoQueries = firstGap + answerTime
-	// Devices announce themselves, so asking is only for those whose announcements were lost.
-	lastBrowseGap  = 5 * time.Minute
-	lastResolveGap = 30 * time.Second
+	// lastGap is the shortest at which RFC 6762, section 5.2, lets the gaps stop doubling. Devices announce
+	// themselves, so asking is only for those whose announcements were lost.
+	lastGap = time.Hour
 	// optionalTries are for what a device may well not have: a TXT record, or both kinds of address.
-	// After them it is asked for as seldom as a type is.
+	// After them the gap is at least optionalGap.
 	optionalTries = 3
+	optionalGap   = 5 * time.Minute
 )
 
-// restart asks again now, as for a type that is new.
+// restart asks for these types as if they were new, and for what their instances lack.
 func (c *cache) restart(types []dnswire.Name, now time.Time) {
 	for _, name := range types {
-		c.want(name, dnswire.PTR, now)
-	}
-	for _, i := range c.interests {
-		if i.gap != firstGap { // That one is about to be repeated anyway.
-			i.next, i.gap, i.tries = now, 0, 0
-		}
+		c.startOver(name, dnswire.PTR, now)
 	}
 	c.due = now
+}
+
+func (c *cache) startOver(name dnswire.Name, kind dnswire.Type, now time.Time) {
+	i := c.want(name, kind, now)
+	if i.gap != firstGap { // That one is about to be repeated anyway.
+		i.next, i.gap, i.tries = now, 0, 0
+	}
+	for _, e := range i.entries {
+		for _, next := range follow(kind) {
+			c.startOver(e.Target, next, now)
+		}
+	}
 }
 
 // queries returns the messages that are due, and sets when to come back.
@@ -42,23 +50,11 @@ func (c *cache) queries(now time.Time) [][]byte {
 	c.due = time.Time{}
 	var browsing, resolving []dnswire.Question
 	for key, i := range c.interests {
-		ask := false
-		if key.Type == dnswire.PTR || len(i.entries) == 0 {
-			if ask = !now.Before(i.next); ask {
-				i.tries++
-				c.changed = c.changed || key.Type == dnswire.TXT && i.tries == 2 // It is no longer waited for.
-				i.gap = c.nextGap(key, i)
-				i.next = now.Add(i.gap)
-			}
-			c.due = backoff.Earlier(c.due, i.next)
+		ask := isDue(key, i, now)
+		if ask {
+			c.noteAsked(key, i, now)
 		}
-		for _, e := range i.entries {
-			// At 80, 85, 90 and 95% of its life, or a little sooner, to share a message with others.
-			if !e.refresh.IsZero() && !now.Before(e.refresh.Add(-e.ttl/50)) {
-				ask, e.refresh = true, now.Add(max(e.ttl/20, firstGap/2))
-			}
-			c.due = backoff.Earlier(c.due, backoff.Earlier(e.refresh, e.expires))
-		}
+		c.plan(key, i)
 		switch question := (dnswire.Question{Name: i.name, Type: key.Type}); {
 		case ask && key.Type == dnswire.PTR:
 			browsing = append(browsing, question)
@@ -76,16 +72,60 @@ func (c *cache) queries(now time.Time) [][]byte {
 	return messages
 }
 
-func (c *cache) nextGap(key dnswire.Question, i *interest) time.Duration {
-	doubled := max(2*i.gap, firstGap)
-	optional := key.Type == dnswire.TXT || len(c.entries(key.Name, dnswire.A))+len(c.entries(key.Name, dnswire.AAAA)) > 0
-	switch {
-	case key.Type == dnswire.PTR:
-		return min(doubled, lastBrowseGap)
-	case optional && i.tries >= optionalTries:
-		return lastBrowseGap
+// seeking is true while a question is repeated for its own sake. A type has no last answer.
+func seeking(key dnswire.Question, i *interest) bool {
+	return key.Type == dnswire.PTR || len(i.entries) == 0
+}
+
+func isDue(key dnswire.Question, i *interest, now time.Time) bool {
+	if now.Before(i.quietUntil) {
+		return false
 	}
-	return min(doubled, lastResolveGap)
+	stale := func(e *entry) bool { return !e.refresh.IsZero() && !now.Before(e.refresh) }
+	return seeking(key, i) && !now.Before(i.next) || slices.ContainsFunc(i.entries, stale)
+}
+
+func (c *cache) noteAsked(key dnswire.Question, i *interest, now time.Time) {
+	i.quietUntil = now.Add(firstGap)
+	if seeking(key, i) && !now.Before(i.next) {
+		i.tries++
+		c.changed = c.changed || key.Type == dnswire.TXT && i.tries == 2 // It is no longer waited for.
+		i.gap = c.nextGap(key, i, now)
+		i.next = now.Add(i.gap)
+	}
+	for _, e := range i.entries {
+		if !e.refresh.IsZero() {
+			e.refresh = e.refreshAfter(now)
+		}
+	}
+}
+
+// plan sets when to come back for a question, which is never while it must rest.
+func (c *cache) plan(key dnswire.Question, i *interest) {
+	if i.next.Before(i.quietUntil) {
+		i.next = i.quietUntil
+	}
+	if seeking(key, i) {
+		c.due = backoff.Earlier(c.due, i.next)
+	}
+	for _, e := range i.entries {
+		if !e.refresh.IsZero() && e.refresh.Before(i.quietUntil) {
+			e.refresh = i.quietUntil
+		}
+		c.due = backoff.Earlier(c.due, e.due())
+	}
+}
+
+func (c *cache) nextGap(key dnswire.Question, i *interest, now time.Time) time.Duration {
+	if i.gap == 0 {
+		return firstGap
+	}
+	gap := 2 * (i.gap + now.Sub(i.next)) // Twice the real one, even if this try is late.
+	hasAddress := len(c.entries(key.Name, dnswire.A))+len(c.entries(key.Name, dnswire.AAAA)) > 0
+	if optional := key.Type == dnswire.TXT || hasAddress; optional && i.tries >= optionalTries {
+		gap = max(gap, optionalGap)
+	}
+	return min(gap, lastGap)
 }
 
 // settled returns when a second question for a missing record will have had its answer, or zero.
