@@ -14,6 +14,7 @@ import (
 // decoder walks the nodes itself: the library's errors have no column, and name Go types.
 type decoder struct {
 	lines    []string
+	lenient  bool
 	warnings []string
 	unknown  int
 }
@@ -95,7 +96,7 @@ func (d *decoder) mapping(node *yaml.Node, out reflect.Value, name string) error
 }
 
 func (d *decoder) structure(node *yaml.Node, out reflect.Value, name string) error {
-	var keys []string
+	var keys, harmless, withCommas []string
 	var fields []reflect.Value
 	var short reflect.Value
 	for field, value := range out.Fields() {
@@ -105,8 +106,13 @@ func (d *decoder) structure(node *yaml.Node, out reflect.Value, name string) err
 		} else if field.Type == reflect.TypeFor[Position]() && field.IsExported() {
 			value.Set(reflect.ValueOf(at(node)))
 		}
-		if option == "short" {
+		switch option {
+		case "short":
 			short = value
+		case "harmless":
+			harmless = append(harmless, key)
+		case "commas":
+			withCommas = append(withCommas, key)
 		}
 	}
 	if short.IsValid() && node.Kind == yaml.ScalarNode {
@@ -119,8 +125,18 @@ func (d *decoder) structure(node *yaml.Node, out reflect.Value, name string) err
 	for _, entry := range entries {
 		index := slices.Index(keys, entry.key.Value)
 		if index < 0 {
-			d.warnUnknown(entry.key, name, keys)
-		} else if err := d.decode(entry.value, fields[index], strings.TrimPrefix(name+"."+keys[index], ".")); err != nil {
+			if err := d.unknownKey(entry.key, name, keys, harmless); err != nil {
+				return err
+			}
+			continue
+		}
+		path := strings.TrimPrefix(name+"."+keys[index], ".")
+		if slices.Contains(withCommas, keys[index]) {
+			if err := checkUncut(entry.value, path); err != nil {
+				return err
+			}
+		}
+		if err := d.decode(entry.value, fields[index], path); err != nil {
 			return err
 		}
 	}
@@ -168,20 +184,19 @@ func pairs(node *yaml.Node, name string) ([]pair, error) {
 	return entries, nil
 }
 
-func (d *decoder) warnUnknown(key *yaml.Node, parent string, known []string) {
-	if d.unknown++; d.unknown > maxWarnings {
-		return
+// checkUncut refuses a list in [ ] whose commas may have been meant as part of one item.
+func checkUncut(node *yaml.Node, name string) error {
+	if node.Kind != yaml.SequenceNode || node.Style&yaml.FlowStyle == 0 {
+		return nil
 	}
-	message := "unknown key " + Quote(key.Value)
-	if parent != "" {
-		message += " in " + parent
+	unquoted := func(item *yaml.Node) bool { return item.Kind == yaml.ScalarNode && item.Style == 0 }
+	for i := 1; i < len(node.Content); i++ {
+		if unquoted(node.Content[i-1]) && unquoted(node.Content[i]) {
+			return at(node.Content[i]).Errorf("%s: within [ ] a comma starts a new item, so %s would match by itself; put each whole item in single quotes",
+				name, Quote(node.Content[i].Value))
+		}
 	}
-	if nearest := Nearest(key.Value, known); nearest != "" {
-		message += fmt.Sprintf(" is ignored; did you mean %q?", nearest)
-	} else {
-		message += " is ignored; the keys are " + strings.Join(known, ", ")
-	}
-	d.warnings = append(d.warnings, at(key).Errorf("%s", message).Error())
+	return nil
 }
 
 func (d *decoder) scalar(node *yaml.Node, out reflect.Value, name string) error {

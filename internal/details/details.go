@@ -39,8 +39,16 @@ var (
 // same as an absent key or item. A single value may stand for a list of one. A list that is present
 // but empty is not nil. A single value may stand for a struct, if a field has the tag option "short".
 //
-// Unknown keys give warnings, which are returned with an error too. The error is an *[Error].
-func Decode[T any](source string) (T, []string, error) {
+// The tag option "commas" marks a list whose items may hold commas, and so need quotes within [ ].
+//
+// An unknown key is an error, since it may have been meant to narrow a match. Only the misspelling of
+// a field with the tag option "harmless" is a warning. The error is an *[Error].
+func Decode[T any](source string) (T, []string, error) { return decode[T](source, false) }
+
+// DecodeLeniently is [Decode] for what another program reads: every unknown key is a warning.
+func DecodeLeniently[T any](source string) (T, []string, error) { return decode[T](source, true) }
+
+func decode[T any](source string, lenient bool) (T, []string, error) {
 	var value T
 	if len(source) > api.MaxDetailsBytes {
 		return value, nil, Position{}.Errorf("the details have %d bytes; the limit is %d", len(source), api.MaxDetailsBytes)
@@ -54,7 +62,7 @@ func Decode[T any](source string) (T, []string, error) {
 	if err := measure(root, 0, &budget); err != nil {
 		return value, nil, err
 	}
-	d := decoder{lines: strings.Split(source, "\n")}
+	d := decoder{lines: strings.Split(source, "\n"), lenient: lenient}
 	err = d.decode(root, reflect.ValueOf(&value).Elem(), "")
 	if extra := d.unknown - maxWarnings; extra > 0 {
 		d.warnings = append(d.warnings, fmt.Sprintf("and %d more unknown keys", extra))

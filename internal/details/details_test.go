@@ -17,14 +17,14 @@ type unit struct {
 }
 
 type settings struct {
-	Rules  []string          `yaml:"udevRules"`
+	Rules  []string          `yaml:"udevRules,commas"`
 	Group  bool              `yaml:"groupRecursive"`
 	Units  []unit            `yaml:"usb"`
 	Main   *unit             `yaml:"main"`
 	Port   int16             `yaml:"port"`
 	Count  int               `yaml:"count"`
 	Labels map[string]string `yaml:"labels"`
-	Note   details.Text      `yaml:"note"`
+	Note   details.Text      `yaml:"note,harmless"`
 }
 
 func TestDecodeValues(t *testing.T) {
@@ -61,6 +61,10 @@ func TestDecodeErrors(t *testing.T) {
 	}
 	for _, c := range []struct{ source, want string }{
 		{"count: 1\ngroupRecursive: maybe", `line 2, column 17: groupRecursive is "maybe"; it must be true or false`},
+		{"usb:\n- vendr: a", `line 2, column 3: unknown key "vendr" in usb[0]; did you mean "vendor"?`},
+		{"main: {<<: {colour: a}}", `unknown key "colour" in main; the keys are vendor, product`},
+		{"noteworthy: a", `unknown key "noteworthy"; did you mean "note"?`},
+		{"udevRules: ['a', b, c]", `line 1, column 21: udevRules: within [ ] a comma starts a new item, so "c"`},
 		{"port: 70000", "fits in 16 bits"},
 		{"usb:\n- vendor: [a]", "line 2, column 11: usb[0].vendor must be a single value"},
 		{"udevRules:\n- A==\"b: c\"", "line 2, column 3: udevRules[0] must be a single value, not a mapping; put text"},
@@ -86,8 +90,15 @@ func TestDecodeErrors(t *testing.T) {
 	}
 }
 
-func TestUnknownKeys(t *testing.T) {
-	_, warnings, err := details.Decode[settings]("group_recursive: true\nrules: []\nusb:\n- vendr: a\n  \"colour\\e\": b\n")
+func TestOnlyAHarmlessKeyMayBeMisspelt(t *testing.T) {
+	_, warnings, err := details.Decode[settings]("nte: a")
+	if err != nil || len(warnings) != 1 || !strings.Contains(warnings[0], `is ignored; did you mean "note"?`) {
+		t.Errorf("got %q, %v", warnings, err)
+	}
+}
+
+func TestUnknownKeysReadLeniently(t *testing.T) {
+	_, warnings, err := details.DecodeLeniently[settings]("group_recursive: true\nrules: []\nusb:\n- vendr: a\n  \"colour\\e\": b\n")
 	want := []string{
 		`line 1, column 1: unknown key "group_recursive" is ignored; did you mean "groupRecursive"?`,
 		`line 2, column 1: unknown key "rules" is ignored; did you mean "udevRules"?`,
@@ -101,7 +112,7 @@ func TestUnknownKeys(t *testing.T) {
 	for i := range 100 {
 		fmt.Fprintf(&many, "k%d: 1\n", i)
 	}
-	if _, warnings, _ = details.Decode[settings](many.String()); len(warnings) != 21 || warnings[20] != "and 80 more unknown keys" {
+	if _, warnings, _ = details.DecodeLeniently[settings](many.String()); len(warnings) != 21 || warnings[20] != "and 80 more unknown keys" {
 		t.Errorf("got %q", warnings)
 	}
 }

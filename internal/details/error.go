@@ -3,7 +3,6 @@ package details
 import (
 	"fmt"
 	"strconv"
-	"strings"
 
 	"go.yaml.in/yaml/v3"
 
@@ -57,14 +56,8 @@ func (t Text) Within(column int) Position {
 	return Position{Line: t.Line, Column: t.start + column - 1}
 }
 
-// Missing is the error for absent settings. It repeats Decode's warnings, as a misspelt key is the
-// usual cause.
-func Missing(message string, warnings []string) error {
-	if len(warnings) > 0 {
-		message += " (" + strings.Join(warnings[:min(len(warnings), 3)], "; ") + ")"
-	}
-	return &Error{Message: message}
-}
+// Missing is the error for absent settings, which have no place.
+func Missing(message string) error { return &Error{Message: message} }
 
 // Quote makes a value short and safe enough for a message.
 func Quote(value string) string { return strconv.Quote(text.Cut(value, maxQuotedBytes)) }

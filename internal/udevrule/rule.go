@@ -24,17 +24,33 @@ type Verdict struct {
 	Evidence int
 }
 
-// USB returns the rule for physical units with these ids, in four lower-case digits, and this very
-// serial number. An empty value matches any.
-func USB(vendor, product, serial string) *Rule {
+// Unit describes physical USB units. An empty value matches any.
+type Unit struct {
+	// Vendor and Product are four lower-case digits.
+	Vendor, Product string
+	Serial          string
+	// Port is the kernel's name for the socket or, if it has a slash, the one in the unit's identity.
+	Port string
+}
+
+// USB returns the rule for units with these very values.
+func USB(unit Unit) *Rule {
 	rule := &Rule{unitsOnly: true}
-	for position, field := range [...][3]string{{"vendor", "idVendor", vendor}, {"product", "idProduct", product}, {"serial", "serial", serial}} {
-		if value := field[2]; value != "" {
+	require := func(key, value string, from source, name string) {
+		if value != "" {
 			rule.terms = append(rule.terms, &Term{
-				text: field[0] + ": " + value, position: position, source: attribute, name: field[1],
+				text: key + ": " + value, position: len(rule.terms), source: from, name: name,
 				pattern: pattern{globs: []string{quoteGlob(value)}},
 			})
 		}
+	}
+	require("vendor", unit.Vendor, attribute, "idVendor")
+	require("product", unit.Product, attribute, "idProduct")
+	require("serial", unit.Serial, attribute, "serial")
+	if strings.Contains(unit.Port, "/") {
+		require("port", unit.Port, place, "")
+	} else {
+		require("port", unit.Port, kernel, "")
 	}
 	return rule
 }

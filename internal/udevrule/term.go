@@ -20,6 +20,8 @@ const (
 	tag
 	symlink
 	attribute
+	// place is the port in an identity. No rule can name it.
+	place
 )
 
 // Term is one comparison.
@@ -128,6 +130,8 @@ func (t *Term) any(reader *sysfs.Reader, e *sysfs.Entry, accept func(string) boo
 			value, present = reader.Property(e, t.name)
 		case attribute:
 			value, present = reader.Attr(e, t.name)
+		case place:
+			value = reader.Place(e).Port
 		case tag, symlink:
 			if t.anyListed(reader.Record(e), accept) {
 				return true

@@ -85,7 +85,7 @@ func (h *Handler) parse(source string) ([]discovery.Device, []string, error) {
 	case err != nil:
 		return nil, warnings, err
 	case settings.Descriptions == nil:
-		return nil, warnings, details.Missing("descriptions is required: a list with one text for each device", warnings)
+		return nil, warnings, details.Missing("descriptions is required: a list with one text for each device")
 	case count > api.MaxDevices:
 		return nil, warnings, settings.Descriptions[api.MaxDevices].Errorf("there are %d descriptions; the limit is %d", count, api.MaxDevices)
 	}

@@ -19,7 +19,9 @@ func TestValidate(t *testing.T) {
 		t.Error("New needs no logger")
 	}
 	for source, want := range map[string]string{
-		"serviceType: _ipp._tcp":                  "serviceTypes is required",
+		"serviceType: _ipp._tcp":                  `did you mean "serviceTypes"?`,
+		"":                                        "serviceTypes is required",
+		printers + "name: {items: [a]}":           `did you mean "names"?`,
 		"serviceTypes: ipp":                       "like _ipp._tcp",
 		"serviceTypes: _ipp._tcp.example.com":     "like _ipp._tcp",
 		printers + "txt: {items: ['=a']}":         "key=value",

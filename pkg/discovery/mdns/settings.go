@@ -29,8 +29,8 @@ type settings struct {
 	TXT          *filter.Spec   `yaml:"txt"`
 	IPAddresses  *filter.Spec   `yaml:"ipAddresses"`
 	Interfaces   []details.Text `yaml:"interfaces"`
-	Timeout      details.Text   `yaml:"discoveryTimeoutSeconds"`
-	Grace        details.Text   `yaml:"graceSeconds"`
+	Timeout      details.Text   `yaml:"discoveryTimeoutSeconds,harmless"`
+	Grace        details.Text   `yaml:"graceSeconds,harmless"`
 }
 
 // query is what one Configuration asks for.
@@ -48,7 +48,7 @@ func parse(source string) (*query, []string, error) {
 		return nil, warnings, err
 	}
 	if len(s.ServiceTypes) == 0 {
-		return nil, warnings, details.Missing("serviceTypes is required: a list of types such as _ipp._tcp", warnings)
+		return nil, warnings, details.Missing("serviceTypes is required: a list of types such as _ipp._tcp")
 	}
 	q := &query{}
 	var faults [6]error

@@ -24,9 +24,9 @@ type settings struct {
 	MACAddresses *filter.Spec   `yaml:"macAddresses"`
 	Scopes       *filter.Spec   `yaml:"scopes"`
 	UUIDs        *filter.Spec   `yaml:"uuids"`
-	Timeout      details.Text   `yaml:"discoveryTimeoutSeconds"`
-	Interval     details.Text   `yaml:"scanIntervalSeconds"`
-	Grace        details.Text   `yaml:"graceSeconds"`
+	Timeout      details.Text   `yaml:"discoveryTimeoutSeconds,harmless"`
+	Interval     details.Text   `yaml:"scanIntervalSeconds,harmless"`
+	Grace        details.Text   `yaml:"graceSeconds,harmless"`
 	Interfaces   []details.Text `yaml:"interfaces"`
 	Multicast    *bool          `yaml:"multicast"`
 	Addresses    []details.Text `yaml:"addresses"`
@@ -80,7 +80,7 @@ func parse(source string, interval time.Duration) (*query, []string, error) {
 		return nil, warnings, err
 	}
 	if !q.multicast && len(q.addresses) == 0 {
-		return nil, warnings, details.Missing("with multicast: false, addresses is required: a list of the cameras' IP addresses", warnings)
+		return nil, warnings, details.Missing("with multicast: false, addresses is required: a list of the cameras' IP addresses")
 	}
 	return q, warnings, nil
 }

@@ -19,6 +19,10 @@ func TestValidate(t *testing.T) {
 	for source, want := range map[string]string{
 		"ipAddresses: {items: [192.0.2]}":        "ipAddresses.items[0]",
 		"macAddresses: {items: [00:11]}":         "must be a MAC address",
+		"ipAdresses: {items: [192.0.2.1]}":       `did you mean "ipAddresses"?`,
+		"scope: {items: [a]}":                    `did you mean "scopes"?`,
+		"uuids: {action: Exclude, item: [a]}":    `unknown key "item" in uuids`,
+		"uuids: {acton: Exclude, items: [a]}":    `did you mean "action"?`,
 		"scanIntervalSeconds: 0":                 "from 1 to",
 		"discoveryTimeoutSeconds: soon":          "whole number",
 		"graceSeconds: -1":                       "graceSeconds",
@@ -32,7 +36,7 @@ func TestValidate(t *testing.T) {
 			t.Errorf("%s: got %v, want %s", source, err, want)
 		}
 	}
-	if warnings, err := newHandler(t).Validate("discoveryTimeoutSeconds: 600\nscope: {}"); err != nil || !mentions(warnings, "60 is used") || !mentions(warnings, "scopes") {
+	if warnings, err := newHandler(t).Validate("discoveryTimeoutSeconds: 600\ngrace_second: 5"); err != nil || !mentions(warnings, "60 is used") || !mentions(warnings, "graceSeconds") {
 		t.Errorf("got %q, %v", warnings, err)
 	}
 }

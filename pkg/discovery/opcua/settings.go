@@ -24,9 +24,9 @@ type written struct {
 		} `yaml:"standard"`
 	} `yaml:"opcuaDiscoveryMethod"`
 	Names           *filter.Spec `yaml:"applicationNames"`
-	ClientAndServer bool         `yaml:"includeClientAndServer"`
-	Interval        details.Text `yaml:"scanIntervalSeconds"`
-	Grace           details.Text `yaml:"graceSeconds"`
+	ClientAndServer bool         `yaml:"includeClientAndServer,harmless"`
+	Interval        details.Text `yaml:"scanIntervalSeconds,harmless"`
+	Grace           details.Text `yaml:"graceSeconds,harmless"`
 }
 
 type settings struct {
@@ -41,9 +41,8 @@ func parseSettings(source string) (*settings, []string, error) {
 	if err != nil {
 		return nil, warnings, err
 	}
-	// A bare "standard:" reads as absent, and is fine unless a key was misspelt.
-	if w.Method == nil || w.Method.Standard == nil && len(warnings) > 0 {
-		return nil, warnings, details.Missing("opcuaDiscoveryMethod.standard is required, with the list discoveryUrls", warnings)
+	if w.Method == nil {
+		return nil, warnings, details.Missing("opcuaDiscoveryMethod.standard is required, with the list discoveryUrls")
 	}
 	urls := []details.Text{{Value: defaultURL}}
 	if w.Method.Standard != nil && w.Method.Standard.URLs != nil {

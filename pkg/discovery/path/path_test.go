@@ -207,6 +207,8 @@ func TestValidate(t *testing.T) {
 	for source, want := range map[string]string{
 		"path: /dev/fuse":                                    `did you mean "paths"?`,
 		"paths:\n- /dev/a\n- ttyUSB0":                        `line 3, column 3: paths[1] is "ttyUSB0"; it must be an absolute path`,
+		"paths: [{path: /srv, type: Mount, readonly: true}]": `did you mean "readOnly"?`,
+		"paths: /dev/tty*\nexclude: /dev/tty0":               `unknown key "exclude"`,
 		"paths: /dev/../etc":                                 "without ..",
 		"paths: /":                                           "absolute path",
 		"paths: /dev/tty[0":                                  "not a valid glob",

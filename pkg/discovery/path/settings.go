@@ -25,8 +25,9 @@ type settings struct {
 
 type groupSettings struct {
 	details.Position
-	Paths []pathSettings `yaml:"paths"`
-	Count *int           `yaml:"count"`
+	Paths []pathSettings      `yaml:"paths"`
+	Count *int                `yaml:"count"`
+	USB   []map[string]string `yaml:"usb"`
 }
 
 type pathSettings struct {
@@ -60,7 +61,7 @@ func parse(source string) ([]group, []string, error) {
 		return nil, warnings, err
 	}
 	if s.Paths == nil && s.Groups == nil {
-		return nil, warnings, details.Missing("paths or groups is required", warnings)
+		return nil, warnings, details.Missing("paths or groups is required")
 	}
 	if _, err := details.Permissions(s.Permissions); err != nil {
 		return nil, warnings, err
@@ -95,8 +96,11 @@ func parse(source string) ([]group, []string, error) {
 }
 
 func (s groupSettings) group(name string, permissions details.Text) (group, error) {
+	if len(s.USB) > 0 {
+		return nil, s.Errorf(`%s has usb; for USB ids use the handler "udev"`, name)
+	}
 	if len(s.Paths) == 0 || len(s.Paths) > maxGroupPaths {
-		return nil, s.Errorf(`%s needs paths, from 1 to %d of them; for USB ids use the handler "udev"`, name, maxGroupPaths)
+		return nil, s.Errorf("%s needs paths, from 1 to %d of them", name, maxGroupPaths)
 	}
 	var g group
 	for i, written := range s.Paths {

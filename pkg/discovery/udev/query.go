@@ -18,16 +18,18 @@ const (
 )
 
 var (
-	usbID        = regexp.MustCompile(`^(?:[0-9a-f]{4}|0x[0-9a-f]{1,4})$`)
+	usbID = regexp.MustCompile(`^(?:[0-9a-f]{4}|0x[0-9a-f]{1,4})$`)
+	// usbPort is the kernel's name for a socket, or an identity's.
+	usbPort      = regexp.MustCompile(`^(?:\S+/usb)?[1-9]\d*-[1-9]\d*(?:\.[1-9]\d*)*$`)
 	resourceName = regexp.MustCompile(`^[A-Za-z0-9._/-]{0,317}$`)
 )
 
 type settings struct {
-	Rules          []details.Text `yaml:"udevRules"`
+	Rules          []details.Text `yaml:"udevRules,commas"`
 	USB            []usbSettings  `yaml:"usb"`
 	GroupRecursive bool           `yaml:"groupRecursive"`
 	Permissions    details.Text   `yaml:"permissions"`
-	USBBusFolder   bool           `yaml:"usbBusFolder"`
+	USBBusFolder   bool           `yaml:"usbBusFolder,harmless"`
 }
 
 type usbSettings struct {
@@ -35,6 +37,7 @@ type usbSettings struct {
 	Vendor  details.Text `yaml:"vendor"`
 	Product details.Text `yaml:"product"`
 	Serial  details.Text `yaml:"serial"`
+	Port    details.Text `yaml:"port"`
 }
 
 // query is what one Configuration asks for.
@@ -62,7 +65,7 @@ func parse(source string) (*query, []string, error) {
 	case err != nil:
 		return nil, warnings, err
 	case s.Rules == nil && s.USB == nil:
-		return nil, warnings, details.Missing("udevRules or usb is required", warnings)
+		return nil, warnings, details.Missing("udevRules or usb is required")
 	case count == 0:
 		warnings = append(warnings, "there are no rules, so no device will be found")
 	case count > maxSelectors:
@@ -123,7 +126,12 @@ func (u usbSettings) rule(name string) (*udevrule.Rule, error) {
 	if len(serial) > maxSerialBytes {
 		return nil, u.Serial.Errorf("%s.serial has %d bytes; the limit is %d", name, len(serial), maxSerialBytes)
 	}
-	return udevrule.USB(ids[0], ids[1], serial), nil
+	port := strings.TrimSpace(u.Port.Value)
+	if port != "" && !usbPort.MatchString(port) {
+		return nil, u.Port.Errorf("%s.port is %s; it must be the kernel's name for the socket, such as 1-2.1, "+
+			"or status.identity.port up to the socket, such as pci-0000:00:14.0/usb2-2.1", name, details.Quote(port))
+	}
+	return udevrule.USB(udevrule.Unit{Vendor: ids[0], Product: ids[1], Serial: serial, Port: port}), nil
 }
 
 // readProperties takes Akri's two discoveryProperties. They may be secret, so errors do not quote them.

@@ -10,10 +10,12 @@ import (
 	"testing"
 
 	"go.uber.org/goleak"
+	"sigs.k8s.io/yaml"
 
 	"github.com/petiole/petiole/internal/details"
 	"github.com/petiole/petiole/internal/handlertest"
 	"github.com/petiole/petiole/internal/sysfstest"
+	"github.com/petiole/petiole/pkg/api"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -120,12 +122,19 @@ func TestValidate(t *testing.T) {
 		"udevRules: ['']":        "an empty rule",
 		"udevRules:\n- A==\"b\"": "line 2, column 3: udevRules[0]: unsupported-key",
 		"\nudevRules:\n- KERNEL==\"a\"\n- KERNEL==\"a\", SUBSYSTEM=\"b\"": "line 4, column 25: udevRules[1]: assignment at column 23",
-		"usb: [{product: 0403}]":                                   "needs a vendor",
-		"usb: [{vendor: 259}]":                                     `line 1, column 16: usb[0].vendor is "259"`,
-		"usb: [{vendor: 0403, product: '0403:6001'}]":              "four hexadecimal digits",
-		"usb: [{vendor: 0403}]\npermissions: rr":                   "line 2, column 14: permissions",
-		rules(slices.Repeat([]string{`TAG=="a"`}, 1001)...):        "the limit is 1000",
-		rules(slices.Repeat([]string{`DRIVER=="a{999}"`}, 100)...): "too large as regular expressions",
+		"usb: [{product: 0403}]":                                     "needs a vendor",
+		"usb: [{vendor: 1a86, serail: a}]":                           `line 1, column 22: unknown key "serail" in usb[0]; did you mean "serial"?`,
+		"usb: [{vendor: 1a86}]\nbus: 1":                              `unknown key "bus"`,
+		"usb: [{vendor: 1a86}]\npermissionz: r":                      `did you mean "permissions"?`,
+		`{udevRules: SUBSYSTEM=="tty", KERNEL=="ttyACM0"}`:           `unknown key "KERNEL==`,
+		"usb: [vendor: 1a86, port: 1-2.1]":                           "usb[1] needs a vendor",
+		"usb: [{vendor: 1a86, port: 2.1}]":                           `line 1, column 28: usb[0].port is "2.1"`,
+		"usb: [{vendor: 1a86, port: 'pci-0000:00:14.0/usb2-1/1.0'}]": "usb[0].port is",
+		"usb: [{vendor: 259}]":                                       `line 1, column 16: usb[0].vendor is "259"`,
+		"usb: [{vendor: 0403, product: '0403:6001'}]":                "four hexadecimal digits",
+		"usb: [{vendor: 0403}]\npermissions: rr":                     "line 2, column 14: permissions",
+		rules(slices.Repeat([]string{`TAG=="a"`}, 1001)...):          "the limit is 1000",
+		rules(slices.Repeat([]string{`DRIVER=="a{999}"`}, 100)...):   "too large as regular expressions",
 	} {
 		_, err := handler.Validate(source)
 		if _, typed := errors.AsType[*details.Error](err); !typed || !strings.Contains(err.Error(), want) {
@@ -144,11 +153,57 @@ func TestMisses(t *testing.T) {
 		rules(`KERNEL=="zzz"`, `KERNEL=="kvm", ATTR{x}=="1"`):                        `/dev/kvm fails ATTR{x}=="1" of udevRules[1]: it is not set`,
 		rules(`KERNEL=="video0", DRIVERS!="uvc*"`):                                   `/dev/video0 fails DRIVERS!="uvc*" of udevRules[0]: it is "uvcvideo"`,
 		rules(`KERNEL=="zzz"`):                                                       "no device on this host comes near to matching",
+		"usb: [{vendor: 1cf1, port: 1-9}]":                                           `/dev/bus/usb/001/005 fails port: 1-9 of usb[0]: it is "1-4"`,
 		"usb: [{vendor: 0bda, product: 2832}]":                                       `/dev/bus/usb/001/007 fails product: 2832 of usb[0]: it is "2838"`,
 	} {
 		result := handlertest.Start(t, handler, source).First()
 		if len(result.Devices) > 0 || len(result.Misses) == 0 || result.Misses[0] != want {
 			t.Errorf("%s:\ngot  %q\nwant %q", source, result.Misses, want)
+		}
+	}
+}
+
+func TestARuleThatYAMLSplitsIsRefused(t *testing.T) {
+	content, err := os.ReadFile(sysfstest.Input(t, "faults/flow-list-splits-rule.yaml"))
+	must(t, err)
+	var input api.Configuration
+	must(t, yaml.Unmarshal(content, &input))
+	handler := newHandler(t, Options{HostRoot: "/nowhere"})
+	if _, err := handler.Validate(input.Spec.DiscoveryHandler.DiscoveryDetails); err == nil || !strings.Contains(err.Error(), "single quotes") {
+		t.Errorf("got %v", err)
+	}
+	for _, source := range []string{
+		`udevRules: [KERNEL=="fuse"]`,
+		`udevRules: ['SUBSYSTEM=="tty", KERNEL=="ttyACM0"', 'KERNEL=="fuse"']`,
+		`udevRules: ["KERNEL==\"kvm\"", KERNEL=="fuse"]`,
+		`udevRules: SUBSYSTEM=="tty", KERNEL=="ttyACM0"`,
+		"udevRules:\n- KERNEL==\"kvm\"\n- KERNEL==\"fuse\"",
+	} {
+		if warnings, err := handler.Validate(source); err != nil || len(warnings) > 0 {
+			t.Errorf("%s: got %q, %v", source, warnings, err)
+		}
+	}
+}
+
+func TestPortTellsTwinsApart(t *testing.T) {
+	_, handler := newHost(t, sysfstest.Sample(t))
+	twins := handlertest.Start(t, handler, "usb: [{vendor: 1a86}]").Count(2).Devices
+	for port, want := range map[string]string{
+		"1-2.1":                twins[0].ID,
+		"1-2.2":                twins[1].ID,
+		twins[0].Identity.Port: twins[0].ID,
+		twins[1].Identity.Port: twins[1].ID,
+		"1-2":                  "", // Their hub's.
+		"1-2.10":               "",
+		"1-4":                  "", // Another vendor's.
+	} {
+		result := handlertest.Start(t, handler, "usb: [{vendor: 1a86, port: "+port+"}]").First()
+		var got []string
+		for _, device := range result.Devices {
+			got = append(got, device.ID)
+		}
+		if result.Err != nil || strings.Join(got, " ") != want {
+			t.Errorf("%s: got %q, %v; want %q", port, got, result.Err, want)
 		}
 	}
 }

@@ -1,0 +1,35 @@
+package details
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// mostSlips is how far a key may be from a harmless one, and still be taken for its misspelling.
+const mostSlips = 2
+
+// unknownKey is an error unless the key is sure not to narrow a match: without it, pods would get
+// devices or rights that its author meant to keep from them.
+func (d *decoder) unknownKey(key *yaml.Node, parent string, known, harmless []string) error {
+	subject := "unknown key " + Quote(key.Value)
+	if parent != "" {
+		subject += " in " + parent
+	}
+	advice := "the keys are " + strings.Join(known, ", ")
+	nearest := Nearest(key.Value, known)
+	if nearest != "" {
+		advice = fmt.Sprintf("did you mean %q?", nearest)
+	}
+	ignorable := d.lenient || slices.Contains(harmless, nearest) && distance(fold(key.Value), fold(nearest)) <= mostSlips
+	if !ignorable {
+		return at(key).Errorf("%s; %s", subject, advice)
+	}
+	d.unknown++
+	if d.unknown <= maxWarnings {
+		d.warnings = append(d.warnings, at(key).Errorf("%s is ignored; %s", subject, advice).Error())
+	}
+	return nil
+}
