@@ -1,9 +1,47 @@
+# These three outlast an uninstall, so that the stopping controller can say in each status that Petiole is gone.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: petiole-controller
   namespace: petiole-system
-  labels: {app.kubernetes.io/part-of: petiole}
+  labels: {akri.sh/keep: "true"}
+  annotations: {helm.sh/resource-policy: keep}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: petiole-uninstall.petiole-system
+  labels: {akri.sh/keep: "true"}
+  annotations: {helm.sh/resource-policy: keep}
+rules:
+  - apiGroups: [apps]
+    resources: [deployments]
+    resourceNames: [petiole-controller]
+    verbs: [get]
+  - apiGroups: [akri.sh]
+    resources: [configurations]
+    verbs: [list]
+  - apiGroups: [akri.sh]
+    resources: [configurations/status]
+    verbs: [patch]
+  - apiGroups: [akri.sh]
+    resources: [agentstatuses]
+    verbs: [list, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: petiole-uninstall.petiole-system
+  labels: {akri.sh/keep: "true"}
+  annotations: {helm.sh/resource-policy: keep}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: petiole-uninstall.petiole-system
+subjects:
+  - kind: ServiceAccount
+    name: petiole-controller
+    namespace: petiole-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

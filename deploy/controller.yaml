@@ -40,6 +40,7 @@ spec:
           command: [/controller]
           args:
             - --listen=:9744
+            - --deployment=petiole-controller
           env:
             - name: POD_NAMESPACE
               valueFrom:

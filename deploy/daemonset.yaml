@@ -26,6 +26,8 @@ spec:
       priorityClassName: system-node-critical
       # For multicast discovery. The kernel's device events reach a pod without it.
       hostNetwork: true
+      # For the names of Services in discovery details. The API server is reached by its address.
+      dnsPolicy: ClusterFirstWithHostNet
       enableServiceLinks: false
       nodeSelector:
         kubernetes.io/os: linux

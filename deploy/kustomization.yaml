@@ -1,5 +1,4 @@
-# To uninstall: kubectl delete -k deploy -l app.kubernetes.io/part-of=petiole
-# Without -l that deletes the CRDs, and so every Configuration. Only they and the namespace lack the label.
+# To uninstall, and keep every Configuration: kubectl delete -k deploy -l app.kubernetes.io/part-of=petiole
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
@@ -7,6 +6,8 @@ resources:
   - crds/akri.sh_configurations.yaml
   - crds/akri.sh_instances.yaml
   - namespace.yaml
+  - keep-policy.yaml
+  - platforms.yaml
   - rbac.yaml
   - admission-policy.yaml
   - tenant-policy.yaml

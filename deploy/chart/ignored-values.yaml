@@ -9,6 +9,8 @@
   values: [webhookConfiguration]
 - why: uninstalling never deletes your Configurations
   values: [cleanupHook]
+- why: there is one Petiole in a cluster, and its admission policies know its objects and service accounts by name
+  values: [nameOverride, fullnameOverride, serviceAccount]
 - why: the API is always akri.sh/v0
   values: [crds]
 - why: metrics are always at /metrics, on the port named metrics; see agent.port

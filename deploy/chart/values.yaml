@@ -38,7 +38,7 @@ agent:
   enabled: true
   # False ends discovery by multicast: mdns, and onvif without addresses.
   hostNetwork: true
-  # ClusterFirstWithHostNet lets handlers resolve the names of Services.
+  # Empty is ClusterFirstWithHostNet, which resolves the names of Services. Default asks only the node's resolver.
   dnsPolicy: ""
   # The port of metrics and probes, which is the node's own on the host network. Empty is 9743.
   port:
@@ -140,6 +140,8 @@ udev:
     brokerProperties: {}
     # Any other fields of the spec: {containerPath: /dev/zigbee, minDevices: 1}
     extraSpec: {}
+    # For a broker whose image names none.
+    pullPolicy: ""
     # A pod for each device, if image.repository is set.
     brokerPod: &broker
       image:

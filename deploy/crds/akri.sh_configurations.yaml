@@ -4,6 +4,8 @@ kind: CustomResourceDefinition
 metadata:
   annotations:
     controller-gen.kubebuilder.io/version: v0.21.0
+  labels:
+    akri.sh/keep: "true"
   name: configurations.akri.sh
 spec:
   group: akri.sh

@@ -34,8 +34,7 @@ func (r release) installYAML() ([]byte, error) {
 	if err := decoder.Decode(&kustomization); err != nil {
 		return nil, fmt.Errorf("install.yaml can follow only the resources of deploy/kustomization.yaml: %w", err)
 	}
-	joined := fmt.Appendf(nil, "# Petiole %s. To uninstall: kubectl delete -f install.yaml -l app.kubernetes.io/part-of=petiole\n"+
-		"# Without -l that deletes the CRDs, and so every Configuration.\n", r.version)
+	joined := fmt.Appendf(nil, "# Petiole %s. To uninstall: kubectl delete -f install.yaml -l app.kubernetes.io/part-of=petiole\n", r.version)
 	for _, name := range kustomization.Resources {
 		data, err := os.ReadFile(filepath.Join(folder, name))
 		if err != nil {

@@ -31,6 +31,8 @@ type Options struct {
 	Identity string
 	// AgentSelector selects the agents' pods by label. If it is empty, agents are judged by their Nodes alone.
 	AgentSelector string
+	// Deployment is the controller's own, in Namespace. Its deletion means that Petiole is being uninstalled.
+	Deployment string
 	// Handlers only validate.
 	Handlers discovery.Handlers
 	// LeaseDuration is 15 s when zero.
@@ -85,6 +87,7 @@ func (c *Controller) Run(ctx context.Context) error {
 	work.Spawn(ctx, &running, probe.Run, c.panicked)
 	work.Spawn(ctx, &running, c.recorder.Run, c.panicked)
 	c.campaign(ctx)
+	c.signOff(context.WithoutCancel(ctx))
 	return nil
 }
 

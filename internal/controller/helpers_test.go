@@ -46,6 +46,7 @@ func simulate(t *testing.T, spec api.ConfigurationSpec, test func(c *cluster)) {
 	synctest.Test(t, func(t *testing.T) {
 		c := &cluster{t, apitest.New(t, apitest.Options{InMemory: true})}
 		spec.DiscoveryHandler.Name = "external"
+		c.install()
 		apitest.Put(c.server, apitest.Configurations, &api.Configuration{TypeMeta: typeOf(api.KindConfiguration), ObjectMeta: named("cam"), Spec: spec})
 		for _, name := range []string{"a", "b", "c"} {
 			c.setNode(name, corev1.ConditionTrue)
@@ -75,7 +76,7 @@ func (c *cluster) startWith(lease time.Duration, namespaces ...string) process {
 	c.must(err)
 	controller, err := New(Options{
 		Client: client, Namespace: "petiole-system", Identity: fmt.Sprintf("%p", client), Handlers: discovery.Handlers{}, LeaseDuration: lease, Log: log,
-		Namespaces: namespaces,
+		Namespaces: namespaces, Deployment: deploymentKey().Name,
 	})
 	c.must(err)
 	ctx, cancel := context.WithCancel(context.Background())

@@ -27,7 +27,7 @@ func TestEveryRightIsUsed(t *testing.T) {
 		edit(c, apitest.Instances, "cam-1", func(i *api.Instance) { i.Finalizers, i.ManagedFields = []string{"a"}, akris })
 		c.editConfig(func(config *api.Configuration) { config.Finalizers, config.ManagedFields = []string{"a"}, akris })
 		c.requestFrom("stranger", corev1.PodPending)
-		c.startWith(0)
+		p := c.startWith(0)
 		c.pass(3 * time.Second)
 
 		// As if Akri had made it.
@@ -48,6 +48,7 @@ func TestEveryRightIsUsed(t *testing.T) {
 		}
 		edit(c, jobs, c.names(jobs), func(job *batchv1.Job) { job.Annotations = nil })
 		c.pass(time.Minute)
+		c.uninstall(p)
 
 		_, unused := c.server.Rights(rolesManifest)
 		c.equal("unused rights", unused, "[]")

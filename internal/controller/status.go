@@ -148,13 +148,17 @@ func (t *term) writeStatus(ctx context.Context, key api.Key) (wrote bool, err er
 		return false, nil
 	}
 	m.writtenAt = time.Now()
+	return true, t.patchSummary(ctx, configs[0], summary)
+}
+
+func (c *Controller) patchSummary(ctx context.Context, config *api.Configuration, summary *api.Summary) error {
 	body, err := json.Marshal(summary)
 	if err != nil {
-		return false, err
+		return err
 	}
-	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"status":%s}`, configs[0].UID, body)
-	if err = t.options.Client.Configurations().MergePatch(ctx, configs[0].Key(), patch, "status"); apierrors.IsNotFound(err) {
-		return false, nil
+	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"status":%s}`, config.UID, body)
+	if err = c.options.Client.Configurations().MergePatch(ctx, config.Key(), patch, "status"); apierrors.IsNotFound(err) {
+		return nil
 	}
-	return true, err
+	return err
 }

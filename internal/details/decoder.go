@@ -131,7 +131,7 @@ func (d *decoder) structure(node *yaml.Node, out reflect.Value, name string) err
 			continue
 		}
 		path := strings.TrimPrefix(name+"."+keys[index], ".")
-		if slices.Contains(withCommas, keys[index]) {
+		if !d.lenient && slices.Contains(withCommas, keys[index]) {
 			if err := checkUncut(entry.value, path); err != nil {
 				return err
 			}

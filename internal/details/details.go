@@ -32,6 +32,17 @@ var (
 	layout = regexp.MustCompile(`(?m)^[ \x{a0}-]*(\w+:[ \x{a0}]+)?`)
 )
 
+// Mode says what becomes of text that may have been meant to narrow a match, and cannot be honoured.
+type Mode int
+
+const (
+	// Strict refuses it. Only the misspelling of a field with the tag option "harmless" is a warning.
+	Strict Mode = iota
+	// Lenient warns of it. It is for what another program reads, and for discovery: a saved spec that is
+	// refused by now offers nothing, but its holders' links must still follow their devices.
+	Lenient
+)
+
 // Decode reads source into a T, which is a struct whose fields have yaml tags.
 //
 // Fields may be strings, booleans, signed integers, [Text], [Position], and slices, string-keyed
@@ -41,14 +52,8 @@ var (
 //
 // The tag option "commas" marks a list whose items may hold commas, and so need quotes within [ ].
 //
-// An unknown key is an error, since it may have been meant to narrow a match. Only the misspelling of
-// a field with the tag option "harmless" is a warning. The error is an *[Error].
-func Decode[T any](source string) (T, []string, error) { return decode[T](source, false) }
-
-// DecodeLeniently is [Decode] for what another program reads: every unknown key is a warning.
-func DecodeLeniently[T any](source string) (T, []string, error) { return decode[T](source, true) }
-
-func decode[T any](source string, lenient bool) (T, []string, error) {
+// The error is an *[Error].
+func Decode[T any](source string, mode Mode) (T, []string, error) {
 	var value T
 	if len(source) > api.MaxDetailsBytes {
 		return value, nil, Position{}.Errorf("the details have %d bytes; the limit is %d", len(source), api.MaxDetailsBytes)
@@ -62,7 +67,7 @@ func decode[T any](source string, lenient bool) (T, []string, error) {
 	if err := measure(root, 0, &budget); err != nil {
 		return value, nil, err
 	}
-	d := decoder{lines: strings.Split(source, "\n"), lenient: lenient}
+	d := decoder{lines: strings.Split(source, "\n"), lenient: mode == Lenient}
 	err = d.decode(root, reflect.ValueOf(&value).Elem(), "")
 	if extra := d.unknown - maxWarnings; extra > 0 {
 		d.warnings = append(d.warnings, fmt.Sprintf("and %d more unknown keys", extra))

@@ -47,7 +47,7 @@ func TestDecodeValues(t *testing.T) {
 		"labels: {a: 1.0, b: ~}":               {Labels: map[string]string{"a": "1.0"}},
 		"main: &m {vendor: a, product: b}\nusb: [*m, {<<: *m, product: c}]": {Main: &unit{"a", "b"}, Units: []unit{{"a", "b"}, {"a", "c"}}},
 	} {
-		got, warnings, err := details.Decode[settings](source)
+		got, warnings, err := details.Decode[settings](source, details.Strict)
 		if err != nil || len(warnings) > 0 || !reflect.DeepEqual(got, want) {
 			t.Errorf("%q: got %+v, %q, %v; want %+v", source, got, warnings, err, want)
 		}
@@ -83,7 +83,7 @@ func TestDecodeErrors(t *testing.T) {
 		{bomb, "aliases expand"},
 		{strings.Repeat("#", 300_000), "the limit is 262144"},
 	} {
-		_, _, err := details.Decode[settings](c.source)
+		_, _, err := details.Decode[settings](c.source, details.Strict)
 		if _, typed := errors.AsType[*details.Error](err); !typed || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%.60q: got %v, want %q", c.source, err, c.want)
 		}
@@ -91,14 +91,14 @@ func TestDecodeErrors(t *testing.T) {
 }
 
 func TestOnlyAHarmlessKeyMayBeMisspelt(t *testing.T) {
-	_, warnings, err := details.Decode[settings]("nte: a")
+	_, warnings, err := details.Decode[settings]("nte: a", details.Strict)
 	if err != nil || len(warnings) != 1 || !strings.Contains(warnings[0], `is ignored; did you mean "note"?`) {
 		t.Errorf("got %q, %v", warnings, err)
 	}
 }
 
 func TestUnknownKeysReadLeniently(t *testing.T) {
-	_, warnings, err := details.DecodeLeniently[settings]("group_recursive: true\nrules: []\nusb:\n- vendr: a\n  \"colour\\e\": b\n")
+	_, warnings, err := details.Decode[settings]("group_recursive: true\nrules: []\nusb:\n- vendr: a\n  \"colour\\e\": b\n", details.Lenient)
 	want := []string{
 		`line 1, column 1: unknown key "group_recursive" is ignored; did you mean "groupRecursive"?`,
 		`line 2, column 1: unknown key "rules" is ignored; did you mean "udevRules"?`,
@@ -112,7 +112,7 @@ func TestUnknownKeysReadLeniently(t *testing.T) {
 	for i := range 100 {
 		fmt.Fprintf(&many, "k%d: 1\n", i)
 	}
-	if _, warnings, _ = details.DecodeLeniently[settings](many.String()); len(warnings) != 21 || warnings[20] != "and 80 more unknown keys" {
+	if _, warnings, _ = details.Decode[settings](many.String(), details.Lenient); len(warnings) != 21 || warnings[20] != "and 80 more unknown keys" {
 		t.Errorf("got %q", warnings)
 	}
 }
@@ -124,7 +124,7 @@ func TestTextKnowsItsColumns(t *testing.T) {
 		`note: "a\"cd"`:  {Line: 1, Column: 7},
 		"note: |\n abcd": {Line: 1, Column: 7},
 	} {
-		got, _, err := details.Decode[settings](source)
+		got, _, err := details.Decode[settings](source, details.Strict)
 		if err != nil || got.Note.Within(3) != want {
 			t.Errorf("%q: got %v, %v; want %v", source, got.Note.Within(3), err, want)
 		}
@@ -154,7 +154,7 @@ func TestSeconds(t *testing.T) {
 func FuzzDecode(f *testing.F) {
 	f.Add("udevRules: [a]\nmain: &m {vendor: 1}\nusb: [{<<: [*m]}]\nnote: 'x'\nlabels: {a: b}\nport: 1")
 	f.Fuzz(func(t *testing.T, source string) {
-		_, _, err := details.Decode[settings](source)
+		_, _, err := details.Decode[settings](source, details.Strict)
 		if _, typed := errors.AsType[*details.Error](err); err != nil && (!typed || strings.ContainsAny(err.Error(), "\n\x1b")) {
 			t.Fatalf("untyped or unsafe error %q", err)
 		}

@@ -114,7 +114,7 @@ func decode[T any](r *report, from origin, source string) (value T, ok bool) {
 	var warnings []string
 	err := errors.New("the settings are over 256 KiB")
 	if len(source) <= api.MaxDetailsBytes {
-		value, warnings, err = details.DecodeLeniently[T](respell(source))
+		value, warnings, err = details.Decode[T](respell(source), details.Lenient)
 	}
 	for _, warning := range warnings {
 		place, message := split(warning)

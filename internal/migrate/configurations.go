@@ -43,7 +43,7 @@ func (config *configuration) settings() handlerSettings {
 	if !isAkris(config.spec.DiscoveryHandler.Name) {
 		return handlerSettings{}
 	}
-	settings, _, _ := details.DecodeLeniently[handlerSettings](config.spec.DiscoveryHandler.DiscoveryDetails) // The handler reports faults.
+	settings, _, _ := details.Decode[handlerSettings](config.spec.DiscoveryHandler.DiscoveryDetails, details.Lenient) // The handler reports faults.
 	return settings
 }
 

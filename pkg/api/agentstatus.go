@@ -8,6 +8,7 @@ import (
 // AgentStatus is one agent's report. It is named after its node, and written only on change.
 //
 // +kubebuilder:object:root=true
+// +kubebuilder:metadata:labels="akri.sh/keep=true"
 // +kubebuilder:resource:scope=Cluster,path=agentstatuses,shortName=akria
 // +kubebuilder:printcolumn:name=Version,type=string,JSONPath=`.status.version`
 // +kubebuilder:printcolumn:name=Kubelet,type=string,JSONPath=`.status.conditions[?(@.type=="KubeletConnected")].status`

@@ -8,6 +8,7 @@ import (
 // Configuration says which devices to find and how to offer them to pods.
 //
 // +kubebuilder:object:root=true
+// +kubebuilder:metadata:labels="akri.sh/keep=true"
 // +kubebuilder:resource:shortName=akric,categories=all
 // +kubebuilder:subresource:status
 // +kubebuilder:printcolumn:name=Capacity,type=string,JSONPath=`.spec.capacity`

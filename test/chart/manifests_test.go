@@ -39,14 +39,16 @@ func TestTheDefaultsAreThePlainManifests(t *testing.T) {
 	text, err := run(t, "", tool("kubectl"), "kustomize", deploy)
 	must(t, err)
 	plain, charted := parse(t, text), render(t, "", "--namespace", lab.AgentNamespace, "--include-crds")
-	// The label that uninstalls must be on all but what holds users' Configurations.
+	// An uninstall deletes all that is not kept by the policy, or the policy itself.
 	for key, object := range plain {
-		kept := object.GetKind() == "Namespace" || object.GetKind() == "CustomResourceDefinition"
+		kept := object.GetLabels()["akri.sh/keep"] == "true" || object.GetName() == "petiole-keep"
 		if labelled := object.GetLabels()[partOf] == "petiole"; labelled == kept {
 			t.Errorf("%s has the label %s: %v", key, partOf, labelled)
 		}
 	}
-	delete(plain, "Namespace/"+lab.AgentNamespace)
+	maps.DeleteFunc(plain, func(_ string, object *unstructured.Unstructured) bool {
+		return object.GetKind() == "Namespace" || object.GetName() == "petiole-keep"
+	})
 	names := func(all objects) string { return strings.Join(slices.Sorted(maps.Keys(all)), "\n") }
 	if got, want := names(charted), names(plain); got != want {
 		t.Fatalf("link each plain manifest into deploy/chart/manifests:\n%s", difference(want, got))

@@ -130,6 +130,7 @@ func TestCRDsDeletedAndCreatedAgain(t *testing.T) {
 		_, err := s.Command("kubectl", "wait", "--for=condition=Established", "-f", crds)
 		return errors.Join(applyErr, err)
 	})
+	s.Run("kubectl", "label", "-f", crds, "akri.sh/keep-")
 	s.Run("kubectl", "delete", "-f", crds)
 	late.start()
 	waitOutage(late.Scenario, late, "CRD configurations.akri.sh is not installed")

@@ -97,7 +97,11 @@ func TestReleases(t *testing.T) {
 			waitVersion(s, "petiole.local/petiole", older)
 			work.checkUndisturbed()
 		}
-		s.Run("kubectl", "delete", "--filename", filepath.Join(second, "install.yaml"), "--selector", "app.kubernetes.io/part-of=petiole")
+		for range 2 {
+			if _, err := s.Command("kubectl", "delete", "--filename", filepath.Join(second, "install.yaml")); err == nil || !strings.Contains(err.Error(), "akri.sh/keep") {
+				t.Errorf("deleting the CRDs gave %v", err)
+			}
+		}
 		if left := s.Run("kubectl", "--namespace", lab.AgentNamespace, "get", "daemonsets,deployments", "--output", "name"); left != "" {
 			t.Errorf("uninstalling left %s", left)
 		}

@@ -22,6 +22,7 @@
   "name" (printf "%s-broker" ($configuration.name | replace "." "-" | trunc 56))
   "securityContext" $security
   "resources" (dict "requests" (dict "{{PLACEHOLDER}}" "1") "limits" (dict "{{PLACEHOLDER}}" "1")) -}}
+{{- include "petiole.set" (list $container (dict "imagePullPolicy" $configuration.pullPolicy)) -}}
 {{- include "petiole.otherImage" (list $container $broker.image (index . 3)) -}}
 {{- include "petiole.container" (list $container $broker) -}}
 {{- range $broker.command }}{{ include "petiole.append" (list $container "command" (list (include "petiole.text" .))) }}{{ end -}}

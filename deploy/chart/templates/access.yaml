@@ -8,6 +8,11 @@
 {{- range $path, $_ := .Files.Glob "manifests/*.yaml" -}}
   {{- if has $path $skip }}{{ continue }}{{ end -}}
   {{- range include "petiole.read" (list $ $path) | fromJsonArray -}}
+    {{- /* Helm refuses what an earlier installation has left, unless that was this very release. */ -}}
+    {{- if hasKey (.metadata.labels | default dict) "akri.sh/keep" -}}
+      {{- $left := lookup .apiVersion .kind (.metadata.namespace | default "") .metadata.name -}}
+      {{- if and $left (ne (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $left) $.Release.Name) }}{{ continue }}{{ end -}}
+    {{- end -}}
     {{- range (.spec).variables -}}
       {{- if eq .name "allowedDomains" -}}
         {{- $quoted := list -}}

@@ -59,13 +59,13 @@ func New(options Options) *Handler {
 
 // Validate implements [discovery.Handler].
 func (h *Handler) Validate(source string) ([]string, error) {
-	_, warnings, err := h.parse(source)
+	_, warnings, err := h.parse(source, details.Strict)
 	return warnings, err
 }
 
 // Discover implements [discovery.Handler].
 func (h *Handler) Discover(ctx context.Context, request discovery.Request, report func(discovery.Result)) error {
-	devices, _, err := h.parse(request.Details)
+	devices, _, err := h.parse(request.Details, details.Lenient)
 	if err != nil {
 		return err
 	}
@@ -77,10 +77,10 @@ func (h *Handler) Discover(ctx context.Context, request discovery.Request, repor
 	return nil
 }
 
-func (h *Handler) parse(source string) ([]discovery.Device, []string, error) {
+func (h *Handler) parse(source string, mode details.Mode) ([]discovery.Device, []string, error) {
 	settings, warnings, err := details.Decode[struct {
 		Descriptions []details.Text `yaml:"descriptions"`
-	}](source)
+	}](source, mode)
 	switch count := len(settings.Descriptions); {
 	case err != nil:
 		return nil, warnings, err

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/net/dns/dnsmessage"
 
+	"github.com/petiole/petiole/internal/details"
 	"github.com/petiole/petiole/internal/dnswire"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
@@ -28,7 +29,7 @@ type bench struct {
 }
 
 func newBench(tb testing.TB, more string) *bench {
-	q, _, err := parse(printers + more)
+	q, _, err := parse(printers+more, details.Strict)
 	if err != nil {
 		tb.Fatal(err)
 	}

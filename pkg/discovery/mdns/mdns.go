@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 
+	"github.com/petiole/petiole/internal/details"
 	"github.com/petiole/petiole/internal/fanout"
 	"github.com/petiole/petiole/pkg/discovery"
 )
@@ -36,14 +37,14 @@ func New(options Options) (*Handler, error) {
 }
 
 // Validate implements [discovery.Handler].
-func (*Handler) Validate(details string) ([]string, error) {
-	_, warnings, err := parse(details)
+func (*Handler) Validate(source string) ([]string, error) {
+	_, warnings, err := parse(source, details.Strict)
 	return warnings, err
 }
 
 // Discover implements [discovery.Handler].
 func (h *Handler) Discover(ctx context.Context, request discovery.Request, report func(discovery.Result)) error {
-	q, _, err := parse(request.Details)
+	q, _, err := parse(request.Details, details.Lenient)
 	if err != nil {
 		return err
 	}

@@ -42,8 +42,8 @@ type query struct {
 	timeout, grace  time.Duration
 }
 
-func parse(source string) (*query, []string, error) {
-	s, warnings, err := details.Decode[settings](source)
+func parse(source string, mode details.Mode) (*query, []string, error) {
+	s, warnings, err := details.Decode[settings](source, mode)
 	if err != nil {
 		return nil, warnings, err
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/petiole/petiole/internal/cameratest"
+	"github.com/petiole/petiole/internal/details"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 )
@@ -79,7 +80,7 @@ func TestLostRepliesAtTheStartChangeNoProperty(t *testing.T) {
 }
 
 func TestACameraThatIsLeftOutIsWaitedForOnce(t *testing.T) {
-	q, _, err := parse("macAddresses: {items: [00:00:5e:00:53:01]}", time.Hour)
+	q, _, err := parse("macAddresses: {items: [00:00:5e:00:53:01]}", details.Strict, time.Hour)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -98,7 +99,7 @@ func TestACameraThatIsLeftOutIsWaitedForOnce(t *testing.T) {
 }
 
 func TestAnIPv6ReplyAloneDoesNotRuleACameraOut(t *testing.T) {
-	q, _, err := parse("ipAddresses: {items: [192.0.2.0/24]}", time.Hour)
+	q, _, err := parse("ipAddresses: {items: [192.0.2.0/24]}", details.Strict, time.Hour)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/petiole/petiole/internal/details"
 	"github.com/petiole/petiole/internal/fanout"
 	"github.com/petiole/petiole/pkg/discovery"
 )
@@ -39,14 +40,14 @@ func New(options Options) (*Handler, error) {
 }
 
 // Validate implements [discovery.Handler].
-func (h *Handler) Validate(details string) ([]string, error) {
-	_, warnings, err := parse(details, h.interval)
+func (h *Handler) Validate(source string) ([]string, error) {
+	_, warnings, err := parse(source, details.Strict, h.interval)
 	return warnings, err
 }
 
 // Discover implements [discovery.Handler].
 func (h *Handler) Discover(ctx context.Context, request discovery.Request, report func(discovery.Result)) error {
-	q, _, err := parse(request.Details, h.interval)
+	q, _, err := parse(request.Details, details.Lenient, h.interval)
 	if err != nil {
 		return err
 	}

@@ -46,8 +46,8 @@ type query struct {
 	loginWarnings []string
 }
 
-func parse(source string, interval time.Duration) (*query, []string, error) {
-	s, warnings, err := details.Decode[settings](source)
+func parse(source string, mode details.Mode, interval time.Duration) (*query, []string, error) {
+	s, warnings, err := details.Decode[settings](source, mode)
 	if err != nil {
 		return nil, warnings, err
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/petiole/petiole/internal/backoff"
+	"github.com/petiole/petiole/internal/details"
 	"github.com/petiole/petiole/internal/guard"
 	"github.com/petiole/petiole/pkg/discovery"
 )
@@ -47,13 +48,13 @@ func New(options Options) (*Handler, error) {
 
 // Validate implements [discovery.Handler].
 func (h *Handler) Validate(source string) ([]string, error) {
-	_, warnings, err := parseSettings(source)
+	_, warnings, err := parseSettings(source, details.Strict)
 	return warnings, err
 }
 
 // Discover implements [discovery.Handler].
 func (h *Handler) Discover(ctx context.Context, request discovery.Request, report func(discovery.Result)) error {
-	wanted, _, err := parseSettings(request.Details)
+	wanted, _, err := parseSettings(request.Details, details.Lenient)
 	if err != nil {
 		return err
 	}

@@ -36,8 +36,8 @@ type settings struct {
 	interval, grace time.Duration
 }
 
-func parseSettings(source string) (*settings, []string, error) {
-	w, warnings, err := details.Decode[written](source)
+func parseSettings(source string, mode details.Mode) (*settings, []string, error) {
+	w, warnings, err := details.Decode[written](source, mode)
 	if err != nil {
 		return nil, warnings, err
 	}

@@ -55,8 +55,8 @@ type wish struct {
 	limit int
 }
 
-func parse(source string) ([]group, []string, error) {
-	s, warnings, err := details.Decode[settings](source)
+func parse(source string, mode details.Mode) ([]group, []string, error) {
+	s, warnings, err := details.Decode[settings](source, mode)
 	if err != nil {
 		return nil, warnings, err
 	}

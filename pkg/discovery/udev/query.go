@@ -59,8 +59,8 @@ type selector struct {
 	wholeUnit bool
 }
 
-func parse(source string) (*query, []string, error) {
-	s, warnings, err := details.Decode[settings](source)
+func parse(source string, mode details.Mode) (*query, []string, error) {
+	s, warnings, err := details.Decode[settings](source, mode)
 	switch count := len(s.Rules) + len(s.USB); {
 	case err != nil:
 		return nil, warnings, err

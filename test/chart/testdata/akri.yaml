@@ -101,3 +101,6 @@ webhookConfiguration:
   nodeSelectors: {}
   tolerations: []
   resources: *resources
+nameOverride: leaf
+fullnameOverride: leaf
+serviceAccount: {create: true, name: leaf}
