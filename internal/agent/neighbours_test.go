@@ -2,15 +2,18 @@ package agent
 
 import (
 	"bytes"
+	"context"
 	"net/http"
 	"os"
 	"slices"
 	"testing"
+	"testing/synctest"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/petiole/petiole/internal/agentreport"
 	"github.com/petiole/petiole/internal/apitest"
+	"github.com/petiole/petiole/internal/wake"
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -68,8 +71,20 @@ func TestAStoppingAgentTellsTheSchedulerAndAdmitsThePodOnItsWay(t *testing.T) {
 	r.eventually("the counts to be withdrawn", func() bool { return r.allocatable(pooled) == "0" && r.allocatable(own) == "0" })
 	_, err := r.kubelet.Admit(inDefault("late"), pooled, 1)
 	r.must(err)
+	r.endPod("late")
 	<-p.exited
 	if count := r.allocatable(pooled); count != "0" {
 		t.Errorf("the count is back at %s", count)
 	}
+}
+
+func TestASlowDiskDoesNotUseUpAnAllocatesLastTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), slowDisk/2)
+		defer cancel()
+		neverSaves := &saver{soon: wake.New(), now: wake.New()}
+		if neverSaves.saveNow(ctx); ctx.Err() != nil {
+			t.Error("the answer would come too late")
+		}
+	})
 }

@@ -12,7 +12,7 @@ func compile(t *testing.T, source string, compare filter.Comparison) (filter.Fil
 	t.Helper()
 	settings, _, err := details.Decode[struct {
 		F *filter.Spec `yaml:"f"`
-	}]("f: " + source, details.Strict)
+	}]("f: "+source, details.Strict)
 	if err != nil {
 		t.Fatal(err)
 	}

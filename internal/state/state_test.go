@@ -69,6 +69,21 @@ func TestSampleOfEachFormatOpensWhole(t *testing.T) {
 	}
 }
 
+// The format's sample stays as its release wrote it. This one has the optional fields that came later.
+func TestEveryOptionalFieldIsKept(t *testing.T) {
+	data, err := os.ReadFile("testdata/state-v1-all-fields.json")
+	must(t, err)
+	file, err := storeWith(t, data).Load()
+	must(t, err)
+	file.Saved = restored(t, file).Saved()
+	got, err := json.Marshal(file)
+	must(t, err)
+	var want bytes.Buffer
+	if must(t, json.Compact(&want, data)); !bytes.Equal(got, want.Bytes()) {
+		t.Errorf("it came back as\n%s\nwant\n%s", got, &want)
+	}
+}
+
 func TestUnusableFileIsSetAsideAndNeverOverwritten(t *testing.T) {
 	whole := string(sample(t, 1))
 	for content, cause := range map[string]string{

@@ -65,12 +65,9 @@ func (n *node) grow(thing string, total int) (resource string, resources, health
 
 func TestPodsSurviveARealKubeletsRestartAmongAThousandResources(t *testing.T) {
 	s := cluster.Serial(t)
-	var descriptions []string
-	for i := range 1000 {
-		descriptions = append(descriptions, fmt.Sprint("device", i))
-	}
-	s.Configure(s.Namespace, 1, lab.Echo(descriptions...))
-	instances := s.Instances().WaitCount(len(descriptions))
+	s.ChangeAgents(lab.WithFlags(roomForAThousand))
+	s.Configure(s.Namespace, 1, thousand("device"))
+	instances := s.Instances().WaitCount(1000)
 	// The kubelet checks the devices of a container that has ended again, and those of an init container too.
 	withInit := func(spec *corev1.PodSpec) {
 		spec.InitContainers = []corev1.Container{lab.Container("init", "true", nil)}
@@ -88,7 +85,7 @@ func TestPodsSurviveARealKubeletsRestartAmongAThousandResources(t *testing.T) {
 		s.Run("start", s.Node, "kubelet")
 		s.Eventually("all resources to return", func() error {
 			// Each held device has no free slot in its other resource.
-			if offered, err := s.Offered(); err != nil || len(offered) < len(descriptions) {
+			if offered, err := s.Offered(); err != nil || len(offered) < len(instances) {
 				return fmt.Errorf("%d are back: %w", len(offered), err)
 			}
 			return nil

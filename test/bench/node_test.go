@@ -97,6 +97,9 @@ func register(s *lab.Scenario, name string) string {
 	return token.Status.Token
 }
 
+// roomForAThousand gives each of 1,000 devices a resource of its own, which the default budget would not.
+const roomForAThousand = "--max-resources=2100"
+
 func (n *node) commandLine() []string {
 	if n.who == other {
 		// It finds the recording kubelet at the usual path, in mounts of its own.
@@ -113,6 +116,7 @@ users: [{name: agent, user: {token: %q}}]`, n.server, filepath.Join(n.Dir, "cp",
 		filepath.Join(n.Root, "bin", "agent"), "--node-name", n.Node, "--kubeconfig", kubeconfig, "--host-root", n.hostRoot,
 		"--plugin-dir", n.kubelet.PluginDir(), "--pod-resources-dir", n.kubelet.PodResourcesDir(),
 		"--state-dir", n.dir, "--cdi-dir", n.dir, "--link-dir", filepath.Join(n.dir, "links"), "--handlers-dir", filepath.Join(n.dir, "handlers"),
+		roomForAThousand,
 	}, n.flags...)
 }
 

@@ -51,6 +51,8 @@ func TestValuesReachTheConfigurations(t *testing.T) {
 		{"Configuration/akri-debug-echo", ".spec.capacity", "0"},
 		{"Configuration/akri-custom", ".spec.discoveryHandler.discoveryDetails", "paths: [/dev/fuse]  # {{ untouched }}\n"},
 	}...)
+	render(t, "debugEcho: {configuration: {enabled: true, pullPolicy: Never, brokerPod: {image: {repository: b}}}}").expect(t,
+		expectation{"Configuration/akri-debug-echo", pod + "..imagePullPolicy", "Never"})
 	for _, key := range []string{"securityContext", "podSecurityContext"} {
 		render(t, "debugEcho: {configuration: {enabled: true, createInstanceServices: false, brokerPod: {image: {repository: b}, "+key+": {runAsUser: 0}}}}").expect(t,
 			expectation{"Configuration/akri-debug-echo", pod + "..runAsNonRoot", "false"},

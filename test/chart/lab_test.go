@@ -61,6 +61,17 @@ func TestInstallUpgradeAndUninstall(t *testing.T) {
 	s.uninstall(t)
 	s.usePlainManifests(t)
 	s.user.Undisturbed(holder)
+	s.moveToHelmAndPurge(t)
+}
+
+// manualCommands returns the kubectl commands of the manual's section on uninstalling, up to a heading.
+func manualCommands(t *testing.T, from, upTo string) (commands [][]string) {
+	_, section, _ := strings.Cut(read(t, "../../docs/install.md"), from)
+	section, _, _ = strings.Cut(section, upTo)
+	for _, line := range regexp.MustCompile(`(?m)^kubectl .*`).FindAllString(section, -1) {
+		commands = append(commands, strings.Fields(strings.ReplaceAll(line, "'", "")))
+	}
+	return commands
 }
 
 func (s *story) usePlainManifests(t *testing.T) {
@@ -68,16 +79,43 @@ func (s *story) usePlainManifests(t *testing.T) {
 	// The other node's kubelet is where the manifests expect it.
 	system := inNamespace(s.On(lab.Node2), lab.AgentNamespace)
 	mine := system.Configure("mine", 1, lab.Echo("a"))
-	s.Cleanup(func() error { system.Configurations().Delete(mine.Name); return nil })
 	system.Instances().WaitCount(1)
 
-	command := regexp.MustCompile(`(?m)^kubectl delete -k .*`).FindString(read(t, "../../docs/install.md"))
-	s.Run(strings.Fields(command)...)
+	waitReason(system, mine.Name, api.ReasonDevicesFound)
+
+	for range 2 {
+		if _, err := s.Command("kubectl", "delete", "-k", "deploy"); err == nil || !strings.Contains(err.Error(), "akri.sh/keep") {
+			t.Errorf("deleting the CRDs gave %v", err)
+		}
+		s.waitNoPods(lab.AgentNamespace)
+		s.checkKept(t, system, mine)
+	}
+	waitReason(system, mine.Name, "Uninstalled")
+	s.AgentStatuses().WaitCount(0)
+
+	s.Run("kubectl", "apply", "-k", "deploy")
+	waitReason(system, mine.Name, api.ReasonDevicesFound)
+	s.Run(manualCommands(t, "## Uninstalling", "###")[0]...)
 	s.waitNoPods(lab.AgentNamespace)
 	s.checkKept(t, system, mine)
-	if left := s.Run("kubectl", "get", "-k", "deploy", "--ignore-not-found", "-o", "name"); len(strings.Fields(left)) != 4 {
-		t.Errorf("want only the namespace and three CRDs left:\n%s", left)
+	waitReason(system, mine.Name, "Uninstalled")
+}
+
+func (s *story) moveToHelmAndPurge(t *testing.T) {
+	system := inNamespace(s.On(lab.Node2), lab.AgentNamespace)
+	s.Run("helm", "install", "petiole", s.packaged, "--namespace", lab.AgentNamespace)
+	waitReason(system, "mine", api.ReasonDevicesFound)
+	s.Run("helm", "uninstall", "petiole", "--namespace", lab.AgentNamespace)
+	waitReason(system, "mine", "Uninstalled")
+
+	for _, command := range manualCommands(t, "### Purging", "\n## ") {
+		s.Run(command...)
 	}
+	if left := s.Run("kubectl", "get", "-k", "deploy", "--ignore-not-found", "-o", "name"); left != "" {
+		t.Errorf("the purge left:\n%s", left)
+	}
+	s.Run("kubectl", "apply", "-f", "deploy/crds") // The scenario's clean-up looks for Configurations.
+	s.WaitAPI()
 }
 
 func (s *story) waitNoPods(namespace string) {
@@ -232,6 +270,9 @@ func (s *story) uninstall(t *testing.T) {
 	if kept := s.Configurations().WaitCount(1)[0].Name; kept != "akri-onvif" {
 		t.Errorf("of the release's Configurations %s is left, and not the one marked to keep", kept)
 	}
+
+	waitReason(s.user, own.Name, "Uninstalled")
+	s.AgentStatuses().WaitCount(0)
 
 	// With no controller, the status stays that of the spec before.
 	s.user.Configurations().Patch("hotplug", `{"spec":{"capacity":2}}`)

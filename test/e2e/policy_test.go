@@ -220,7 +220,7 @@ func instanceCases(own string) []instanceCase {
 		{"label its unlabelled one", func(i *api.Instance) { i.Spec.Nodes = []string{own} }, labelled(api.SeenByLabel(own)), allowed},
 		{"add a finalizer", sees(own), func(i *api.Instance) { i.Finalizers = []string{"akri.sh/x"} }, "finalizer"},
 		{"join another's local one", sees(other), sees(own), "only the agent's own node"},
-		{"share another's local one", sees(other), all(shared, sees(own)), "only the agent's own node"},
+		{"share another's local one", sees(other), all(shared, sees(own)), "spec.shared cannot change"},
 		{"take another's local one", sees(other), func(i *api.Instance) { i.Spec.Nodes = []string{own} }, "another node"},
 
 		{"join a shared one", theirs, sees(own), allowed},
@@ -243,9 +243,9 @@ func instanceCases(own string) []instanceCase {
 		{"drop another's label", both, func(i *api.Instance) { delete(i.Labels, api.SeenByLabel(other)) }, "seen-by"},
 		{"add some label", both, labelled("x"), "only its own entries"},
 		{"annotate", both, func(i *api.Instance) { i.Annotations = map[string]string{"x": "y"} }, "only its own entries"},
-		{"unshare", both, func(i *api.Instance) { i.Spec.Shared = false }, "only its own entries"},
+		{"unshare", both, func(i *api.Instance) { i.Spec.Shared = false }, "spec.shared cannot change"},
 		{"identify one of Akri's", both, identified("a"), allowed},
-		{"change the identity", all(both, identified("a")), identified("b"), "only its own entries"},
+		{"change the identity", all(both, identified("a")), identified("b"), "status.identity cannot change"},
 		{"drop the identity's label", all(both, identified("a")), func(i *api.Instance) { delete(i.Labels, api.IdentityLabel) }, "only its own entries"},
 
 		{"delete its local one", all(sees(own), uses("0", own), holds("0", own)), nil, allowed},

@@ -22,6 +22,7 @@ func TestTenants(t *testing.T) {
 	serveOnly(owner, owner.Namespace, friend.Namespace, stranger.Namespace)
 	// With no rule at all, the policy's answer has no hash.
 	stranger.On(lab.Node2).Configure("gpu", 1, lab.Echo("one"), called("example.com/gpu"), allow(stranger))
+	aStrangerWaitsWithoutAController(owner, friend, stranger)
 	owner.StartController()
 	waitCondition(stranger, "gpu", api.ConditionRestricted, "Pending", "no agent has given")
 	for _, step := range []func(owner, friend, stranger *lab.Scenario){onlyListedNamespacesGetTheDevice, everyFormOfName, othersNames, createdAgain} {
@@ -31,17 +32,26 @@ func TestTenants(t *testing.T) {
 	policyRemovedAndBack(owner, stranger)
 }
 
-// The device is held back by a capacity of 0 until the list is in force, as docs/security.md advises.
+func aStrangerWaitsWithoutAController(owner, friend, stranger *lab.Scenario) {
+	pooled := api.PooledResource(owner.Namespace)
+	stranger.CreatePod("early", lab.Requests{pooled: 1})
+	owner.Configure(owner.Namespace, 2, lab.Echo("one"), allow(friend), lab.WithBrokers())
+	owner.Instances().WaitCount(1)
+	owner.WaitAllocatable(pooled, 0)
+	stranger.WaitUnschedulable("early", pooled)
+	// One that goes round the scheduler gets nothing either.
+	stranger.CreatePod("direct", lab.Requests{pooled: 1}, func(spec *corev1.PodSpec) { spec.NodeName = stranger.Node })
+	stranger.WaitPod("direct", "to be rejected", func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodFailed })
+}
+
 func onlyListedNamespacesGetTheDevice(owner, friend, stranger *lab.Scenario) {
 	name := owner.Namespace
 	pooled := api.PooledResource(name)
-	stranger.CreatePod("early", lab.Requests{pooled: 1})
-	key := owner.Configure(name, 0, lab.Echo("one"), allow(friend), lab.WithBrokers()).Key()
-	waitCondition(owner, name, api.ConditionReady, "EarlierPods", "pod "+stranger.Namespace+"/early requests "+pooled)
-	owner.WaitEvent(corev1.EventTypeWarning, name, "was admitted before")
-	stranger.DeletePod("early")
+	key := api.Key{Namespace: owner.Namespace, Name: name}
+	stranger.WaitPod("early", "to be stopped", func(pod *corev1.Pod) bool {
+		return pod.Status.Reason == "NamespaceNotAllowed" && pod.Spec.NodeName == ""
+	})
 	waitInForce(owner, name)
-	owner.Configurations().Patch(name, `{"spec":{"capacity":2}}`)
 	owner.Eventually("the broker", func() error { _, err := owner.Brokers(name, 1); return err })
 	holder := friend.RunPod("holder", lab.Requests{pooled: 1})
 
@@ -62,6 +72,7 @@ func onlyListedNamespacesGetTheDevice(owner, friend, stranger *lab.Scenario) {
 
 	owner.Configurations().Patch(name, fmt.Sprintf(`{"spec":{"allowedNamespaces":[%q]}}`, stranger.Namespace))
 	waitCondition(owner, name, api.ConditionRestricted, "EarlierPods", friend.Namespace+"/holder")
+	owner.WaitEvent(corev1.EventTypeWarning, name, "was admitted before")
 	mustDeny(friend, key, pooled)
 	stranger.Must(admit(stranger, wanting(pooled, own)))
 	friend.Undisturbed(holder)

@@ -1,0 +1,100 @@
+//go:build e2e
+
+package bench
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/test/lab"
+)
+
+const (
+	// kubeletCeiling is where the test kills the kubelet, in MiB, before that takes the machine down.
+	kubeletCeiling = 2048
+	// settling outlasts the kubelet's next update of its Node.
+	settling = 15 * time.Second
+)
+
+func findKubelet(s *lab.Scenario) process {
+	lines, err := filepath.Glob("/proc/[0-9]*/cmdline")
+	s.Must(err)
+	for _, path := range lines {
+		line, _ := os.ReadFile(path) // Others come and go.
+		if strings.HasPrefix(string(line), "kubelet\x00--config\x00"+filepath.Join(s.Dir, s.Node)+"/") {
+			pid, err := strconv.Atoi(filepath.Base(filepath.Dir(path)))
+			s.Must(err)
+			return process{s, pid}
+		}
+	}
+	s.Must(fmt.Errorf("no kubelet runs on %s", s.Node))
+	return process{}
+}
+
+func guardMemory(t *testing.T, kubelet process) {
+	ctx, cancel := context.WithCancel(t.Context())
+	var guarding sync.WaitGroup
+	t.Cleanup(func() { cancel(); guarding.Wait() })
+	guarding.Go(func() {
+		for ; ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
+			if kubelet.mebibytes("VmRSS") > kubeletCeiling {
+				_, err := kubelet.s.Command("kill", kubelet.s.Node, "kubelet")
+				t.Error("the kubelet passed 2 GiB, and was killed", err)
+				return
+			}
+		}
+	})
+}
+
+func thousand(prefix string) api.DiscoveryHandler {
+	var descriptions []string
+	for i := range 1000 {
+		descriptions = append(descriptions, fmt.Sprint(prefix, i))
+	}
+	return lab.Echo(descriptions...)
+}
+
+// TestTheKubeletsGrowth gives a real kubelet more than the default budget, on one node in each of two ways.
+func TestTheKubeletsGrowth(t *testing.T) {
+	measure := func(node, name string, load func(s *lab.Scenario)) {
+		t.Run(name, func(t *testing.T) {
+			s := cluster.Serial(t).On(node)
+			kubelet := findKubelet(s)
+			guardMemory(t, kubelet)
+			before := kubelet.mebibytes("VmRSS")
+			load(s)
+			time.Sleep(settling)
+			object := s.Run("kubectl", "get", "--raw", "/api/v1/nodes/"+s.Node)
+			results.add(petiole, figure{name + ": the kubelet's growth at its peak", kubelet.mebibytes("VmHWM") - before, "MiB", 150})
+			results.add(petiole, figure{name + ": the Node", float64(len(object)) / 1024, "KiB", 256})
+		})
+	}
+	measure(lab.Node1, "2,000 devices, two edits and a deletion", func(s *lab.Scenario) {
+		left, right := s.Namespace+"-left", s.Namespace+"-right"
+		for _, name := range []string{left, right} {
+			s.Configure(name, 1, thousand("first"))
+		}
+		s.WaitAllocatable(api.PooledResource(right), 1000)
+		for _, capacity := range []int{2, 100} {
+			s.Configurations().Patch(left, fmt.Sprintf(`{"spec":{"capacity":%d,"discoveryHandler":{"discoveryDetails":%q}}}`, capacity, thousand(fmt.Sprint(capacity, "-")).DiscoveryDetails))
+			time.Sleep(settling)
+		}
+		s.Configurations().Delete(left)
+		s.RunPod("user", lab.Requests{api.PooledResource(right): 1})
+	})
+	measure(lab.Node2, "1,200 Configurations of capacity 40", func(s *lab.Scenario) {
+		for i := range 1200 {
+			s.Configure(fmt.Sprintf("%s-with-a-long-name-%04d", s.Namespace, i), 40, lab.Echo("only"), pooledOnly)
+		}
+		time.Sleep(settling)
+		s.ReplaceAgent()
+	})
+}
