@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -12,6 +14,7 @@ import (
 	"github.com/petiole/petiole/internal/inventory"
 	"github.com/petiole/petiole/internal/wake"
 	"github.com/petiole/petiole/internal/work"
+	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/deviceplugin"
 )
 
@@ -24,6 +27,8 @@ const (
 	listsPerGrant = 3
 	// What is unsettled is looked at again at each pod event, and in between ever less often.
 	firstRecheck, lastRecheck = 100 * time.Millisecond, 2 * time.Minute
+	// staticListGap is the least time between lists for the sake of static pods without mirrors.
+	staticListGap = 20 * time.Second
 	// socketRecheck follows a kubelet that could not be reached.
 	socketRecheck = time.Second
 )
@@ -43,7 +48,8 @@ type holderWatch struct {
 	// listed stands in for a checkpoint that cannot be read.
 	listed *inventory.Holders
 	// lists counts those since the last grant.
-	lists int
+	lists           int
+	staticsListedAt time.Time
 	// stall is the first of the present run of failures that look like an outage.
 	stall     error
 	stalledAt time.Time
@@ -114,7 +120,8 @@ func (w *holderWatch) look(ctx context.Context) error {
 			return err
 		}
 	}
-	if !w.unsettled.NeedsProof {
+	view.AllMirrored = w.unsettled.Unmirrored && w.isAllMirrored(ctx, view.Pods)
+	if !w.unsettled.NeedsProof && !view.AllMirrored {
 		return nil
 	}
 	pods, err := a.unfinishedPods(ctx)
@@ -129,6 +136,23 @@ func (w *holderWatch) look(ctx context.Context) error {
 	w.apply(ctx, view)
 	return nil
 }
+
+// isAllMirrored asks the kubelet whether a static pod has ended, which its checkpoint may not show for ever.
+// That list can harm only a pod that is being admitted, so it waits until there is none.
+func (w *holderWatch) isAllMirrored(ctx context.Context, pods map[string]inventory.Pod) bool {
+	if time.Since(w.staticsListedAt) < staticListGap || w.pods.anyArriving(isExtended) {
+		return false
+	}
+	w.staticsListedAt = time.Now()
+	listing, err := w.kubelet.List(ctx)
+	known := map[api.Key]bool{}
+	for _, pod := range pods {
+		known[pod.Key] = true
+	}
+	return err == nil && len(listing.Pods) > 0 && !slices.ContainsFunc(listing.Pods, func(pod api.Key) bool { return !known[pod] })
+}
+
+func isExtended(resource string) bool { return strings.Contains(resource, "/") }
 
 // apply reports whether pods hold IDs that only Akri's Instances can explain.
 func (w *holderWatch) apply(ctx context.Context, view inventory.Holders) (unexplained bool) {

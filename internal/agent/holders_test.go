@@ -41,3 +41,18 @@ func TestAnUnreadableCheckpointIsReportedAndPodResourcesStandIn(t *testing.T) {
 	r.endPod("web")
 	r.waitHealthy(own, 1)
 }
+
+func TestAStaticPodThatCameAndWentUnseenLosesItsSlot(t *testing.T) {
+	r := newRig(t)
+	p := r.serveEcho()
+	r.putPod("agent", "cpu")
+	r.api.Down()
+	_, err := r.kubelet.Admit(inDefault("static"), pooled, 1)
+	r.must(err)
+	r.waitHealthy(own, 0)
+	p.stop()
+	r.kubelet.Release(inDefault("static"))
+	r.api.Up()
+	r.start()
+	r.waitHealthy(own, 1)
+}

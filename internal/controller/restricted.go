@@ -21,6 +21,9 @@ import (
 // admissionLag lets a pod that was admitted under the old rules be stored, and other API servers catch up.
 const admissionLag = time.Second
 
+// errStartedWithout is for a pod that was bound to a node whose kubelet did not know the resource yet.
+var errStartedWithout = errors.New("runs without the device that it requests, which it would get at its next restart")
+
 // verdict is a Configuration's Restricted condition, for as long as its basis stays.
 type verdict struct {
 	basis     string
@@ -114,20 +117,24 @@ func (g *gatekeeper) search(ctx context.Context, restricted []*api.Configuration
 	if err != nil {
 		return err
 	}
+	holders := g.holderPods()
 	earlier, refusals := map[api.Key][]earlierPod{}, map[api.Key]error{}
 	for _, pod := range pods {
 		for owner, resource := range g.closedTo(pod) {
-			switch {
+			switch found := (earlierPod{pod.PodMeta, resource}); {
 			case due[owner] == nil:
-			case pod.Status.StartTime != "":
-				earlier[owner] = append(earlier[owner], earlierPod{pod.PodMeta, resource})
-			case refusals[owner] == nil:
-				refusals[owner] = g.stop(ctx, earlierPod{pod.PodMeta, resource}, owner)
+			case holders[found.key().String()]:
+				earlier[owner] = append(earlier[owner], found)
+			case refusals[owner] != nil:
+			case pod.Status.StartTime == "":
+				refusals[owner] = g.stop(ctx, found, owner)
+			default:
+				refusals[owner] = fmt.Errorf("no device is offered while pod %s %w; delete it", found.key(), errStartedWithout)
 			}
 		}
 	}
 	for owner, audits := range due {
-		if err := refusals[owner]; err != nil && !isRefusal(err) {
+		if err := refusals[owner]; err != nil && !isRefusal(err) && !errors.Is(err, errStartedWithout) {
 			return err
 		}
 		for _, a := range audits {
@@ -138,6 +145,17 @@ func (g *gatekeeper) search(ctx context.Context, restricted []*api.Configuration
 		}
 	}
 	return nil
+}
+
+// holderPods has the pods that an Instance names, as namespace/name.
+func (g *gatekeeper) holderPods() map[string]bool {
+	pods := map[string]bool{}
+	for _, device := range g.instances.all() {
+		for _, holder := range device.Status.Holders {
+			pods[holder.Pod] = true
+		}
+	}
+	return pods
 }
 
 // closedTo returns one resource for each Configuration whose rule a pod breaks.

@@ -155,6 +155,13 @@ func TestAListIsNotInForceUntilWaitingStrangersAreStopped(t *testing.T) {
 		c.expect(api.ConditionRestricted, "True InForce", "")
 		c.equal("the stranger", state("x"), "FailedNamespaceNotAllowed")
 		c.equal("the tenant", state("lab"), "Pending")
+
+		c.requestFrom("y", corev1.PodRunning)
+		c.editConfig(func(config *api.Configuration) { config.Spec.AllowedNamespaces = []string{"lab", "z"} })
+		c.expect(api.ConditionRestricted, "False WaitingPods", "pod y/app runs without")
+		c.server.Delete(apitest.Pods, api.Key{Namespace: "y", Name: "app"})
+		c.pass(policyRecheck)
+		c.expect(api.ConditionRestricted, "True InForce", "")
 	})
 }
 
@@ -164,6 +171,8 @@ func TestEarlierPodsAreNamedAndLeftAlone(t *testing.T) {
 		for namespace, phase := range map[string]corev1.PodPhase{"lab": "Running", "plant": "Running", "done": "Succeeded", "x": "Running", "y": "Running"} {
 			c.requestFrom(namespace, phase)
 		}
+		c.device("cam-1", 2, "a")
+		edit(c, apitest.Instances, "cam-1", func(i *api.Instance) { i.Status.Holders = []api.Holder{{Pod: "x/app"}, {Pod: "y/app"}} })
 		apitest.Put(c.server, apitest.Pods, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "none", Name: "app"}, Spec: corev1.PodSpec{
 			Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Limits: corev1.ResourceList{"akri.sh/cam": {}}}}},
 		}})

@@ -148,7 +148,7 @@ func (inv *Inventory) fundOwn(d *device) {
 	case r != nil && r.holds > 0:
 		d.unnamed = false
 	case r != nil && !d.unnamed: // It keeps what it has.
-		d.unnamed = !inv.fitsIDs(d)
+		d.unnamed = len(d.listed) < 2*d.config.spec.Slots() && !inv.fitsIDs(d)
 	default:
 		d.unnamed = b.restoring || !inv.fitsIDs(d) || !inv.affords(name, d.need())
 	}
@@ -158,9 +158,13 @@ func (inv *Inventory) fundOwn(d *device) {
 	}
 }
 
-// fitsIDs leaves half of the IDs to pooled resources alone.
+// fitsIDs keeps the own resources of large devices, which double their IDs, from the second half of the budget.
 func (inv *Inventory) fitsIDs(d *device) bool {
-	return inv.budget.ids-len(d.listed)+2*d.config.spec.Slots() <= inv.maxIDs()/2
+	wanted, limit := 2*d.config.spec.Slots(), inv.maxIDs()
+	if wanted > idsPerResource {
+		limit /= 2
+	}
+	return inv.budget.ids-len(d.listed)+wanted <= limit
 }
 
 // nameOwn gives a device that waits its own resource, if that fits the limit of n.

@@ -137,3 +137,14 @@ func TestNoHistoryOfConfigurationsPassesTheBudget(t *testing.T) {
 		}
 	}
 }
+
+func TestLargeDevicesLeaveOthersTheirOwnResources(t *testing.T) {
+	b := newBench(t)
+	b.serve(withBrokers(newEntry("default", "before", 1)), foo0())
+	b.serve(newEntry("default", "large", api.MaxCapacity), devicesCalled("large", 2)...)
+	b.serve(newEntry("default", "after", 1), foo0())
+	b.restart()
+	if before, after := b.ownNames("before"), b.ownNames("after"); len(before) != 1 || len(after) != 1 {
+		t.Errorf("their own resources are %v and %v", before, after)
+	}
+}

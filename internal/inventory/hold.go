@@ -27,8 +27,8 @@ type hold struct {
 	podUID  string
 	pod     api.Key
 	granted Mark
-	// grantedAt is the time of that, and unmirroredAt when a static holder's mirror was first missed.
-	grantedAt, unmirroredAt time.Time
+	// grantedAt is the time of that.
+	grantedAt time.Time
 	// answers are by name. There are several if a pod's containers got this ID with different others.
 	answers map[string]*answer
 	// given is the device's fingerprint as the container has it, or empty if that is not known.

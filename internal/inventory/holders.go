@@ -11,9 +11,6 @@ import (
 	"github.com/petiole/petiole/pkg/deviceplugin"
 )
 
-// mirrorGrace is how long a static pod's mirror may be missing while the pod runs.
-const mirrorGrace = 30 * time.Second
-
 // Pod is a pod on this node, as the API server has it.
 type Pod struct {
 	Key      api.Key
@@ -34,6 +31,8 @@ type Holders struct {
 	Pods map[string]Pod
 	// Proof is set if Pods includes a consistent list. Without it, a pod that is missing may be a new one.
 	Proof bool
+	// AllMirrored is set if the kubelet has said that it runs no pod but those in Pods.
+	AllMirrored bool
 	// Patience is how long after a grant the kubelet may still record it, for a static pod that the API server does not have yet.
 	Patience time.Duration
 }
@@ -44,6 +43,8 @@ type Unsettled struct {
 	NeedsProof bool
 	// AwaitsRecord is set if only a change in the kubelet's records can settle a slot.
 	AwaitsRecord bool
+	// Unmirrored is set if a static pod that the API server lacks has a slot. No event will tell of its end.
+	Unmirrored bool
 }
 
 // SetHolders names each slot's holder, takes the slots that pods turn out to have, and with proof frees
@@ -69,10 +70,10 @@ func (inv *Inventory) SetHolders(view Holders) Unsettled {
 			unsettled.AwaitsRecord = true
 		case unrecorded && !view.Proof:
 			unsettled.NeedsProof = true
-		case len(holders[h.ticket]) > 0 && !inv.mirrorStaysAway(h, holders[h.ticket], view):
+		case len(holders[h.ticket]) > 0:
 			inv.nameHolder(h, holders[h.ticket], view)
 			if view.Pods != nil && !view.isUnfinished(h.podUID) {
-				unsettled.AwaitsRecord = true // No event will tell of the end of a static pod without a mirror.
+				unsettled.Unmirrored = true
 			}
 		case view.Pods == nil || !unrecorded && view.isUnfinished(h.podUID):
 		case view.Proof && h.granted <= view.Begun:
@@ -94,19 +95,6 @@ func (inv *Inventory) isFresh(h *hold, view Holders) bool {
 	return h.token != "" && (h.granted > view.Begun || inv.options.Now().Sub(h.grantedAt) < view.Patience)
 }
 
-// mirrorStaysAway reports whether h's static pod has ended, which the checkpoint may not show for long.
-// While it runs, the kubelet makes a deleted mirror again at once.
-func (inv *Inventory) mirrorStaysAway(h *hold, uids []string, view Holders) bool {
-	if view.Pods == nil || h.pod == (api.Key{}) || slices.ContainsFunc(uids, view.isUnfinished) {
-		h.unmirroredAt = time.Time{}
-		return false
-	}
-	if h.unmirroredAt.IsZero() {
-		h.unmirroredAt = inv.options.Now()
-	}
-	return inv.options.Now().Sub(h.unmirroredAt) > mirrorGrace
-}
-
 func (v Holders) isUnfinished(uid string) bool {
 	pod, found := v.Pods[uid]
 	return found && !pod.Finished
@@ -116,7 +104,7 @@ func (v Holders) isUnfinished(uid string) bool {
 // has no dashes, runs whether or not the API server has its mirror.
 func (v Holders) mayLive(uid string) bool {
 	pod, found := v.Pods[uid]
-	return found && !pod.Finished || !found && (v.Pods == nil || !strings.Contains(uid, "-"))
+	return found && !pod.Finished || !found && (v.Pods == nil || !strings.Contains(uid, "-") && !v.AllMirrored)
 }
 
 // couldHoldUnrecorded reports whether some pod needs more of h's resource than its records show.
@@ -172,7 +160,8 @@ func (inv *Inventory) adoptUnknown(records []deviceplugin.Record, view Holders) 
 	before := inv.strays
 	inv.strays = nil
 	records = slices.DeleteFunc(slices.Clone(records), func(r deviceplugin.Record) bool {
-		return !view.isUnfinished(r.PodUID) && (view.Pods != nil || inv.restored)
+		// The state file knows our own holders, but not another plugin's.
+		return !view.isUnfinished(r.PodUID) && (view.Pods != nil || inv.restored && !inv.isForeign(r))
 	})
 	for _, record := range records {
 		for _, id := range record.IDs {

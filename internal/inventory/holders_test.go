@@ -83,7 +83,8 @@ func TestAStaticPodsSlot(t *testing.T) {
 	step("with a record, and never a mirror", time.Hour, view.Records, map[string]Pod{}, true)
 	step("with a mirror", time.Hour, view.Records, mirrored, true)
 	step("just after the mirror went", time.Hour, view.Records, map[string]Pod{}, true)
-	step("once the mirror has stayed away", mirrorGrace+time.Second, view.Records, map[string]Pod{}, false)
+	b.SetHolders(Holders{Begun: b.Mark(), Records: view.Records, Pods: map[string]Pod{}, Proof: true, AllMirrored: true})
+	step("once the kubelet has said that it has ended", time.Second, view.Records, map[string]Pod{}, false)
 }
 
 func TestOfTwoAnswersForOneIDTheLaterDecidesTheSpec(t *testing.T) {

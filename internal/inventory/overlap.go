@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 )
 
@@ -37,10 +38,9 @@ func (inv *Inventory) useNodes(d *device) {
 }
 
 func (inv *Inventory) leaveNodes(d *device) {
-	if !d.present {
+	if inv.touchRivals(d); !d.present {
 		return
 	}
-	inv.touchRivals(d)
 	for _, node := range d.found.Nodes {
 		users := inv.users[node.Path]
 		at := slices.Index(users, d)
@@ -63,19 +63,47 @@ func (inv *Inventory) leaveNodes(d *device) {
 	}
 }
 
-// rivals returns the present devices of other Configurations that have one of d's physical nodes.
+// rivals returns the devices of other Configurations that have one of d's physical nodes. One that is held
+// counts while absent too: it may only have stopped matching, or be back before its own next scan.
 func (inv *Inventory) rivals(d *device) (rivals []*device) {
-	if !d.present || len(inv.configs) < 2 {
+	if len(inv.configs) < 2 || !d.present && len(d.holds) == 0 {
 		return nil
+	}
+	add := func(other *device) {
+		if other.config != d.config && !slices.Contains(rivals, other) {
+			rivals = append(rivals, other)
+		}
+	}
+	if !d.present {
+		for _, other := range inv.instances {
+			if other.present && isSameHardware(d, other) {
+				add(other)
+			}
+		}
+		return rivals
 	}
 	for _, node := range d.found.Nodes {
 		for _, other := range inv.usersOf(node) {
-			if other.config != d.config && !slices.Contains(rivals, other) {
-				rivals = append(rivals, other)
-			}
+			add(other)
+		}
+	}
+	for _, h := range inv.holds {
+		if !h.device.present && isSameHardware(h.device, d) {
+			add(h.device)
 		}
 	}
 	return rivals
+}
+
+// isSameHardware does not go by paths alone, since the next stick gets those of one that is away.
+func isSameHardware(away, present *device) bool {
+	a, b := away.found.Identity, present.found.Identity
+	sameUnit := a == b || a.Serial != "" && a.Serial == b.Serial && !away.twin && !present.twin
+	return slices.ContainsFunc(away.found.Nodes, func(was discovery.Node) bool {
+		return isPhysical(was.Path) && slices.ContainsFunc(present.found.Nodes, func(is discovery.Node) bool {
+			return was.StablePath != "" && was.StablePath == is.StablePath || sameUnit && (was.Path == is.Path || was.Role != "" && was.Role == is.Role && a != api.Identity{})
+		})
+	})
 }
 
 // usersOf includes those of a directory that has the node, and those of the nodes in a directory.

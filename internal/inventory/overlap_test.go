@@ -66,11 +66,36 @@ func TestAnotherPluginsRunningPodKeepsItsDevice(t *testing.T) {
 		if name != "akri.sh/serial" {
 			entry.Spec.ResourceName = name
 		}
-		b.SetHolders(b.holdersFor(api.Key{Namespace: "default", Name: "old"}, theirs, "squat.ai/serial", theirID))
+		view := b.holdersFor(api.Key{Namespace: "default", Name: "old"}, theirs, "squat.ai/serial", theirID)
+		b.SetHolders(view)
 		b.serve(entry, used, free)
 		b.wantList(name, want...)
 		b.mustRefuse("default/old", name, usedID)
+		b.restart() // Without the API server.
+		b.SetHolders(Holders{Begun: b.Mark(), Records: view.Records})
+		b.wantList(name, want...)
 		b.releaseAll()
 		b.mustAllocate(name, usedID)
 	}
+}
+
+func TestAHolderCountsWhileItsOwnConfigurationDoesNotSeeTheDevice(t *testing.T) {
+	b, first := newBench(t), stick("A", "1-1", "ttyUSB0")
+	one, two := matchTwice(b, first, 1, 1)
+	keyOne, keyTwo := api.Key{Namespace: "default", Name: "one"}, api.Key{Namespace: "default", Name: "two"}
+	b.mustAllocate("akri.sh/one", one+"0")
+	b.scan(keyOne) // As after an edit that narrows its rule.
+	b.wantList("akri.sh/two", "-"+two+"0")
+
+	other := stick("B", "1-1", "ttyUSB0")
+	b.scan(keyTwo, stick("A", "1-2", "ttyUSB1"), other)
+	b.flush()
+	b.mustRefuse("default/one", "akri.sh/two", two+"0")
+	for _, device := range b.lists["akri.sh/two"] {
+		if device.Healthy == (device.ID == two+"0") {
+			t.Errorf("the list is %v", b.lists["akri.sh/two"])
+		}
+	}
+	b.releaseAll()
+	b.mustAllocate("akri.sh/two", two+"0")
 }

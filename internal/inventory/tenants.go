@@ -35,5 +35,5 @@ func (c *config) restrict(entry configmap.Entry) {
 
 // mayGoToStrangers is true while the policy is not known to keep other namespaces from the name that c has here.
 func (c *config) mayGoToStrangers() bool {
-	return len(c.allowed) > 0 && (c.awaitsList || c.resource != c.stored)
+	return c.awaitsList || len(c.allowed) > 0 && c.resource != c.stored
 }

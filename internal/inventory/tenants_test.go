@@ -53,3 +53,12 @@ func TestAHolderKeepsItsIDWhileAListIsAwaited(t *testing.T) {
 	b.wantList(pooled, "+"+id0, "-"+id1)
 	b.mustRefuse("allowedNamespaces", pooled, id0) // The holder has ended, and the kubelet passes its ID on.
 }
+
+func TestAListThatCameWithARefusedEditIsAwaitedAfterARestart(t *testing.T) {
+	b, key := echoBench(t, 1)
+	entry := newEntry(key.Namespace, key.Name, -1)
+	entry.Generation, entry.Spec.AllowedNamespaces = 2, []string{"lab"}
+	b.Apply(entry, nil, entry.Spec.Validate())
+	b.restart()
+	b.wantList(pooled, "-"+id0)
+}

@@ -73,10 +73,12 @@ func TestSampleOfEachFormatOpensWhole(t *testing.T) {
 func TestEveryOptionalFieldIsKept(t *testing.T) {
 	data, err := os.ReadFile("testdata/state-v1-all-fields.json")
 	must(t, err)
-	file, err := storeWith(t, data).Load()
+	store := storeWith(t, data)
+	file, err := store.Load()
 	must(t, err)
 	file.Saved = restored(t, file).Saved()
-	got, err := json.Marshal(file)
+	must(t, store.Save(*file, func() {}))
+	got, err := os.ReadFile(store.path())
 	must(t, err)
 	var want bytes.Buffer
 	if must(t, json.Compact(&want, data)); !bytes.Equal(got, want.Bytes()) {

@@ -198,7 +198,7 @@ func (p Plan) fit(owners map[string]claim) {
 			for _, name := range names[c] {
 				p.Rules[name] = Rule(c.Key().String())
 			}
-			p.Obstacles[c.Key()] = Obstacle{api.ReasonLimitExceeded, full + "so only this one's own namespace is allowed; shorten the lists"}
+			p.Obstacles[c.Key()] = Obstacle{api.ReasonLimitExceeded, full + "so only this one's own namespace is allowed, and no slot is offered; shorten the lists"}
 		}
 	}
 	for _, c := range latestFirst {

@@ -34,3 +34,9 @@ func (s *Server) Remembered() int {
 func (s *Server) LengthenOpenDeadline() { s.timing.open = time.Minute }
 
 func (s Status) Pending() int { return s.pending }
+
+// DelayLists keeps the next list waiting until it is late.
+func (s *Server) DelayLists() {
+	s.pace.turn <- struct{}{}
+	time.AfterFunc(2*lateList, func() { <-s.pace.turn })
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/petiole/petiole/internal/backoff"
@@ -16,6 +17,8 @@ const (
 	savePoll = time.Millisecond
 	// savePatience is how long a save is waited for. A kubelet whose disk is full makes none.
 	savePatience = 500 * time.Millisecond
+	// A list that has waited for lateList stays for as long again, up to longestLinger, if it withdraws an ID.
+	lateList, longestLinger = time.Second, 10 * time.Second
 )
 
 // pacer holds lists back to the speed at which the kubelet saves them. For each list, it encodes its whole
@@ -35,13 +38,14 @@ func newPacer(dir string) *pacer {
 	return &pacer{checkpoint: filepath.Join(dir, checkpointFile), turn: make(chan struct{}, 1)}
 }
 
-// wait returns when a list may be sent, or ctx has ended.
-func (p *pacer) wait(ctx context.Context) {
+// wait returns how long it took until a list may be sent, or ctx ended.
+func (p *pacer) wait(ctx context.Context) time.Duration {
+	asked := time.Now()
 	select {
 	case p.turn <- struct{}{}:
 		defer func() { <-p.turn }()
 	case <-ctx.Done():
-		return
+		return time.Since(asked)
 	}
 	if time.Since(p.lastSent) > savePatience {
 		p.unsaved = 0
@@ -55,10 +59,35 @@ func (p *pacer) wait(ctx context.Context) {
 		}
 	}
 	p.unsaved, p.lastSent = min(p.unsaved+1, listWindow), time.Now()
+	return time.Since(asked)
 }
 
 func (p *pacer) sawSave() bool {
 	before := p.lastSeen
 	p.lastSeen, _ = os.Stat(p.checkpoint) // Without the file there is nothing to go by.
 	return before != nil && p.lastSeen != nil && !(os.SameFile(before, p.lastSeen) && before.ModTime().Equal(p.lastSeen.ModTime()))
+}
+
+func healthByID(devices []Device) map[string]bool {
+	health := make(map[string]bool, len(devices))
+	for _, device := range devices {
+		health[device.ID] = device.Healthy
+	}
+	return health
+}
+
+func withdrawsAny(sent, next []Device) bool {
+	health := healthByID(next)
+	return slices.ContainsFunc(sent, func(device Device) bool { return device.Healthy && !health[device.ID] })
+}
+
+// withDropped adds, as Unhealthy, the IDs that were Healthy in sent and are missing from next.
+func withDropped(sent, next []Device) []Device {
+	health, whole := healthByID(next), slices.Clone(next)
+	for _, device := range sent {
+		if _, kept := health[device.ID]; device.Healthy && !kept {
+			whole = append(whole, Device{ID: device.ID})
+		}
+	}
+	return whole
 }

@@ -242,3 +242,13 @@ func TestConvergesAfterRandomSteps(t *testing.T) {
 		}
 	})
 }
+
+func TestALateListNeverDropsAHealthyID(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, startKubelet(t, kubelettest.Options{}), deviceplugin.Options{}).run()
+	r.offer(numbered(0), "a", "b")
+	r.DelayLists()
+	r.Set(numbered(0), healthy("a"), false)
+	r.waitDevices(numbered(0), append(healthy("a"), deviceplugin.Device{ID: "b"}))
+	r.waitDevices(numbered(0), healthy("a"))
+}

@@ -11,6 +11,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	plugin "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+
+	"github.com/petiole/petiole/internal/backoff"
 )
 
 const (
@@ -72,9 +74,15 @@ func (v service) ListAndWatch(_ *plugin.Empty, stream plugin.DevicePlugin_ListAn
 	for first := true; ; first = false {
 		devices, wanted, held := s.listFor(session)
 		// After its restart, the kubelet fails a pod whose resource is late.
+		var late time.Duration
 		if first && !held || !first && !slices.Equal(devices, sent) {
-			s.pace.wait(session.ctx)
+			late = s.pace.wait(session.ctx)
 			devices, wanted, _ = s.listFor(session)
+		}
+		// The caller lists an ID as Unhealthy for a while before it drops it. A long wait must not cut that short.
+		linger := late > lateList && withdrawsAny(sent, devices)
+		if linger {
+			devices, wanted = withDropped(sent, devices), true
 		}
 		if session.ctx.Err() != nil {
 			return nil
@@ -92,7 +100,10 @@ func (v service) ListAndWatch(_ *plugin.Empty, stream plugin.DevicePlugin_ListAn
 				s.options.OnListed(session.resource.name, devices)
 			}
 		}
-		sent = devices
+		if sent = devices; linger {
+			backoff.Sleep(stream.Context(), min(late, longestLinger), s.stopping)
+			continue
+		}
 		if !wanted && !s.isStopping() {
 			session.end(errRemoved)
 			return nil

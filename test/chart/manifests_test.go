@@ -121,7 +121,7 @@ func TestValuesReachTheObjects(t *testing.T) {
 		`image: {digest: "sha256:` + strings.Repeat("a", 64) + `"}`: {{agent, "MAIN.image", "petiole.local/petiole:dev@sha256:" + strings.Repeat("a", 64)}},
 		`{allowedDomains: [a.example, b.example], namespaces: [one, two], log: {level: debug, format: json}}`: {
 			{agent, "MAIN.args[*]", base + "a.example,b.example --log-format=json --log-level=debug --namespaces=one,two"},
-			{controller, "MAIN.args[*]", "--listen=:9744 --log-format=json --log-level=debug --namespaces=one,two"},
+			{controller, "MAIN.args[*]", "--listen=:9744 --deployment=petiole-controller --log-format=json --log-level=debug --namespaces=one,two"},
 			domains("['a.example', 'b.example']"),
 		},
 		`allowedDomains: []`: {{agent, "MAIN.args[*]", base}, domains("[]")},

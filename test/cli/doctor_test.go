@@ -50,10 +50,11 @@ func brokenInstall(s scene) {
 }
 
 func oldCRD(s scene) {
+	const schema = "/spec/versions/0/schema/openAPIV3Schema"
 	s.Cleanup(func() error {
 		_, err := s.Kubectl("apply", "-f", filepath.Join(s.Root, "deploy", "crds"))
 		return err
 	})
-	s.kubectl("patch", "crd", "instances.akri.sh", "--type=json", "-p", `[{"op":"remove","path":"/spec/versions/0/schema/openAPIV3Schema/properties/status"}]`)
+	s.kubectl("patch", "crd", "instances.akri.sh", "--type=json", "-p", `[{"op":"remove","path":"`+schema+`/properties/status"},{"op":"remove","path":"`+schema+`/x-kubernetes-validations"}]`)
 	s.start("doctor").ends(1, "Failed crds Akri's old CRDs", "instances.akri.sh")
 }

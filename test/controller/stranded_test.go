@@ -34,6 +34,8 @@ func stickAt(t *testing.T, devnode string) sysfstest.Entries {
 	return sysfstest.Sample(t).Only("sonoff-zigbee").Edit(func(e *sysfstest.Entry) {
 		if e.Subsystem == "tty" {
 			e.Devnode, e.Symlinks = devnode, nil
+		} else {
+			e.Devnode = "" // The runtime has no such raw USB node.
 		}
 	})
 }

@@ -26,6 +26,11 @@ func Listen(host, address string) (net.Listener, error) {
 	return inNetwork(host, func() (net.Listener, error) { return net.Listen("tcp", address) })
 }
 
+// ListenUDP is Listen for UDP.
+func ListenUDP(host, address string) (net.PacketConn, error) {
+	return inNetwork(host, func() (net.PacketConn, error) { return net.ListenPacket("udp", address) })
+}
+
 // inNetwork relies on a socket staying in the namespace of the thread that made it.
 func inNetwork[Socket any](host string, open func() (Socket, error)) (none Socket, err error) {
 	there, err := os.Open("/run/netns/lab-" + host)

@@ -3,9 +3,11 @@
 package neighbours
 
 import (
+	"bytes"
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -79,13 +81,19 @@ func handEdits(t *testing.T) {
 	}
 }
 
-// The lab's cluster DNS does not answer, and the error says who was asked.
 func clusterDNS(t *testing.T) {
 	s := cluster.Parallel(t)
+	server, err := lab.ListenUDP(s.Node, "127.0.0.53:53")
+	s.Must(err)
+	defer server.Close()
+	s.Must(server.SetReadDeadline(time.Now().Add(lab.Patience)))
 	s.Configure(s.Namespace, 1, api.DiscoveryHandler{
 		Name: "opcua", DiscoveryDetails: "opcuaDiscoveryMethod: {standard: {discoveryUrls: ['opc.tcp://plc.plant.svc:4840']}}",
 	})
-	s.Configurations().Wait(s.Namespace, "to name the cluster's DNS server", func(c *api.Configuration) bool {
-		return strings.Contains(lab.Readiness(c).Message, "127.0.0.53:53")
-	})
+	query := make([]byte, 512)
+	_, _, err = server.ReadFrom(query)
+	s.Must(err)
+	if !bytes.Contains(query, []byte("\x03plc\x05plant\x03svc")) {
+		t.Errorf("the cluster's DNS server was asked %q", query)
+	}
 }

@@ -18,6 +18,7 @@ import (
 	plugin "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/deviceplugin"
 	"github.com/petiole/petiole/test/lab"
 )
 
@@ -91,6 +92,11 @@ func slowPlugin(t *testing.T) {
 	s.Configure(s.Namespace, 1, lab.Echo("held"))
 	s.RunPod("holder", lab.Requests{pooled(s): 1})
 	(&otherPlugin{ids: []string{"a", "b", "c", "d", "e", "f", "g", "h", "i"}, delay: time.Second}).serve(s, resource)
+	kubelet, err := deviceplugin.NewPodResources(s.Path(s.Node, lab.PodResourcesDir))
+	s.Must(err)
+	defer kubelet.Close()
+	_, err = kubelet.List(s.Context()) // The kubelet's count starts with the first.
+	s.Must(err)
 	listsBefore := podResourceLists(s)
 
 	total, doubles := max(10, lab.Rounds(500)), 0

@@ -39,7 +39,7 @@ func TestWatchesWithAShortMinRequestTimeout(t *testing.T) {
 }
 
 func checkShortWatches(t *testing.T, s *lab.Scenario, shorten func(url.Values)) {
-	const renewals, watchesPerAgent = 60, 4
+	const renewals, watchesPerAgent = 60, 5
 	a := newSide(t, s)
 	f := newFront(a)
 	f.editWatch = shorten

@@ -35,6 +35,8 @@ func TestTenants(t *testing.T) {
 func aStrangerWaitsWithoutAController(owner, friend, stranger *lab.Scenario) {
 	pooled := api.PooledResource(owner.Namespace)
 	stranger.CreatePod("early", lab.Requests{pooled: 1})
+	// A kubelet that does not know the resource yet starts this one without it.
+	stranger.RunPod("bound", lab.Requests{pooled: 1}, func(spec *corev1.PodSpec) { spec.NodeName = stranger.Node })
 	owner.Configure(owner.Namespace, 2, lab.Echo("one"), allow(friend), lab.WithBrokers())
 	owner.Instances().WaitCount(1)
 	owner.WaitAllocatable(pooled, 0)
@@ -48,6 +50,9 @@ func onlyListedNamespacesGetTheDevice(owner, friend, stranger *lab.Scenario) {
 	name := owner.Namespace
 	pooled := api.PooledResource(name)
 	key := api.Key{Namespace: owner.Namespace, Name: name}
+	waitCondition(owner, name, api.ConditionRestricted, "WaitingPods", stranger.Namespace+"/bound")
+	owner.WaitAllocatable(pooled, 0)
+	stranger.DeletePod("bound")
 	stranger.WaitPod("early", "to be stopped", func(pod *corev1.Pod) bool {
 		return pod.Status.Reason == "NamespaceNotAllowed" && pod.Spec.NodeName == ""
 	})

@@ -35,6 +35,8 @@ Helm removes a value that is set to null, so any of them may be missing.
   "app.kubernetes.io/part-of" "petiole"
   "app.kubernetes.io/managed-by" $root.Release.Service
   "helm.sh/chart" (printf "%s-%s" $root.Chart.Name $root.Chart.Version | replace "+" "_" | trunc 63 | trimAll "-_.") -}}
+{{- /* That label selects what an uninstall deletes. */ -}}
+{{- if hasKey ($object.metadata.labels | default dict) "akri.sh/keep" }}{{ $_ := unset $labels "app.kubernetes.io/part-of" }}{{ end -}}
 {{- include "petiole.addText" (list $object.metadata "labels" $labels) }}
 ---
 {{ include "petiole.yaml" (list $object (printf "%s %s" $object.kind $object.metadata.name)) }}
