@@ -59,7 +59,7 @@ agent:
   referenceNamespaces: []
   # Gives every new Configuration the resource <namespace>.akri.sh/<name>.
   namespacedNames: false
-  # How many resource names a node may have. Empty is 1000.
+  # How many resource names a node may have. Empty is 400.
   maxResources:
   # The built-in handlers whose place external ones take.
   replaceHandlers: []

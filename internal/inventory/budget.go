@@ -12,11 +12,12 @@ import (
 
 const (
 	// DefaultMaxResources keeps a Node under 256 KiB, and the kubelet's growth under 150 MiB.
-	DefaultMaxResources = 1_000
+	// Each resource costs the kubelet a connection, of about 0.2 MiB with its share of garbage.
+	DefaultMaxResources = 400
 	// nameBytes is the length for which a name counts once. A Node has each name four times or more.
-	nameBytes = 40
+	nameBytes = 100
 	// idsPerResource sets the budget of IDs. The kubelet saves all of a node's at each change of any list.
-	idsPerResource = 40
+	idsPerResource = 50
 	// kubeletMemory is how long the kubelet keeps a resource that has gone, and puts it back on its Node.
 	kubeletMemory = 5 * time.Minute
 )
@@ -53,8 +54,8 @@ func weight(name string) int { return (len(name) + nameBytes - 1) / nameBytes }
 
 // limit leaves room for each higher need, since a name that is given up counts for minutes more.
 func (inv *Inventory) limit(n need) int {
-	quarters := [...]int{pooledNeed: 4, brokerNeed: 3, plainNeed: 2}
-	return inv.options.MaxResources * quarters[n] / 4
+	eighths := [...]int{pooledNeed: 8, brokerNeed: 7, plainNeed: 6}
+	return inv.options.MaxResources * eighths[n] / 8
 }
 
 func (inv *Inventory) maxIDs() int { return inv.options.MaxResources * idsPerResource }

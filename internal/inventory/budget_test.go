@@ -48,10 +48,10 @@ func TestPastTheBudgetThePooledResourceServesEveryDevice(t *testing.T) {
 	b, entry := newBench(t, budgetOf(20)), newEntry("default", "echo", 1)
 	b.serve(entry, devicesCalled("foo", 30)...)
 	named := b.ownNames("echo")
-	if len(named) != 9 || len(b.lists[pooled]) != 30 {
+	if len(named) != 14 || len(b.lists[pooled]) != 30 {
 		t.Fatalf("%d devices have their own resource, and %d are pooled", len(named), len(b.lists[pooled]))
 	}
-	b.wantState(entry.Key, api.ReasonDevicesFound, "21 devices have no resource of their own")
+	b.wantState(entry.Key, api.ReasonDevicesFound, "16 devices have no resource of their own")
 	for _, device := range b.lists[pooled] {
 		b.mustAllocate(pooled, device.ID)
 	}
@@ -63,9 +63,9 @@ func TestPastTheBudgetThePooledResourceServesEveryDevice(t *testing.T) {
 
 func TestDeadNamesCountUntilTheyAreOffTheNode(t *testing.T) {
 	b, entry := newBench(t, budgetOf(20)), newEntry("default", "echo", 1)
-	b.serve(entry, devicesCalled("old", 9)...)
+	b.serve(entry, devicesCalled("old", 14)...)
 	old := b.ownNames("echo")
-	b.scan(entry.Key, devicesCalled("new", 9)...)
+	b.scan(entry.Key, devicesCalled("new", 14)...)
 	b.flush()
 	b.pass(linger)
 	b.flush()
@@ -73,7 +73,7 @@ func TestDeadNamesCountUntilTheyAreOffTheNode(t *testing.T) {
 	if !b.SetNamesOnNode(old) || len(b.ownNames("echo")) != 0 {
 		t.Fatalf("these are served beside the dead names: %v", b.ownNames("echo"))
 	}
-	if b.SetNamesOnNode(nil) || len(b.ownNames("echo")) != 9 {
+	if b.SetNamesOnNode(nil) || len(b.ownNames("echo")) != 14 {
 		t.Fatalf("once those are gone, only these are served: %v", b.ownNames("echo"))
 	}
 }
@@ -83,11 +83,11 @@ func TestBrokersTakeNamesFromDevicesThatNobodyHolds(t *testing.T) {
 	b.serve(plain, devicesCalled("foo", 30)...)
 	held := b.ownNames("echo")[0]
 	b.mustAllocate(held, b.lists[held][0].ID)
-	b.serve(cameras, devicesCalled("cam", 12)...)
+	b.serve(cameras, devicesCalled("cam", 14)...)
 	b.flush()
 	b.wantState(cameras.Key, api.ReasonLimitExceeded, "which their brokers need")
 	b.forgetDeadNames()
-	if got := b.ownNames("echo"); !slices.Equal(got, []string{held}) || len(b.ownNames("cam")) != 12 {
+	if got := b.ownNames("echo"); !slices.Equal(got, []string{held}) || len(b.ownNames("cam")) != 14 {
 		t.Errorf("the names are %v and %v", got, b.ownNames("cam"))
 	}
 	b.wantState(cameras.Key, api.ReasonDevicesFound, "")
@@ -141,7 +141,7 @@ func TestNoHistoryOfConfigurationsPassesTheBudget(t *testing.T) {
 func TestLargeDevicesLeaveOthersTheirOwnResources(t *testing.T) {
 	b := newBench(t)
 	b.serve(withBrokers(newEntry("default", "before", 1)), foo0())
-	b.serve(newEntry("default", "large", api.MaxCapacity), devicesCalled("large", 2)...)
+	b.serve(newEntry("default", "large", api.MaxCapacity), devicesCalled("large", 1)...)
 	b.serve(newEntry("default", "after", 1), foo0())
 	b.restart()
 	if before, after := b.ownNames("before"), b.ownNames("after"); len(before) != 1 || len(after) != 1 {

@@ -12,7 +12,7 @@ import (
 
 const (
 	// listWindow is how many lists the kubelet may have to save at once. A plug takes two.
-	listWindow = 4
+	listWindow = 2
 	// savePoll is the gap between looks at the checkpoint, while lists wait.
 	savePoll = time.Millisecond
 	// savePatience is how long a save is waited for. A kubelet whose disk is full makes none.

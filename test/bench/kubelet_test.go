@@ -90,11 +90,12 @@ func TestTheKubeletsGrowth(t *testing.T) {
 		s.Configurations().Delete(left)
 		s.RunPod("user", lab.Requests{api.PooledResource(right): 1})
 	})
-	measure(lab.Node2, "1,200 Configurations of capacity 40", func(s *lab.Scenario) {
-		for i := range 1200 {
-			s.Configure(fmt.Sprintf("%s-with-a-long-name-%04d", s.Namespace, i), 40, lab.Echo("only"), pooledOnly)
+	measure(lab.Node2, "600 Configurations of capacity 50, and a new agent", func(s *lab.Scenario) {
+		for i := range 600 {
+			s.Configure(fmt.Sprintf("%s-with-a-long-name-%04d", s.Namespace, i), 50, lab.Echo("only"), pooledOnly)
 		}
 		time.Sleep(settling)
 		s.ReplaceAgent()
+		time.Sleep(settling)
 	})
 }

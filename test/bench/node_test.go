@@ -98,7 +98,7 @@ func register(s *lab.Scenario, name string) string {
 }
 
 // roomForAThousand gives each of 1,000 devices a resource of its own, which the default budget would not.
-const roomForAThousand = "--max-resources=2100"
+const roomForAThousand = "--max-resources=1400"
 
 func (n *node) commandLine() []string {
 	if n.who == other {
