@@ -184,7 +184,7 @@ spec:
         - message: 'a shared Instance''s status.identity cannot change: agents would
             take it for another device''s'
           rule: '!oldSelf.spec.shared || !has(oldSelf.status) || !has(oldSelf.status.identity)
-            || has(self.status) && has(self.status.identity) && self.status.identity
+            || !has(self.status) || has(self.status.identity) && self.status.identity
             == oldSelf.status.identity'
     served: true
     storage: true

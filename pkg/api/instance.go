@@ -8,7 +8,7 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 // +kubebuilder:object:root=true
 // +kubebuilder:validation:XValidation:rule="self.spec.shared == oldSelf.spec.shared",message="spec.shared cannot change: agents would take the Instance for another device's"
 // +kubebuilder:validation:XValidation:rule="!oldSelf.spec.shared || self.spec.configurationName == oldSelf.spec.configurationName && (!has(oldSelf.spec.cdiName) || self.spec.cdiName == oldSelf.spec.cdiName)",message="a shared Instance's spec.configurationName and spec.cdiName cannot change: agents would take it for another device's"
-// +kubebuilder:validation:XValidation:rule="!oldSelf.spec.shared || !has(oldSelf.status) || !has(oldSelf.status.identity) || has(self.status) && has(self.status.identity) && self.status.identity == oldSelf.status.identity",message="a shared Instance's status.identity cannot change: agents would take it for another device's"
+// +kubebuilder:validation:XValidation:rule="!oldSelf.spec.shared || !has(oldSelf.status) || !has(oldSelf.status.identity) || !has(self.status) || has(self.status.identity) && self.status.identity == oldSelf.status.identity",message="a shared Instance's status.identity cannot change: agents would take it for another device's"
 // +kubebuilder:metadata:labels="akri.sh/keep=true"
 // +kubebuilder:resource:shortName=akrii,categories=all
 // +kubebuilder:printcolumn:name=Config,type=string,JSONPath=`.spec.configurationName`

@@ -70,15 +70,24 @@ func handEdits(t *testing.T) {
 	s := cluster.Parallel(t)
 	s.StartOn("camera", 100, "camera", s.Build("test/mockcamera"))
 	s.Configure(s.Namespace, 2, api.DiscoveryHandler{Name: "onvif"})
-	instance := s.Instances().WaitCount(1)[0].Name
+	s.RunPod("holder", lab.Requests{pooled(s): 1})
+	before := s.Instances().WaitCount(1)[0]
+	instance := before.Name
 	for _, patch := range []string{
 		`{"spec":{"shared":false}}`, `{"spec":{"shared":null}}`, `{"spec":{"configurationName":"other"}}`,
-		`{"status":{"identity":{"serial":"other"}}}`, `{"status":{"identity":null}}`, `{"status":null}`,
+		`{"status":{"identity":{"serial":"other"}}}`, `{"status":{"identity":null}}`,
 	} {
 		if _, err := s.Kubectl("patch", "instance", instance, "--type=merge", "-p", patch); err == nil || !strings.Contains(err.Error(), "is invalid") {
 			t.Errorf("the edit %s gave %v", patch, err)
 		}
 	}
+	// Going back to Akri removes the whole status, so that is allowed.
+	s.Instances().Patch(instance, `{"status":null}`)
+	s.Instances().Wait(instance, "to be mended", func(i *api.Instance) bool {
+		return i.UID == before.UID && i.Status.Identity == before.Status.Identity && len(i.Status.Holders) == 1
+	})
+	s.Instances().WaitCount(1)
+	s.RunPod("second", lab.Requests{pooled(s): 1})
 }
 
 func clusterDNS(t *testing.T) {
