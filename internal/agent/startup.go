@@ -63,7 +63,7 @@ func (a *Agent) refuseOutdatedSpecs(saved []inventory.SavedConfiguration) {
 		var faults []*api.FieldError
 		_ = a.contain(c.Key, func() { _, faults = a.handlers.Validate(c.Spec) }) // It has reported any panic.
 		if len(faults) > 0 && !errors.Is(faults[0], discovery.ErrNoHandler) {
-			a.log.Warn("a saved spec is no longer valid, and only keeps its holders' devices", "configuration", c.Key.String(), "error", faults[0])
+			a.log.Warn("a saved spec is no longer valid, and only keeps its holders' devices", "configuration", c.String(), "error", faults[0])
 			c.Refuse()
 		}
 	}

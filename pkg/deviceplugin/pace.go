@@ -65,7 +65,7 @@ func (p *pacer) wait(ctx context.Context) time.Duration {
 func (p *pacer) sawSave() bool {
 	before := p.lastSeen
 	p.lastSeen, _ = os.Stat(p.checkpoint) // Without the file there is nothing to go by.
-	return before != nil && p.lastSeen != nil && !(os.SameFile(before, p.lastSeen) && before.ModTime().Equal(p.lastSeen.ModTime()))
+	return before != nil && p.lastSeen != nil && (!os.SameFile(before, p.lastSeen) || !before.ModTime().Equal(p.lastSeen.ModTime()))
 }
 
 func healthByID(devices []Device) map[string]bool {

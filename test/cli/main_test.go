@@ -51,6 +51,7 @@ func TestThePlugin(t *testing.T) {
 		s := cluster.Serial(t)
 		s.StartController()
 		t.Run("HealthyInstall", func(t *testing.T) { healthyInstall(at(t, cluster.Serial(t))) })
+		t.Run("CausesThatPass", func(t *testing.T) { causesThatPass(at(t, cluster.Serial(t))) })
 		t.Run("Faults", func(t *testing.T) {
 			t.Run("AbsentAgentAndBrokenInstall", func(t *testing.T) {
 				s := at(t, cluster.Disruptive(t))

@@ -63,3 +63,26 @@ func failingBroker(s scene) {
 	_, err := s.Brokers(s.Namespace, 1)
 	s.Must(err)
 }
+
+// Neither the error from before the RoleBinding, nor the broker of a camera that has just come back, is a failure.
+func causesThatPass(s scene) {
+	const uuid = "00000000-0000-4000-8000-000000000152"
+	camera := s.Build("test/mockcamera") + " -uuid " + uuid
+	s.StartOn("returning", 152, "camera", camera)
+	s.kubectl("create", "secret", "generic", "logins", "--from-literal=camera=correct-horse")
+	s.Configure(s.Namespace, 1, api.DiscoveryHandler{
+		Name: "onvif", DiscoveryDetails: "uuids: {action: Include, items: [" + uuid + "]}",
+		DiscoveryProperties: []api.DiscoveryProperty{
+			{Name: "username_default", Value: new("viewer")},
+			{Name: "password_default", ValueFrom: &api.PropertySource{SecretKeyRef: &api.KeyRef{Name: "logins", Key: "camera"}}},
+		},
+	}, lab.WithBrokers(), func(spec *api.ConfigurationSpec) { spec.NodeSelector = nil })
+	_, advice, _ := strings.Cut(s.WaitEvent("Warning", s.Namespace, "no right to get Secret").Message, "grant it with: ")
+	s.Run(strings.Fields(advice)...)
+	s.start("wait", s.config()).ends(0)
+
+	s.Run("stop", "returning", "camera")
+	s.Instances().WaitCount(0)
+	s.Run("start", "returning", "camera")
+	s.start("wait", s.config()).ends(0)
+}

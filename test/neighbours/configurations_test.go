@@ -106,3 +106,10 @@ func clusterDNS(t *testing.T) {
 		t.Errorf("the cluster's DNS server was asked %q", query)
 	}
 }
+
+// The lab has OwnerReferencesPermissionEnforcement on.
+func ownerByUpdate(t *testing.T) {
+	s := cluster.Parallel(t)
+	s.AgentStatuses().Patch(s.Node, `{"metadata":{"ownerReferences":null}}`)
+	s.AgentStatuses().Wait(s.Node, "to have its owner again", func(a *api.AgentStatus) bool { return len(a.OwnerReferences) == 1 })
+}

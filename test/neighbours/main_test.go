@@ -33,6 +33,7 @@ func TestNeighbours(t *testing.T) {
 	t.Run("InitContainers", initContainers)
 	t.Run("HandEdits", handEdits)
 	t.Run("ClusterDNS", clusterDNS)
+	t.Run("TheAgentStatussOwner", ownerByUpdate)
 }
 
 func pooled(s *lab.Scenario) string { return api.PooledResource(s.Namespace) }
