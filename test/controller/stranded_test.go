@@ -25,8 +25,14 @@ func newTree(t *testing.T, s *lab.Scenario, node string) *sysfstest.Host {
 	}
 	s.Must(empty())
 	s.Cleanup(empty)
-	zero := func(sysfstest.Entry) (major, minor uint32) { return 1, 5 }
-	return sysfstest.New(t, sysfstest.Options{Root: root, RealNode: zero}, sysfstest.Sample(t).Only("host", "hub"))
+	// A CDI spec has the numbers that the agent sees, so they must be those of the runtime's node of that name.
+	numbers := func(e sysfstest.Entry) (major, minor uint32) {
+		if e.Devnode == "/dev/null" {
+			return 1, 3
+		}
+		return 1, 5
+	}
+	return sysfstest.New(t, sysfstest.Options{Root: root, RealNode: numbers}, sysfstest.Sample(t).Only("host", "hub"))
 }
 
 // stickAt is the example's stick, under the name of a node that the lab's runtime finds too.
