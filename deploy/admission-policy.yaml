@@ -249,3 +249,30 @@ metadata:
 spec:
   policyName: petiole-agent-instances
   validationActions: [Deny]
+---
+# For everybody. Agents find a shared Instance by its status.identity, which the CRD keeps from changing. Only a return
+# to Akri removes the whole status, along with the identity's label, and a CRD's rules cannot see labels.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: petiole-shared-identity
+  labels: {app.kubernetes.io/part-of: petiole}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {operations: [UPDATE], apiGroups: [akri.sh], apiVersions: ["*"], resources: [instances]}
+  validations:
+    - expression: >-
+        !oldObject.spec.?shared.orValue(false) || !has(oldObject.status) || has(object.status) ||
+        !has(object.metadata.labels) || !('akri.sh/identity' in object.metadata.labels)
+      message: "a shared Instance's status cannot be removed: agents would take it for another device's"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: petiole-shared-identity
+  labels: {app.kubernetes.io/part-of: petiole}
+spec:
+  policyName: petiole-shared-identity
+  validationActions: [Deny]

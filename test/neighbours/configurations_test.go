@@ -71,21 +71,15 @@ func handEdits(t *testing.T) {
 	s.StartOn("camera", 100, "camera", s.Build("test/mockcamera"))
 	s.Configure(s.Namespace, 2, api.DiscoveryHandler{Name: "onvif"})
 	s.RunPod("holder", lab.Requests{pooled(s): 1})
-	before := s.Instances().WaitCount(1)[0]
-	instance := before.Name
+	instance := s.Instances().WaitCount(1)[0].Name
 	for _, patch := range []string{
 		`{"spec":{"shared":false}}`, `{"spec":{"shared":null}}`, `{"spec":{"configurationName":"other"}}`,
-		`{"status":{"identity":{"serial":"other"}}}`, `{"status":{"identity":null}}`,
+		`{"status":{"identity":{"serial":"other"}}}`, `{"status":{"identity":null}}`, `{"status":null}`,
 	} {
 		if _, err := s.Kubectl("patch", "instance", instance, "--type=merge", "-p", patch); err == nil || !strings.Contains(err.Error(), "is invalid") {
 			t.Errorf("the edit %s gave %v", patch, err)
 		}
 	}
-	// Going back to Akri removes the whole status, so that is allowed.
-	s.Instances().Patch(instance, `{"status":null}`)
-	s.Instances().Wait(instance, "to be mended", func(i *api.Instance) bool {
-		return i.UID == before.UID && i.Status.Identity == before.Status.Identity && len(i.Status.Holders) == 1
-	})
 	s.Instances().WaitCount(1)
 	s.RunPod("second", lab.Requests{pooled(s): 1})
 }
