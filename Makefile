@@ -10,7 +10,7 @@ CONTROLLER_GEN ?= go run sigs.k8s.io/controller-tools/cmd/controller-gen@v0.21.0
 GOLANGCI_LINT ?= golangci-lint
 
 # gRPC's tracing links a template engine, whose reflection keeps every unused method in the program.
-GO_BUILD = CGO_ENABLED=0 go build -tags grpcnotrace -trimpath -buildvcs=false -ldflags '-s -w -X $(MODULE)/internal/version.version=$(VERSION)'
+GO_BUILD = CGO_ENABLED=0 go build -tags grpcnotrace -trimpath -buildvcs=false -ldflags '-s -w -X $(MODULE)/internal/base/version.version=$(VERSION)'
 IMAGE_PROGRAMS = $(filter-out kubectl-%,$(notdir $(wildcard cmd/*)))
 IMAGE_DIR = dist/$(ARCH)
 RELEASE = go run ./hack/release -version '$(VERSION)' -image '$(call tagged,$(VERSION))' -helm '$(HELM)' -charts '$(CHARTS)' $(if $(filter-out 0 false,$(PLAIN_HTTP)),-plain-http)

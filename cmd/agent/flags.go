@@ -14,11 +14,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/petiole/petiole/internal/agent"
-	"github.com/petiole/petiole/internal/daemon"
-	"github.com/petiole/petiole/internal/handlers"
+	"github.com/petiole/petiole/internal/base/daemon"
+	"github.com/petiole/petiole/internal/base/text"
+	"github.com/petiole/petiole/internal/contract"
+	"github.com/petiole/petiole/internal/discovery/builtin"
 	"github.com/petiole/petiole/internal/inventory"
-	"github.com/petiole/petiole/internal/namespaces"
-	"github.com/petiole/petiole/internal/text"
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -33,7 +33,7 @@ const (
 type settings struct {
 	daemon.Flags
 	agent    agent.Options
-	handlers handlers.Options
+	handlers builtin.Options
 }
 
 // list is a flag of words with commas between them.
@@ -93,7 +93,7 @@ func (s *settings) complete(getenv func(string) string) error {
 			return fmt.Errorf("--allowed-domains: %q cannot be the domain of a resource", domain)
 		}
 	}
-	if err := namespaces.Validate(slices.Concat(s.agent.Namespaces, s.agent.ReferenceNamespaces)); err != nil {
+	if err := contract.ValidateNamespaces(slices.Concat(s.agent.Namespaces, s.agent.ReferenceNamespaces)); err != nil {
 		return fmt.Errorf("--namespaces or --reference-namespaces: %w", err)
 	}
 	var err error

@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	"github.com/petiole/petiole/internal/agent"
-	"github.com/petiole/petiole/internal/daemon"
-	"github.com/petiole/petiole/internal/handlers"
+	"github.com/petiole/petiole/internal/base/daemon"
+	"github.com/petiole/petiole/internal/discovery/builtin"
 	"github.com/petiole/petiole/pkg/kube"
 )
 
@@ -25,8 +25,8 @@ func run(ctx context.Context, args []string, getenv func(string) string, stdout,
 		return err
 	}
 	s.agent.Log, s.handlers.Log = log, log
-	s.agent.LocalHandlers = slices.DeleteFunc(handlers.Local(), func(name string) bool { return slices.Contains(s.agent.ReplaceHandlers, name) })
-	if s.agent.Handlers, err = handlers.BuiltIn(s.handlers); err != nil {
+	s.agent.LocalHandlers = slices.DeleteFunc(builtin.Local(), func(name string) bool { return slices.Contains(s.agent.ReplaceHandlers, name) })
+	if s.agent.Handlers, err = builtin.BuiltIn(s.handlers); err != nil {
 		return err
 	}
 	for _, name := range s.agent.ReplaceHandlers {

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/petiole/petiole/internal/manualtest"
+	"github.com/petiole/petiole/internal/testkit/manualtest"
 )
 
 func TestTheReferenceHasEveryFlag(t *testing.T) {

@@ -9,10 +9,10 @@ import (
 	"io"
 	"os"
 
+	"github.com/petiole/petiole/internal/base/daemon"
+	"github.com/petiole/petiole/internal/base/text"
 	"github.com/petiole/petiole/internal/controller"
-	"github.com/petiole/petiole/internal/daemon"
-	"github.com/petiole/petiole/internal/handlers"
-	"github.com/petiole/petiole/internal/text"
+	"github.com/petiole/petiole/internal/discovery/builtin"
 	"github.com/petiole/petiole/pkg/kube"
 )
 
@@ -35,7 +35,7 @@ func run(ctx context.Context, args []string, getenv func(string) string, stdout,
 	}
 	host, _ := os.Hostname() // The random part tells processes apart even so.
 	options.Log, options.Identity = log, host+"_"+rand.Text()
-	if options.Handlers, err = handlers.BuiltIn(handlers.Options{HostRoot: "/", Log: log}); err != nil {
+	if options.Handlers, err = builtin.BuiltIn(builtin.Options{HostRoot: "/", Log: log}); err != nil {
 		return err
 	}
 	config, err := kube.LoadConfig(common.Kubeconfig)

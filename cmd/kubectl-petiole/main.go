@@ -7,14 +7,14 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/petiole/petiole/internal/cli"
+	"github.com/petiole/petiole/internal/kubectl"
 )
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// A second signal ends a program that waits on its standard input.
 	context.AfterFunc(ctx, stop)
-	code := cli.Run(ctx, cli.Arguments(os.Args), cli.Streams{In: os.Stdin, Out: os.Stdout, Err: os.Stderr})
+	code := kubectl.Run(ctx, kubectl.Arguments(os.Args), kubectl.Streams{In: os.Stdin, Out: os.Stdout, Err: os.Stderr})
 	stop()
 	os.Exit(code)
 }

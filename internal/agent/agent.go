@@ -9,11 +9,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/petiole/petiole/internal/backoff"
+	"github.com/petiole/petiole/internal/agent/state"
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/base/work"
 	"github.com/petiole/petiole/internal/inventory"
-	"github.com/petiole/petiole/internal/state"
-	"github.com/petiole/petiole/internal/wake"
-	"github.com/petiole/petiole/internal/work"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/configmap"
 	"github.com/petiole/petiole/pkg/deviceplugin"
@@ -110,7 +109,7 @@ func New(options Options) (*Agent, error) {
 	a.borrowed = map[string]struct{}{}
 	a.health = newHealth(a.log, a.healthChanged)
 	a.metrics = newMetrics(a)
-	a.refusals.changed = wake.New()
+	a.refusals.changed = async.NewSignal()
 	a.startup.scanned = make(chan struct{})
 	a.retries = work.NewQueue(a.queueOptions("configurations", nil, work.Options{}), a.retryConfiguration)
 	a.relinks = work.NewQueue(a.queueOptions("links", checkLinks, work.Options{}), a.retryLinks)
@@ -191,7 +190,7 @@ func (a *Agent) Run(ctx context.Context) error {
 
 	// A predecessor's state is fresh, and each millisecond without a plugin can cost a pod.
 	if !turn.handedOver {
-		backoff.Sleep(ctx, firstScanWait, a.startup.scanned)
+		async.Sleep(ctx, firstScanWait, a.startup.scanned)
 	}
 	if a.cluster != nil {
 		a.cluster.start(backCtx, &back, hadState)

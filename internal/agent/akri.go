@@ -4,14 +4,14 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/petiole/petiole/internal/seenby"
+	"github.com/petiole/petiole/internal/contract"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/kube"
 )
 
 // inherit takes over Akri's claims in an Instance that this node is about to write for the first time.
 func (a *Agent) inherit(ctx context.Context, instance *api.Instance) {
-	if instance != nil && !seenby.Node(instance.Labels, a.options.Node) {
+	if instance != nil && !contract.SeenBy(instance.Labels, a.options.Node) {
 		a.tell(ctx, func() { a.inventory.Inherit(instance) })
 	}
 }

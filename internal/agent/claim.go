@@ -9,7 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/petiole/petiole/internal/backoff"
+	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -58,12 +58,12 @@ func (w *sharedWriter) claim(ctx context.Context, key api.Key) error {
 // edit calls write until it is not beaten by another node. It never goes on to an object that has
 // replaced current under the same name.
 func (w *sharedWriter) edit(ctx context.Context, current *api.Instance, write func(*api.Instance) (bool, error)) (wrote bool, err error) {
-	retry := backoff.Backoff{Min: time.Millisecond, Max: 50 * time.Millisecond}
+	retry := async.Backoff{Min: time.Millisecond, Max: 50 * time.Millisecond}
 	for range conflictTries {
 		if wrote, err = write(current); !apierrors.IsConflict(err) {
 			break
 		}
-		backoff.Sleep(ctx, retry.Next(), nil)
+		async.Sleep(ctx, retry.Next(), nil)
 		latest, err := w.api.Get(ctx, current.Key())
 		if err != nil {
 			return false, err

@@ -9,9 +9,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/base/work"
 	"github.com/petiole/petiole/internal/inventory"
-	"github.com/petiole/petiole/internal/wake"
-	"github.com/petiole/petiole/internal/work"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/kube"
 )
@@ -33,7 +33,7 @@ type cluster struct {
 	counts     *countWriter
 	runtime    *runtimeReader
 	report     *reportWriter
-	connection wake.Signal
+	connection async.Signal
 	// watchNews keeps an older view of the watches from overwriting a newer one.
 	watchNews sync.Mutex
 }
@@ -47,7 +47,7 @@ func newCluster(a *Agent) (*cluster, error) {
 	c := &cluster{
 		agent:      a,
 		client:     client,
-		connection: wake.New(),
+		connection: async.NewSignal(),
 		recorder:   recorder,
 		shared:     newSharedWriter(a),
 		counts:     newCountWriter(a),

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/petiole/petiole/internal/external"
-	"github.com/petiole/petiole/internal/guard"
-	"github.com/petiole/petiole/internal/namespaces"
-	"github.com/petiole/petiole/internal/tenancy"
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/contract"
+	"github.com/petiole/petiole/internal/contract/tenancy"
+	"github.com/petiole/petiole/internal/discovery/external"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/configmap"
 	"github.com/petiole/petiole/pkg/kube"
@@ -30,7 +30,7 @@ func entryOf(item kube.Item[api.Configuration]) configmap.Entry {
 
 // serves is false for an object that only waits for its finalizers, or lies outside --namespaces.
 func (a *Agent) serves(item kube.Item[api.Configuration]) bool {
-	return item.Meta.DeletionTimestamp == nil && namespaces.Include(a.options.Namespaces, item.Meta.Namespace)
+	return item.Meta.DeletionTimestamp == nil && contract.ServesNamespace(a.options.Namespaces, item.Meta.Namespace)
 }
 
 // takeConfigurations runs in the main loop.
@@ -83,7 +83,7 @@ func (a *Agent) applyChange(change configmap.Change) {
 
 // contain keeps a panic over one Configuration from harming the others.
 func (a *Agent) contain(key api.Key, step func()) error {
-	err := guard.Run(step)
+	err := async.GuardFunc(step)
 	if err != nil {
 		a.panicked("configuration", a.entry(key), err)
 	}
@@ -131,7 +131,7 @@ func (a *Agent) takeReports() {
 			continue
 		}
 		a.metrics.observeScan(report)
-		if guard.Panicked(report.Err) != nil {
+		if async.Panicked(report.Err) != nil {
 			a.panicked("discovery", a.entry(report.Key), report.Err)
 		}
 		if a.contain(report.Key, func() { a.inventory.Observe(report.Key, report.Result) }) != nil {

@@ -11,8 +11,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/petiole/petiole/internal/backoff"
-	"github.com/petiole/petiole/internal/work"
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/base/work"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/deviceplugin"
 )
@@ -62,7 +62,7 @@ func (w *countWriter) listed(resource string, devices []deviceplugin.Device) {
 
 // repeatOnce sends the counts again, shortly after a start.
 func (w *countWriter) repeatOnce(ctx context.Context) {
-	if !backoff.Sleep(ctx, repeatDelay, nil) {
+	if !async.Sleep(ctx, repeatDelay, nil) {
 		return
 	}
 	w.mu.Lock()

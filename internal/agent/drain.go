@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/petiole/petiole/internal/backoff"
+	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/pkg/kube"
 )
 
@@ -52,7 +52,7 @@ func (a *Agent) drain(ctx context.Context) bool {
 	}
 	ctx, cancel := context.WithTimeout(ctx, drainLimit)
 	defer cancel()
-	for wait := schedulerLag; backoff.Sleep(ctx, wait, nil); wait = drainPoll {
+	for wait := schedulerLag; async.Sleep(ctx, wait, nil); wait = drainPoll {
 		if !a.holders.pods.anyArriving(a.cluster.counts.offers) {
 			break
 		}

@@ -6,7 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/petiole/petiole/internal/guard"
+	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/internal/inventory"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/configmap"
@@ -58,7 +58,7 @@ func (a *Agent) panicked(where string, about *configmap.Entry, err error) {
 	if about != nil {
 		log, subject = log.With("configuration", about.Key.String()), configurationReference(about.Key, about.UID)
 	}
-	if recovered := guard.Panicked(err); recovered != nil {
+	if recovered := async.Panicked(err); recovered != nil {
 		log = log.With("stack", string(recovered.Stack))
 	}
 	log.Error("recovered from a panic", "where", where, "error", err)

@@ -5,8 +5,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/petiole/petiole/internal/external"
-	"github.com/petiole/petiole/internal/wake"
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/discovery/external"
 	"github.com/petiole/petiole/pkg/configmap"
 	"github.com/petiole/petiole/pkg/discovery"
 )
@@ -15,7 +15,7 @@ import (
 type externals struct {
 	agent    *Agent
 	registry *external.Registry
-	news     wake.Signal
+	news     async.Signal
 }
 
 // builtIn returns the handlers that no external one is to replace.
@@ -27,7 +27,7 @@ func builtIn(options Options) discovery.Handlers {
 
 // loadExternals runs before the main loop, once this agent has the node to itself.
 func loadExternals(a *Agent) (*externals, error) {
-	e := &externals{agent: a, news: wake.New()}
+	e := &externals{agent: a, news: async.NewSignal()}
 	var err error
 	e.registry, err = external.New(external.Options{
 		Dir: a.options.HandlersDir, StateDir: a.options.StateDir, Log: a.log,

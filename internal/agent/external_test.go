@@ -7,7 +7,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/petiole/petiole/internal/apitest"
+	"github.com/petiole/petiole/internal/testkit/apitest"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 	"github.com/petiole/petiole/pkg/handler"

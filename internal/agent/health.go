@@ -5,7 +5,7 @@ import (
 	"log/slog"
 	"sync"
 
-	"github.com/petiole/petiole/internal/agentreport"
+	"github.com/petiole/petiole/internal/contract"
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -36,8 +36,8 @@ var (
 	checkReferences     = &check{"references", api.ConditionAPISynced, "ReferenceNotRead", false}
 	checkHandlers       = &check{"external-handlers", api.ConditionHandlersRegistered, "RegistrationFailing", false}
 	checkRelease        = &check{"release", api.ConditionAPISynced, "SlotsNotFreed", false}
-	checkCounts         = &check{"node-counts", api.ConditionAPISynced, agentreport.ReasonCountsNotPatched, false}
-	checkSweep          = &check{"dead-names", api.ConditionAPISynced, agentreport.ReasonNamesNotRemoved, false}
+	checkCounts         = &check{"node-counts", api.ConditionAPISynced, contract.ReasonCountsNotPatched, false}
+	checkSweep          = &check{"dead-names", api.ConditionAPISynced, contract.ReasonNamesNotRemoved, false}
 	checkReport         = &check{name: "agent-status", reason: "AgentStatusNotWritten"}
 )
 

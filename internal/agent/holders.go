@@ -10,10 +10,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/petiole/petiole/internal/backoff"
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/base/work"
 	"github.com/petiole/petiole/internal/inventory"
-	"github.com/petiole/petiole/internal/wake"
-	"github.com/petiole/petiole/internal/work"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/deviceplugin"
 )
@@ -39,7 +38,7 @@ type holderWatch struct {
 	agent   *Agent
 	kubelet *deviceplugin.PodResources
 	pods    *podWatch
-	woken   wake.Signal
+	woken   async.Signal
 	// asked is closed after the first look that knew the node's pods.
 	asked     chan struct{}
 	markAsked sync.Once
@@ -57,7 +56,7 @@ type holderWatch struct {
 
 func newHolderWatch(a *Agent) (*holderWatch, error) {
 	kubelet, err := deviceplugin.NewPodResources(a.options.PodResourcesDir)
-	return &holderWatch{agent: a, kubelet: kubelet, pods: &podWatch{agent: a}, woken: wake.New(), asked: make(chan struct{})}, err
+	return &holderWatch{agent: a, kubelet: kubelet, pods: &podWatch{agent: a}, woken: async.NewSignal(), asked: make(chan struct{})}, err
 }
 
 func (w *holderWatch) wake() { w.woken.Raise() }
@@ -75,7 +74,7 @@ func (w *holderWatch) restore() {
 
 func (w *holderWatch) run(ctx context.Context) {
 	defer w.kubelet.Close()
-	recheck := backoff.Backoff{Min: firstRecheck, Max: lastRecheck}
+	recheck := async.Backoff{Min: firstRecheck, Max: lastRecheck}
 	for ctx.Err() == nil {
 		unreachable := w.kubelet.Check(ctx)
 		failure := w.look(ctx)
@@ -98,7 +97,7 @@ func (w *holderWatch) run(ctx context.Context) {
 		case <-again:
 		case <-w.woken:
 			recheck.Reset()
-			backoff.Sleep(ctx, recordDelay, nil)
+			async.Sleep(ctx, recordDelay, nil)
 		}
 	}
 }

@@ -8,8 +8,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/petiole/petiole/internal/daemon"
-	"github.com/petiole/petiole/internal/text"
+	"github.com/petiole/petiole/internal/base/daemon"
+	"github.com/petiole/petiole/internal/base/text"
 )
 
 // stuckAfter is far above any step of the main loop, which does not wait on the network or the disk.

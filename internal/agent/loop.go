@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/petiole/petiole/internal/guard"
+	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -44,7 +44,7 @@ func ask[T any](ctx context.Context, a *Agent, step func() T) (T, error) {
 	call := func() {
 		var result answer
 		defer func() { answered <- result }()
-		if result.err = guard.Run(func() { result.value = step() }); result.err != nil {
+		if result.err = async.GuardFunc(func() { result.value = step() }); result.err != nil {
 			a.panicked("main loop", nil, result.err)
 		}
 		// Discovery that this starts must not end with the caller. Run stops it.

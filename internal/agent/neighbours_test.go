@@ -11,9 +11,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/petiole/petiole/internal/agentreport"
-	"github.com/petiole/petiole/internal/apitest"
-	"github.com/petiole/petiole/internal/wake"
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/contract"
+	"github.com/petiole/petiole/internal/testkit/apitest"
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -31,7 +31,7 @@ func TestARefusedInstanceConcernsItsOwnConfigurationAlone(t *testing.T) {
 	undo := r.api.Fail(apitest.Match{Verb: "create", Resource: apitest.Instances}, http.StatusForbidden)
 	r.configure("full", 1, "")
 	r.waitStatus("the refusal", func(s api.AgentReport) bool {
-		return reasonFor(s, "full") == api.ReasonInstanceNotWritten && reasonFor(s, "echo") == api.ReasonDevicesFound && agentreport.Doubt(&s) == ""
+		return reasonFor(s, "full") == api.ReasonInstanceNotWritten && reasonFor(s, "echo") == api.ReasonDevicesFound && contract.WhyUnreliable(&s) == ""
 	})
 	r.waitHealthy("akri.sh/full", 1)
 	undo()
@@ -82,7 +82,7 @@ func TestASlowDiskDoesNotUseUpAnAllocatesLastTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), slowDisk/2)
 		defer cancel()
-		neverSaves := &saver{soon: wake.New(), now: wake.New()}
+		neverSaves := &saver{soon: async.NewSignal(), now: async.NewSignal()}
 		if neverSaves.saveNow(ctx); ctx.Err() != nil {
 			t.Error("the answer would come too late")
 		}

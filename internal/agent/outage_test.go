@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/petiole/petiole/internal/apitest"
-	"github.com/petiole/petiole/internal/kubelettest"
+	"github.com/petiole/petiole/internal/testkit/apitest"
+	"github.com/petiole/petiole/internal/testkit/kubelettest"
 	"github.com/petiole/petiole/pkg/api"
 )
 

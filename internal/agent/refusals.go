@@ -4,13 +4,13 @@ import (
 	"context"
 	"sync/atomic"
 
-	"github.com/petiole/petiole/internal/wake"
-	"github.com/petiole/petiole/internal/work"
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/base/work"
 )
 
 // refusals brings each write that keeps failing to the report of the Configuration that it is for.
 type refusals struct {
-	changed wake.Signal
+	changed async.Signal
 	// some is set while the inventory has any.
 	some atomic.Bool
 }

@@ -9,9 +9,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/petiole/petiole/internal/base/text"
+	"github.com/petiole/petiole/internal/base/version"
 	"github.com/petiole/petiole/internal/inventory"
-	"github.com/petiole/petiole/internal/text"
-	"github.com/petiole/petiole/internal/version"
 	"github.com/petiole/petiole/pkg/api"
 )
 

@@ -5,8 +5,8 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/petiole/petiole/internal/apitest"
-	"github.com/petiole/petiole/internal/backoff"
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/testkit/apitest"
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -17,7 +17,7 @@ type lagging struct {
 }
 
 func (l lagging) Write(data []byte) (int, error) {
-	backoff.Sleep(l.request.Context(), 5*reportDelay, nil)
+	async.Sleep(l.request.Context(), 5*reportDelay, nil)
 	return l.ResponseWriter.Write(data)
 }
 

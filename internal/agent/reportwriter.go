@@ -10,8 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/petiole/petiole/internal/backoff"
-	"github.com/petiole/petiole/internal/work"
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/base/work"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/kube"
 )
@@ -68,7 +68,7 @@ func (w *reportWriter) watch(ctx context.Context) {
 }
 
 func (w *reportWriter) reconcile(ctx context.Context, _ struct{}) (wrote bool, err error) {
-	backoff.Sleep(ctx, reportDelay, nil)
+	async.Sleep(ctx, reportDelay, nil)
 	w.mu.Lock()
 	current, owner, orphaned := w.observed, w.owner, w.orphaned
 	w.written = "" // An echo that is still to come is news again, since this pass compares with what it replaces.

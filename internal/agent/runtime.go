@@ -8,7 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/petiole/petiole/internal/work"
+	"github.com/petiole/petiole/internal/base/work"
 	"github.com/petiole/petiole/pkg/kube"
 )
 

@@ -7,10 +7,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/petiole/petiole/internal/backoff"
-	"github.com/petiole/petiole/internal/state"
-	"github.com/petiole/petiole/internal/wake"
-	"github.com/petiole/petiole/internal/work"
+	"github.com/petiole/petiole/internal/agent/state"
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/base/work"
 )
 
 const (
@@ -28,14 +27,14 @@ const (
 type saver struct {
 	agent       *Agent
 	store       *state.Store
-	soon, now   wake.Signal
+	soon, now   async.Signal
 	mu          sync.Mutex
 	nextAttempt chan struct{} // Closed when a save that begins from here on is done, well or not.
 }
 
 func newSaver(a *Agent) (*saver, error) {
 	store, err := state.NewStore(a.options.StateDir)
-	return &saver{agent: a, store: store, soon: wake.New(), now: wake.New(), nextAttempt: make(chan struct{})}, err
+	return &saver{agent: a, store: store, soon: async.NewSignal(), now: async.NewSignal(), nextAttempt: make(chan struct{})}, err
 }
 
 func (s *saver) saveSoon() { s.soon.Raise() }
@@ -51,14 +50,14 @@ func (s *saver) saveNow(ctx context.Context) {
 	if deadline, found := ctx.Deadline(); found {
 		wait = min(wait, time.Until(deadline)-answerMargin)
 	}
-	backoff.Sleep(ctx, wait, done)
+	async.Sleep(ctx, wait, done)
 }
 
 func (s *saver) run(ctx context.Context) {
-	retry := backoff.Backoff{Min: work.FirstRetry, Max: work.LastRetry}
+	retry := async.Backoff{Min: work.FirstRetry, Max: work.LastRetry}
 	pace := work.Pace{Burst: saveBurst, Interval: saveInterval}
 	var penalty time.Duration
-	for s.soon.Wait(ctx) && backoff.Sleep(ctx, max(saveDelay, penalty, pace.Wait(time.Now())), s.now) {
+	for s.soon.Wait(ctx) && async.Sleep(ctx, max(saveDelay, penalty, pace.Wait(time.Now())), s.now) {
 		pace.Spend(time.Now())
 		err := s.attempt(ctx)
 		if ctx.Err() != nil {

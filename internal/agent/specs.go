@@ -5,11 +5,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/petiole/petiole/internal/cdi"
-	"github.com/petiole/petiole/internal/dirwatch"
-	"github.com/petiole/petiole/internal/hostfs"
+	"github.com/petiole/petiole/internal/agent/cdi"
+	"github.com/petiole/petiole/internal/base/dirwatch"
+	"github.com/petiole/petiole/internal/base/work"
+	"github.com/petiole/petiole/internal/discovery/host/hostfs"
 	"github.com/petiole/petiole/internal/inventory"
-	"github.com/petiole/petiole/internal/work"
 )
 
 // A busy directory, such as /dev under a flapping device, has the specs checked this often at most.

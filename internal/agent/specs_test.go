@@ -11,9 +11,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/petiole/petiole/internal/apitest"
-	"github.com/petiole/petiole/internal/kubelettest"
-	"github.com/petiole/petiole/internal/runtimetest"
+	"github.com/petiole/petiole/internal/testkit/apitest"
+	"github.com/petiole/petiole/internal/testkit/kubelettest"
+	"github.com/petiole/petiole/internal/testkit/runtimetest"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 )

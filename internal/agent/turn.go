@@ -6,8 +6,8 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/petiole/petiole/internal/backoff"
-	"github.com/petiole/petiole/internal/state"
+	"github.com/petiole/petiole/internal/agent/state"
+	"github.com/petiole/petiole/internal/base/async"
 )
 
 const (
@@ -75,7 +75,7 @@ func (t *turn) take(ctx context.Context, a *Agent) (served bool, err error) {
 		if time.Since(began) > eagerFor {
 			poll = patientPoll
 		}
-		if !backoff.Sleep(ctx, poll, nil) {
+		if !async.Sleep(ctx, poll, nil) {
 			return false, nil
 		}
 	}
@@ -83,7 +83,7 @@ func (t *turn) take(ctx context.Context, a *Agent) (served bool, err error) {
 
 // awaitSuccessor calls leave once a full agent is ready to take over.
 func (t *turn) awaitSuccessor(ctx context.Context, leave func()) {
-	for t.handover != nil && backoff.Sleep(ctx, successorPoll, nil) {
+	for t.handover != nil && async.Sleep(ctx, successorPoll, nil) {
 		if ready, _ := t.handover.Taken(); ready {
 			t.log.Info("handing over to the agent that is ready")
 			leave()

@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/petiole/petiole/internal/text"
+	"github.com/petiole/petiole/internal/base/text"
 	"github.com/petiole/petiole/pkg/api"
 )
 

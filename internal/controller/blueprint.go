@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	strictjson "sigs.k8s.io/json"
 
-	"github.com/petiole/petiole/internal/seenby"
+	"github.com/petiole/petiole/internal/contract"
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -112,7 +112,7 @@ func (b *blueprint) isCurrent(hash string, device *api.Instance) bool {
 
 // seenByAkri is true if one of the nodes was not entered by our agent.
 func seenByAkri(device *api.Instance) bool {
-	return slices.ContainsFunc(device.Spec.Nodes, func(node string) bool { return !seenby.Node(device.Labels, node) })
+	return slices.ContainsFunc(device.Spec.Nodes, func(node string) bool { return !contract.SeenBy(device.Labels, node) })
 }
 
 // resourceOf falls back to Akri's name for an Instance that Akri's agent wrote.

@@ -13,9 +13,9 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/petiole/petiole/internal/guard"
-	"github.com/petiole/petiole/internal/namespaces"
-	"github.com/petiole/petiole/internal/work"
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/base/work"
+	"github.com/petiole/petiole/internal/contract"
 	"github.com/petiole/petiole/pkg/discovery"
 	"github.com/petiole/petiole/pkg/kube"
 )
@@ -57,7 +57,7 @@ func New(options Options) (*Controller, error) {
 	if options.Client == nil || options.Log == nil || options.Handlers == nil || options.Namespace == "" || options.Identity == "" {
 		return nil, errors.New("a controller needs a client, a logger, handlers, a namespace and an identity")
 	}
-	if err := namespaces.Validate(options.Namespaces); err != nil {
+	if err := contract.ValidateNamespaces(options.Namespaces); err != nil {
 		return nil, fmt.Errorf("--namespaces: %w", err)
 	}
 	recorder, err := kube.NewRecorder(options.Client, kube.RecorderOptions{Component: "petiole-controller"})
@@ -92,7 +92,7 @@ func (c *Controller) Run(ctx context.Context) error {
 }
 
 func (c *Controller) serves(namespace string) bool {
-	return namespaces.Include(c.options.Namespaces, namespace)
+	return contract.ServesNamespace(c.options.Namespaces, namespace)
 }
 
 func (c *Controller) viewChanged() {
@@ -104,7 +104,7 @@ func (c *Controller) viewChanged() {
 func (c *Controller) panicked(err error) {
 	c.metrics.panics.Inc()
 	log := c.log
-	if recovered := guard.Panicked(err); recovered != nil {
+	if recovered := async.Panicked(err); recovered != nil {
 		log = log.With("stack", string(recovered.Stack))
 	}
 	log.Error("recovered from a panic", "error", err)

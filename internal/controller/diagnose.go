@@ -8,7 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/petiole/petiole/internal/crashloop"
+	"github.com/petiole/petiole/internal/contract/crashloop"
 )
 
 // schedulingGrace covers the moment in which a new device's resource is not on its Node yet.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/petiole/petiole/internal/daemon"
-	"github.com/petiole/petiole/internal/text"
+	"github.com/petiole/petiole/internal/base/daemon"
+	"github.com/petiole/petiole/internal/base/text"
 )
 
 // Handler serves /metrics, /healthz and /readyz. Neither check depends on the API server or the

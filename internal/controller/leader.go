@@ -11,8 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/petiole/petiole/internal/backoff"
-	"github.com/petiole/petiole/internal/work"
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/base/work"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/kube"
 )
@@ -46,7 +46,7 @@ func (c *Controller) campaign(ctx context.Context) {
 		if began := time.Now(); e.take(ctx) {
 			e.hold(ctx, began)
 		}
-		backoff.Sleep(ctx, e.retry(), nil)
+		async.Sleep(ctx, e.retry(), nil)
 	}
 	e.resign(context.WithoutCancel(ctx))
 }
@@ -70,7 +70,7 @@ func (e *elector) hold(ctx context.Context, taken time.Time) {
 	expiry := time.AfterFunc(safeFor-time.Since(taken), end)
 	defer expiry.Stop()
 	leading.Go(func() { e.lead(ctx) })
-	for backoff.Sleep(ctx, e.retry(), nil) {
+	for async.Sleep(ctx, e.retry(), nil) {
 		if began := time.Now(); e.write(ctx, e.options.Identity) || e.take(ctx) {
 			expiry.Reset(safeFor - time.Since(began))
 		} else if e.holder() != e.options.Identity {

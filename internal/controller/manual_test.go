@@ -3,7 +3,7 @@ package controller
 import (
 	"testing"
 
-	"github.com/petiole/petiole/internal/manualtest"
+	"github.com/petiole/petiole/internal/testkit/manualtest"
 )
 
 func TestTheReferenceHasEveryMetric(t *testing.T) {

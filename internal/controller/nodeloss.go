@@ -13,8 +13,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/petiole/petiole/internal/seenby"
-	"github.com/petiole/petiole/internal/text"
+	"github.com/petiole/petiole/internal/base/text"
+	"github.com/petiole/petiole/internal/contract"
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -92,7 +92,7 @@ func (p *pass) mayRelease(device *api.Instance, name string) bool {
 // isAbandoned spares an empty Instance that a holder has just created, and is about to enter itself in.
 func (p *pass) isAbandoned(device *api.Instance) bool {
 	const entryTime = 30 * time.Second
-	watched := seenby.Anyone(device.Labels)
+	watched := contract.SeenByAnyone(device.Labels)
 	wait := entryTime - time.Since(device.CreationTimestamp.Time)
 	if watched && wait > 0 {
 		p.revisit(wait)

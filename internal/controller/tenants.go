@@ -14,9 +14,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/petiole/petiole/internal/backoff"
-	"github.com/petiole/petiole/internal/tenancy"
-	"github.com/petiole/petiole/internal/work"
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/base/work"
+	"github.com/petiole/petiole/internal/contract/tenancy"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/kube"
 )
@@ -168,7 +168,7 @@ func (g *gatekeeper) store(ctx context.Context, configs []*api.Configuration) (t
 // confirm makes a write that the policy refuses, with the hash of the rules that it has.
 func (g *gatekeeper) confirm(ctx context.Context) error {
 	probe := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:""}}}`, tenancy.ProbeAnnotation)
-	retry := backoff.Backoff{Min: work.FirstRetry, Max: time.Second}
+	retry := async.Backoff{Min: work.FirstRetry, Max: time.Second}
 	for began := time.Now(); ; {
 		switch err := g.accounts.MergePatch(ctx, g.holder, probe, ""); {
 		case err == nil && g.trouble != nil:
@@ -180,7 +180,7 @@ func (g *gatekeeper) confirm(ctx context.Context) error {
 		case strings.HasSuffix(err.Error(), strings.TrimSpace(tenancy.InForce+" "+g.stored.Hash())):
 			return nil
 		}
-		if time.Since(began) >= policyLag || !backoff.Sleep(ctx, retry.Next(), nil) {
+		if time.Since(began) >= policyLag || !async.Sleep(ctx, retry.Next(), nil) {
 			return errPolicyMissing
 		}
 	}

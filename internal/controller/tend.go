@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/petiole/petiole/internal/crashloop"
-	"github.com/petiole/petiole/internal/tenancy"
+	"github.com/petiole/petiole/internal/contract/crashloop"
+	"github.com/petiole/petiole/internal/contract/tenancy"
 	"github.com/petiole/petiole/pkg/api"
 )
 

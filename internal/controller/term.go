@@ -13,8 +13,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/petiole/petiole/internal/wake"
-	"github.com/petiole/petiole/internal/work"
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/base/work"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/kube"
 )
@@ -50,7 +50,7 @@ type term struct {
 	rejections     store[rejection]
 
 	views    []func() bool
-	viewNews wake.Signal
+	viewNews async.Signal
 	// clock runs only while the view is synced. Nothing is done while it stands.
 	clock clock
 
@@ -76,7 +76,7 @@ func labelledGroup(object metav1.Object) api.Key {
 func newTerm(c *Controller) *term {
 	client := c.options.Client
 	t := &term{
-		Controller: c, viewNews: wake.New(), memories: map[api.Key]*memory{},
+		Controller: c, viewNews: async.NewSignal(), memories: map[api.Key]*memory{},
 		podAPI:     kube.NewResource[corev1.Pod](client, corev1.SchemeGroupVersion.WithResource("pods")),
 		jobAPI:     kube.NewResource[batchv1.Job](client, batchv1.SchemeGroupVersion.WithResource("jobs")),
 		serviceAPI: kube.NewResource[corev1.Service](client, corev1.SchemeGroupVersion.WithResource("services")),

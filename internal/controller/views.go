@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/petiole/petiole/internal/agentreport"
+	"github.com/petiole/petiole/internal/contract"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/kube"
 )
@@ -73,7 +73,7 @@ func trimAgent(item kube.Item[api.AgentStatus]) *agent {
 	for _, report := range item.Object.Status.Configurations {
 		a.reports[groupKey(report.Namespace, report.Name)] = report
 	}
-	a.impaired = agentreport.Doubt(&item.Object.Status)
+	a.impaired = contract.WhyUnreliable(&item.Object.Status)
 	return a
 }
 

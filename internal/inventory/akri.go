@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/petiole/petiole/internal/seenby"
+	"github.com/petiole/petiole/internal/contract"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 )
@@ -47,7 +47,7 @@ func (inv *Inventory) akriClaims(instance *api.Instance) map[string]ticket {
 // hasAkriNode reports whether another node is in an Instance without the label that Petiole's agents set.
 func (inv *Inventory) hasAkriNode(instance *api.Instance) bool {
 	return slices.ContainsFunc(instance.Spec.Nodes, func(node string) bool {
-		return node != inv.options.Node && !seenby.Node(instance.Labels, node)
+		return node != inv.options.Node && !contract.SeenBy(instance.Labels, node)
 	})
 }
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/petiole/petiole/internal/cdi"
+	"github.com/petiole/petiole/internal/agent/cdi"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/deviceplugin"
 )

@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/petiole/petiole/internal/seenby"
+	"github.com/petiole/petiole/internal/contract"
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -31,7 +31,7 @@ func (inv *Inventory) Withdrawn(current *api.Instance) *api.Instance {
 	next := inv.without(current)
 	delete(next.Labels, api.SeenByLabel(inv.options.Node))
 	setPresence(next)
-	if len(next.Spec.Nodes) == 0 && len(inv.othersUsage(next)) == 0 && len(next.Status.Holders) == 0 && !seenby.Anyone(next.Labels) {
+	if len(next.Spec.Nodes) == 0 && len(inv.othersUsage(next)) == 0 && len(next.Status.Holders) == 0 && !contract.SeenByAnyone(next.Labels) {
 		return nil
 	}
 	return next

@@ -11,7 +11,7 @@ import (
 	"go.uber.org/goleak"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/petiole/petiole/internal/cdi"
+	"github.com/petiole/petiole/internal/agent/cdi"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/configmap"
 	"github.com/petiole/petiole/pkg/deviceplugin"

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/petiole/petiole/internal/kubelettest"
+	"github.com/petiole/petiole/internal/testkit/kubelettest"
 	"github.com/petiole/petiole/pkg/deviceplugin"
 )
 

@@ -15,7 +15,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/connectivity"
 
-	"github.com/petiole/petiole/internal/backoff"
+	"github.com/petiole/petiole/internal/base/async"
 )
 
 // link is the one connection to one run of the kubelet. Its sessions end with it.
@@ -38,7 +38,7 @@ func (s *Server) followKubelet(ctx context.Context) {
 	// Closing inotify takes milliseconds, so it comes before the streams end, outside a handover's gap.
 	defer watch.close()
 	// The socket exists a moment before it accepts, and no event tells when it does.
-	retry := backoff.Backoff{Min: time.Millisecond, Max: s.timing.poll}
+	retry := async.Backoff{Min: time.Millisecond, Max: s.timing.poll}
 	var swept time.Time
 	for first := true; ; first = false {
 		watching := watch.refresh()

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/petiole/petiole/internal/kubelettest"
+	"github.com/petiole/petiole/internal/testkit/kubelettest"
 	"github.com/petiole/petiole/pkg/deviceplugin"
 )
 

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/petiole/petiole/internal/backoff"
+	"github.com/petiole/petiole/internal/base/async"
 )
 
 const (
@@ -54,7 +54,7 @@ func (p *pacer) wait(ctx context.Context) time.Duration {
 		if p.sawSave() {
 			p.unsaved = max(0, p.unsaved-1)
 		}
-		if p.unsaved < listWindow || p.lastSeen == nil || time.Since(began) > savePatience || !backoff.Sleep(ctx, savePoll, nil) {
+		if p.unsaved < listWindow || p.lastSeen == nil || time.Since(began) > savePatience || !async.Sleep(ctx, savePoll, nil) {
 			break
 		}
 	}

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc"
 	podresources "k8s.io/kubelet/pkg/apis/podresources/v1"
 
-	"github.com/petiole/petiole/internal/kubelettest"
+	"github.com/petiole/petiole/internal/testkit/kubelettest"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/deviceplugin"
 )

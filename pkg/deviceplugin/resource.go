@@ -4,7 +4,7 @@ import (
 	"container/list"
 	"slices"
 
-	"github.com/petiole/petiole/internal/backoff"
+	"github.com/petiole/petiole/internal/base/async"
 )
 
 // maxRegistering bounds parallel registrations: the kubelet syncs a file for each, under one lock.
@@ -20,7 +20,7 @@ type resource struct {
 	live    bool
 	place   *list.Element
 	session *session
-	retry   backoff.Backoff
+	retry   async.Backoff
 }
 
 // queue orders the resources that wait to register: the held ones first, then by arrival.
@@ -65,7 +65,7 @@ func (s *Server) Set(name string, devices []Device, held bool) {
 	r := s.resources[name]
 	if r == nil {
 		// Next returns at least half of Min.
-		r = &resource{name: name, retry: backoff.Backoff{Min: 2 * s.timing.settle, Max: s.timing.maxRetry}}
+		r = &resource{name: name, retry: async.Backoff{Min: 2 * s.timing.settle, Max: s.timing.maxRetry}}
 		s.resources[name] = r
 	}
 	if !r.wanted || !slices.Equal(r.devices, devices) {

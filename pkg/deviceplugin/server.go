@@ -11,9 +11,7 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/petiole/petiole/internal/backoff"
-	"github.com/petiole/petiole/internal/guard"
-	"github.com/petiole/petiole/internal/wake"
+	"github.com/petiole/petiole/internal/base/async"
 )
 
 // timing holds the Server's waits.
@@ -59,7 +57,7 @@ type Server struct {
 	registrations sync.WaitGroup
 	sessions      sync.WaitGroup
 	goroutines    sync.WaitGroup
-	statusChanged wake.Signal
+	statusChanged async.Signal
 
 	mu          sync.Mutex
 	resources   map[string]*resource
@@ -82,7 +80,7 @@ func NewServer(options Options) (*Server, error) {
 		return nil, err
 	}
 	s := &Server{
-		options: options, dir: dir, log: options.Log, timing: defaultTiming(), statusChanged: wake.New(), pace: newPacer(dir),
+		options: options, dir: dir, log: options.Log, timing: defaultTiming(), statusChanged: async.NewSignal(), pace: newPacer(dir),
 		resources: map[string]*resource{}, sockets: map[string]*session{}, failures: map[string]error{},
 	}
 	s.serial.Store(rand.Uint64()) //nolint:gosec // Socket names are no secret.
@@ -130,13 +128,13 @@ func (s *Server) shutDown(halt context.CancelFunc) {
 	s.sessions.Wait()
 	s.grpc.Stop()
 	s.goroutines.Wait()
-	backoff.Sleep(context.Background(), s.timing.settle, nil)
+	async.Sleep(context.Background(), s.timing.settle, nil)
 }
 
 func (s *Server) waitBriefly(group *sync.WaitGroup) {
 	done := make(chan struct{})
 	s.spawn("", func() { group.Wait(); close(done) })
-	backoff.Sleep(s.halted, s.timing.exit, done)
+	async.Sleep(s.halted, s.timing.exit, done)
 }
 
 func (s *Server) isStopping() bool {
@@ -159,13 +157,13 @@ func (s *Server) safely(resource string, work func()) {
 
 // protect reports a panic in work, and returns it as an error.
 func (s *Server) protect(resource string, work func() error) (err error) {
-	panicked := guard.Run(func() { err = work() })
+	panicked := async.GuardFunc(func() { err = work() })
 	if panicked == nil {
 		return err
 	}
-	s.log.Error("Recovered from a panic", "resource", resource, "error", panicked, "stack", string(guard.Panicked(panicked).Stack))
+	s.log.Error("Recovered from a panic", "resource", resource, "error", panicked, "stack", string(async.Panicked(panicked).Stack))
 	if s.options.OnPanic != nil {
-		if again := guard.Run(func() { s.options.OnPanic(resource, panicked) }); again != nil {
+		if again := async.GuardFunc(func() { s.options.OnPanic(resource, panicked) }); again != nil {
 			s.log.Error("Cannot report a panic", "resource", resource, "error", again)
 		}
 	}

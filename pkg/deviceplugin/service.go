@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 	plugin "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
-	"github.com/petiole/petiole/internal/backoff"
+	"github.com/petiole/petiole/internal/base/async"
 )
 
 const (
@@ -101,7 +101,7 @@ func (v service) ListAndWatch(_ *plugin.Empty, stream plugin.DevicePlugin_ListAn
 			}
 		}
 		if sent = devices; linger {
-			backoff.Sleep(stream.Context(), min(late, longestLinger), s.stopping)
+			async.Sleep(stream.Context(), min(late, longestLinger), s.stopping)
 			continue
 		}
 		if !wanted && !s.isStopping() {

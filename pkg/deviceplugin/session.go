@@ -11,8 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 	plugin "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
-	"github.com/petiole/petiole/internal/backoff"
-	"github.com/petiole/petiole/internal/wake"
+	"github.com/petiole/petiole/internal/base/async"
 )
 
 // session is one registration of a resource: a fresh socket, a Register call, one stream, and the pause
@@ -21,7 +20,7 @@ type session struct {
 	resource *resource
 	link     *link
 	name     string // of the socket
-	changed  wake.Signal
+	changed  async.Signal
 	ctx      context.Context
 	end      context.CancelCauseFunc // with nil, unless the cause belongs in Status
 
@@ -34,7 +33,7 @@ type session struct {
 
 // startSession registers r in the background. The caller holds s.mu.
 func (s *Server) startSession(r *resource) *session {
-	session := &session{resource: r, link: s.link, name: socketName(r.name, s.serial.Add(1)), changed: wake.New()}
+	session := &session{resource: r, link: s.link, name: socketName(r.name, s.serial.Add(1)), changed: async.NewSignal()}
 	session.ctx, session.end = context.WithCancelCause(s.link.ctx)
 	s.registering++
 	s.registrations.Add(1)
@@ -111,11 +110,11 @@ func (s *Server) retire(session *session) {
 	if socket != nil {
 		_ = socket.Close()
 		if hungUp != nil {
-			backoff.Sleep(s.halted, s.timing.hangUp, hungUp)
+			async.Sleep(s.halted, s.timing.hangUp, hungUp)
 		}
 		socket.disconnect()
 	}
-	backoff.Sleep(session.link.ctx, pause, nil)
+	async.Sleep(session.link.ctx, pause, nil)
 }
 
 func (s *Server) noteEnd(session *session) (_ *socket, hungUp <-chan struct{}, pause time.Duration) {

@@ -10,14 +10,14 @@ import (
 
 	"github.com/fsnotify/fsnotify"
 
-	"github.com/petiole/petiole/internal/wake"
+	"github.com/petiole/petiole/internal/base/async"
 )
 
 // dirWatch tells when the plugin directory deserves a look. Without inotify it stays silent.
 type dirWatch struct {
 	server  *Server
 	watcher *fsnotify.Watcher // nil without inotify
-	changed wake.Signal
+	changed async.Signal
 	moved   atomic.Bool // the watches may be on the wrong directories
 
 	watched fs.FileInfo // nil while the directory is not watched
@@ -25,7 +25,7 @@ type dirWatch struct {
 }
 
 func (s *Server) watchDir() *dirWatch {
-	w := &dirWatch{server: s, changed: wake.New()}
+	w := &dirWatch{server: s, changed: async.NewSignal()}
 	if s.options.NoInotify {
 		return w
 	}

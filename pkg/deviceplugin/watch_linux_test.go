@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/petiole/petiole/internal/kubelettest"
+	"github.com/petiole/petiole/internal/testkit/kubelettest"
 	"github.com/petiole/petiole/pkg/deviceplugin"
 )
 

@@ -7,9 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/petiole/petiole/internal/backoff"
-	"github.com/petiole/petiole/internal/guard"
-	"github.com/petiole/petiole/internal/wake"
+	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -33,7 +31,7 @@ type Report struct {
 // Handlers never wait for its reader: of the reports not yet taken, it keeps the latest.
 type Supervisor struct {
 	handlers Handlers
-	ready    wake.Signal
+	ready    async.Signal
 	running  sync.WaitGroup
 
 	mu      sync.Mutex
@@ -57,7 +55,7 @@ func NewSupervisor(handlers Handlers) (*Supervisor, error) {
 	}
 	return &Supervisor{
 		handlers: handlers,
-		ready:    wake.New(),
+		ready:    async.NewSignal(),
 		runs:     map[api.Key]*run{},
 		pending:  map[api.Key][]Report{},
 	}, nil
@@ -124,10 +122,10 @@ func (s *Supervisor) Take() []Report {
 }
 
 func (s *Supervisor) supervise(ctx context.Context, handler Handler, r *run) {
-	retry := backoff.Backoff{Min: firstRetry, Max: lastRetry}
+	retry := async.Backoff{Min: firstRetry, Max: lastRetry}
 	for {
 		began := time.Now()
-		err := guard.Do(func() error { return s.discover(ctx, handler, r, began) })
+		err := async.Guard(func() error { return s.discover(ctx, handler, r, began) })
 		if ctx.Err() != nil {
 			return
 		}
@@ -138,7 +136,7 @@ func (s *Supervisor) supervise(ctx context.Context, handler Handler, r *run) {
 		if time.Since(began) > steadyAfter {
 			retry.Reset()
 		}
-		if !backoff.Sleep(ctx, retry.Next(), nil) {
+		if !async.Sleep(ctx, retry.Next(), nil) {
 			return
 		}
 	}

@@ -10,7 +10,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/petiole/petiole/internal/guard"
+	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -53,7 +53,7 @@ func TestPanickingHandlerIsRetriedForEverWithCappedBackoff(t *testing.T) {
 		synctest.Wait()
 		reports := s.Take()
 		for _, report := range reports {
-			if panicked := guard.Panicked(report.Err) != nil; panicked != (report.Key.Name == "bad") || len(reports) != 2 {
+			if panicked := async.Panicked(report.Err) != nil; panicked != (report.Key.Name == "bad") || len(reports) != 2 {
 				t.Errorf("the reports are %+v", reports)
 			}
 		}

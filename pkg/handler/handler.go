@@ -18,7 +18,7 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/petiole/petiole/internal/handlerproto"
+	"github.com/petiole/petiole/internal/discovery/external/protocol"
 	"github.com/petiole/petiole/pkg/discovery"
 )
 
@@ -49,15 +49,15 @@ func Serve(ctx context.Context, options Options, h discovery.Handler) error {
 	if err != nil {
 		return err
 	}
-	registration := handlerproto.Registration{Name: options.Name, Shared: options.Shared}
-	server := handlerproto.NewHandlerServer(service{h, log}.discover)
+	registration := protocol.Registration{Name: options.Name, Shared: options.Shared}
+	server := protocol.NewHandlerServer(service{h, log}.discover)
 	defer server.Stop()
 	var serve func(ctx context.Context, listening func()) error
 	if options.Address == "" {
 		registration.Endpoint = filepath.Join(dir, options.Name+".sock")
 		serve, err = onSocket(server, registration.Endpoint, log)
 	} else {
-		registration.Type = handlerproto.Network
+		registration.Type = protocol.Network
 		serve, registration.Endpoint, err = onNetwork(ctx, server, options.Address)
 	}
 	if err != nil {
@@ -70,18 +70,18 @@ func Serve(ctx context.Context, options Options, h discovery.Handler) error {
 	defer stop()
 	return serve(serving, sync.OnceFunc(func() {
 		running.Go(func() {
-			stayRegistered(serving, filepath.Join(dir, handlerproto.RegistrationSocket), registration, log)
+			stayRegistered(serving, filepath.Join(dir, protocol.RegistrationSocket), registration, log)
 		})
 	}))
 }
 
 func onSocket(server *grpc.Server, path string, log *slog.Logger) (func(context.Context, func()) error, error) {
-	if len(path) > handlerproto.MaxSocketPath {
-		return nil, fmt.Errorf("%s is too long for a socket: the limit is %d bytes", path, handlerproto.MaxSocketPath)
+	if len(path) > protocol.MaxSocketPath {
+		return nil, fmt.Errorf("%s is too long for a socket: the limit is %d bytes", path, protocol.MaxSocketPath)
 	}
 	return func(ctx context.Context, listening func()) error {
 		said := changes{log: log, good: "Serving " + path, bad: "Cannot listen"}
-		socket := handlerproto.Socket{
+		socket := protocol.Socket{
 			Path:    path,
 			Server:  server,
 			Prepare: func() error { return os.MkdirAll(filepath.Dir(path), 0o700) },

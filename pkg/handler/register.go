@@ -6,20 +6,19 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/petiole/petiole/internal/backoff"
-	"github.com/petiole/petiole/internal/guard"
-	"github.com/petiole/petiole/internal/handlerproto"
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/discovery/external/protocol"
 )
 
 // reminder is the gap between registrations with an agent that stays, in case it has given us up.
 const reminder = 20 * time.Second
 
-func stayRegistered(ctx context.Context, socket string, registration handlerproto.Registration, log *slog.Logger) {
+func stayRegistered(ctx context.Context, socket string, registration protocol.Registration, log *slog.Logger) {
 	said := changes{log: log, good: "Registered with the agent", bad: "Not registered with the agent; trying again"}
-	retry := backoff.Backoff{Min: 50 * time.Millisecond, Max: time.Second}
+	retry := async.Backoff{Min: 50 * time.Millisecond, Max: time.Second}
 	for {
-		err := guard.Do(func() error {
-			agent, err := handlerproto.Dial(ctx, "unix", socket)
+		err := async.Guard(func() error {
+			agent, err := protocol.Dial(ctx, "unix", socket)
 			if err != nil {
 				return err
 			}
@@ -37,7 +36,7 @@ func stayRegistered(ctx context.Context, socket string, registration handlerprot
 		if err != nil && ctx.Err() == nil {
 			said.note(err)
 		}
-		if !backoff.Sleep(ctx, retry.Next(), nil) {
+		if !async.Sleep(ctx, retry.Next(), nil) {
 			return
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/petiole/petiole/internal/handlerproto"
+	"github.com/petiole/petiole/internal/discovery/external/protocol"
 	"github.com/petiole/petiole/pkg/discovery"
 )
 
@@ -19,7 +19,7 @@ type service struct {
 	log     *slog.Logger
 }
 
-func (s service) discover(ctx context.Context, request handlerproto.Request, send func(handlerproto.Response) error) error {
+func (s service) discover(ctx context.Context, request protocol.Request, send func(protocol.Response) error) error {
 	warnings, err := s.handler.Validate(request.Details)
 	if err != nil {
 		return status.Error(codes.InvalidArgument, err.Error())
@@ -54,18 +54,18 @@ func (s service) warn(warnings, said []string) {
 	}
 }
 
-func toResponse(devices []discovery.Device) (response handlerproto.Response) {
+func toResponse(devices []discovery.Device) (response protocol.Response) {
 	for _, d := range devices {
-		sent := handlerproto.Device{ID: d.ID, Properties: d.Properties}
+		sent := protocol.Device{ID: d.ID, Properties: d.Properties}
 		for _, node := range d.Nodes {
-			sent.Specs = append(sent.Specs, handlerproto.DeviceSpec{
+			sent.Specs = append(sent.Specs, protocol.DeviceSpec{
 				HostPath:      node.Path,
 				ContainerPath: cmp.Or(node.ContainerPath, node.Path),
 				Permissions:   cmp.Or(node.Permissions, "rwm"),
 			})
 		}
 		for _, mount := range d.Mounts {
-			sent.Mounts = append(sent.Mounts, handlerproto.Mount{
+			sent.Mounts = append(sent.Mounts, protocol.Mount{
 				HostPath:      mount.HostPath,
 				ContainerPath: cmp.Or(mount.ContainerPath, mount.HostPath),
 				ReadOnly:      mount.ReadOnly,

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/petiole/petiole/internal/text"
+	"github.com/petiole/petiole/internal/base/text"
 )
 
 const (

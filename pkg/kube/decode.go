@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubejson "k8s.io/apimachinery/pkg/util/json"
 
-	"github.com/petiole/petiole/internal/guard"
+	"github.com/petiole/petiole/internal/base/async"
 )
 
 // maxObjectBytes is well above the 3 MiB that an API server accepts.
@@ -32,7 +32,7 @@ type Item[T any] struct {
 func decodeItem[T any](raw []byte) Item[T] {
 	object := new(T)
 	// T may bring decoding methods of its own.
-	if err := guard.Do(func() error { return kubejson.Unmarshal(raw, object) }); err != nil {
+	if err := async.Guard(func() error { return kubejson.Unmarshal(raw, object) }); err != nil {
 		meta := decodeMeta(raw)
 		return Item[T]{Meta: meta, Err: fmt.Errorf("cannot decode %s: %w", path.Join(meta.Namespace, meta.Name), err)}
 	}

@@ -11,7 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/petiole/petiole/internal/guard"
+	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -73,7 +73,7 @@ func classify(err error) failure {
 	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
 		return classifyCode(status.ErrStatus.Code)
 	}
-	if guard.Panicked(err) != nil {
+	if async.Panicked(err) != nil {
 		return failurePanic
 	}
 	if errors.Is(err, ErrNotSynced) {

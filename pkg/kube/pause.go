@@ -11,7 +11,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/petiole/petiole/internal/backoff"
+	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -69,7 +69,7 @@ func (p *pauses) wait(ctx context.Context, r request) {
 		delay = min(delay, time.Until(deadline)/2)
 	}
 	if delay > 0 {
-		backoff.Sleep(ctx, delay, nil)
+		async.Sleep(ctx, delay, nil)
 	}
 }
 

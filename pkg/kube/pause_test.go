@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/petiole/petiole/internal/apitest"
+	"github.com/petiole/petiole/internal/testkit/apitest"
 )
 
 // sendAway refuses matching requests with a Retry-After, and notes when they came.

@@ -9,9 +9,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/petiole/petiole/internal/backoff"
-	"github.com/petiole/petiole/internal/guard"
-	"github.com/petiole/petiole/internal/text"
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/base/text"
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -86,25 +85,25 @@ func NewProbe(c *Client, options ProbeOptions) (*Probe, error) {
 // Run probes until ctx ends. Call it once.
 func (p *Probe) Run(ctx context.Context) {
 	interval := p.options.Interval
-	retry := backoff.Backoff{Min: min(time.Second, interval), Max: min(retryMax, interval)}
+	retry := async.Backoff{Min: min(time.Second, interval), Max: min(retryMax, interval)}
 	for ctx.Err() == nil {
 		began, recovered := time.Now(), p.client.Recovered()
-		err := guard.Do(func() error { return p.storage.read(ctx) })
+		err := async.Guard(func() error { return p.storage.read(ctx) })
 		if ctx.Err() != nil {
 			return
 		}
 		if err != nil {
 			p.failed(began, err)
-			backoff.Sleep(ctx, retry.Next(), recovered)
+			async.Sleep(ctx, retry.Next(), recovered)
 			continue
 		}
 		// Another request's failure brings the next probe forward, but only so far.
 		troubled := p.client.health.nextFailure()
 		p.succeeded()
 		retry.Reset()
-		backoff.Sleep(ctx, retry.Max, nil)
+		async.Sleep(ctx, retry.Max, nil)
 		p.storage.settle()
-		backoff.Sleep(ctx, interval-retry.Max+rand.N(interval/20+1), troubled) //nolint:gosec // Jitter needs no secrecy.
+		async.Sleep(ctx, interval-retry.Max+rand.N(interval/20+1), troubled) //nolint:gosec // Jitter needs no secrecy.
 	}
 }
 

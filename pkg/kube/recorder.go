@@ -9,10 +9,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/petiole/petiole/internal/backoff"
-	"github.com/petiole/petiole/internal/guard"
-	"github.com/petiole/petiole/internal/text"
-	"github.com/petiole/petiole/internal/wake"
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/base/text"
 )
 
 const (
@@ -55,7 +53,7 @@ type Recorder struct {
 	client  *Client
 	events  Resource[coreEvent]
 	options RecorderOptions
-	wake    wake.Signal
+	wake    async.Signal
 
 	mu      sync.Mutex
 	backlog *backlog
@@ -68,7 +66,7 @@ func NewRecorder(c *Client, options RecorderOptions) (*Recorder, error) {
 	}
 	return &Recorder{
 		client: c, events: NewResource[coreEvent](c, coreResource("events")), options: options,
-		wake: wake.New(), backlog: newBacklog(),
+		wake: async.NewSignal(), backlog: newBacklog(),
 	}, nil
 }
 
@@ -84,7 +82,7 @@ func (r *Recorder) Record(notice Notice) {
 
 // Run sends Events until ctx ends. Call it once.
 func (r *Recorder) Run(ctx context.Context) {
-	retry := backoff.Backoff{Min: retryMin, Max: retryMax}
+	retry := async.Backoff{Min: retryMin, Max: retryMax}
 	shown := noFailure
 	for ctx.Err() == nil {
 		r.mu.Lock()
@@ -92,11 +90,11 @@ func (r *Recorder) Run(ctx context.Context) {
 		r.mu.Unlock()
 		if next == nil {
 			r.tellOfLosses()
-			backoff.Sleep(ctx, wait, r.wake)
+			async.Sleep(ctx, wait, r.wake)
 			continue
 		}
 		recovered := r.client.Recovered()
-		err := guard.Do(func() error { return r.send(ctx, next) })
+		err := async.Guard(func() error { return r.send(ctx, next) })
 		if ctx.Err() != nil {
 			return
 		}
@@ -118,10 +116,10 @@ func (r *Recorder) Run(ctx context.Context) {
 		}
 		r.mu.Unlock()
 		if again {
-			backoff.Sleep(ctx, retry.Next(), recovered)
+			async.Sleep(ctx, retry.Next(), recovered)
 		} else {
 			retry.Reset()
-			backoff.Sleep(ctx, eventGap, nil)
+			async.Sleep(ctx, eventGap, nil)
 		}
 	}
 }

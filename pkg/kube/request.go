@@ -19,7 +19,7 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 
-	"github.com/petiole/petiole/internal/text"
+	"github.com/petiole/petiole/internal/base/text"
 	"github.com/petiole/petiole/pkg/api"
 )
 

@@ -14,8 +14,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
-	"github.com/petiole/petiole/internal/backoff"
-	"github.com/petiole/petiole/internal/guard"
+	"github.com/petiole/petiole/internal/base/async"
 )
 
 // reopenGap keeps a server that ends every watch at once from making us spin.
@@ -82,7 +81,7 @@ func (s *session[T]) List(metav1.ListOptions) (runtime.Object, error) {
 	list := &metav1.List{Items: []runtime.RawExtension{{Object: whole}}}
 	resource := s.resource
 	resource.cached = resource.cached && time.Now().After(s.distrustCacheUntil)
-	err := guard.Do(func() (err error) {
+	err := async.Guard(func() (err error) {
 		list.ResourceVersion, err = resource.list(s.ctx, s.selector, func(item Item[T]) {
 			if item.Meta.Name != "" {
 				whole.snapshot = append(whole.snapshot, item)
@@ -97,14 +96,14 @@ func (s *session[T]) List(metav1.ListOptions) (runtime.Object, error) {
 }
 
 func (s *session[T]) Watch(options metav1.ListOptions) (watch.Interface, error) {
-	if !s.openedAt.IsZero() && !backoff.Sleep(s.ctx, reopenGap-time.Since(s.openedAt), nil) {
+	if !s.openedAt.IsZero() && !async.Sleep(s.ctx, reopenGap-time.Since(s.openedAt), nil) {
 		return nil, s.ctx.Err()
 	}
 	s.openedAt = time.Now()
 	events, opened := make(chan watch.Event), make(chan struct{})
 	s.streams.Go(func() {
 		defer close(events)
-		err := guard.Do(func() error {
+		err := async.Guard(func() error {
 			return s.resource.stream(s.ctx, s.selector, options, func() { close(opened) }, events)
 		})
 		if err != nil {
@@ -132,7 +131,7 @@ func (s *session[T]) reportInStep() {
 	}
 	s.streams.Go(func() {
 		callBack(s.state.log, func() {
-			if backoff.Sleep(s.ctx, retryMax, nil) {
+			if async.Sleep(s.ctx, retryMax, nil) {
 				s.state.report(nil)
 			}
 		})
@@ -171,7 +170,7 @@ func (s *session[T]) pass(kind EventKind, object any) error {
 	if s.selector == (Selector{}) {
 		s.state.witness.Store(witnessOf(event))
 	}
-	if err := guard.Run(func() { s.deliver(event) }); err != nil && s.redo == nil {
+	if err := async.GuardFunc(func() { s.deliver(event) }); err != nil && s.redo == nil {
 		s.redo = time.AfterFunc(s.afterPanic.Next(), func() { s.end(nil) })
 		s.state.report(fmt.Errorf("handling a change: %w", err))
 	}

@@ -12,7 +12,7 @@ import (
 	clienttransport "k8s.io/client-go/transport"
 	"k8s.io/client-go/util/connrotation"
 
-	"github.com/petiole/petiole/internal/guard"
+	"github.com/petiole/petiole/internal/base/async"
 )
 
 // maxPluginCalls bounds the goroutines that a hung credential plugin can hold.
@@ -128,7 +128,7 @@ func (t *transport) sendAside(request *http.Request) (*http.Response, error) {
 	done := make(chan error)
 	go func() {
 		defer func() { <-t.pluginCalls }()
-		err := guard.Do(func() (err error) {
+		err := async.Guard(func() (err error) {
 			response, err = t.outer.RoundTrip(request) //nolint:bodyclose // Closed below, or by the caller.
 			return err
 		})

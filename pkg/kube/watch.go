@@ -8,8 +8,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/petiole/petiole/internal/backoff"
-	"github.com/petiole/petiole/internal/guard"
+	"github.com/petiole/petiole/internal/base/async"
 )
 
 // EventKind says what an Event holds.
@@ -53,14 +52,14 @@ func (r Resource[T]) Watch(ctx context.Context, selector Selector, deliver func(
 	w := &watcher[T]{
 		resource: r, selector: selector, deliver: deliver,
 		state:      r.client.watches.add(r.gvr, r.client.log),
-		afterPanic: backoff.Backoff{Min: time.Second, Max: 30 * time.Second},
+		afterPanic: async.Backoff{Min: time.Second, Max: 30 * time.Second},
 	}
 	defer w.state.remove()
-	retry := backoff.Backoff{Min: retryMin, Max: retryMax}
+	retry := async.Backoff{Min: retryMin, Max: retryMax}
 	for {
 		recovered := r.client.Recovered()
 		session := newSession(ctx, w)
-		err := guard.Do(session.run)
+		err := async.Guard(session.run)
 		if ctx.Err() != nil {
 			return
 		}
@@ -79,7 +78,7 @@ func (r Resource[T]) Watch(ctx context.Context, selector Selector, deliver func(
 				w.shortSessions++
 			}
 		}
-		if !backoff.Sleep(ctx, retry.Next(), recovered) {
+		if !async.Sleep(ctx, retry.Next(), recovered) {
 			return
 		}
 	}
@@ -91,7 +90,7 @@ type watcher[T any] struct {
 	selector   Selector
 	deliver    func(Event[T])
 	state      *watchState
-	afterPanic backoff.Backoff
+	afterPanic async.Backoff
 	// shortSessions counts those in a row that failed soon after their watch opened.
 	shortSessions int
 	// A restore of storage leaves a running API server's cache wrong.

@@ -16,7 +16,7 @@ import (
 	clientfeatures "k8s.io/client-go/features"
 	featuretesting "k8s.io/client-go/features/testing"
 
-	"github.com/petiole/petiole/internal/apitest"
+	"github.com/petiole/petiole/internal/testkit/apitest"
 	"github.com/petiole/petiole/pkg/api"
 )
 

@@ -11,7 +11,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/petiole/petiole/internal/guard"
+	"github.com/petiole/petiole/internal/base/async"
 )
 
 // WatchErrors says which running watches are out of step, and why, by resource name ("instances").
@@ -125,7 +125,7 @@ func (w *watchState) report(err error) {
 	case before == now:
 		return
 	case now == failurePanic:
-		w.log.Error("a watch missed a change, and will list again", "error", err, "stack", string(guard.Panicked(err).Stack))
+		w.log.Error("a watch missed a change, and will list again", "error", err, "stack", string(async.Panicked(err).Stack))
 	case err != nil:
 		w.log.Warn("a watch is out of step, and keeps trying", "error", err)
 	case before != failureNotSynced:
@@ -145,7 +145,7 @@ func (w *watchState) announce() {
 
 // callBack runs a caller's function, whose panic must not end our loop.
 func callBack(log *slog.Logger, function func()) {
-	if recovered := guard.Panicked(guard.Run(function)); recovered != nil {
+	if recovered := async.Panicked(async.GuardFunc(function)); recovered != nil {
 		log.Error("a callback panicked", "error", recovered, "stack", string(recovered.Stack))
 	}
 }

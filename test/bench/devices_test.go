@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/petiole/petiole/internal/sysfstest"
+	"github.com/petiole/petiole/internal/testkit/sysfstest"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/deviceplugin"
 	"github.com/petiole/petiole/test/lab"

@@ -21,7 +21,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/petiole/petiole/internal/agent"
-	"github.com/petiole/petiole/internal/kubelettest"
+	"github.com/petiole/petiole/internal/testkit/kubelettest"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 	"github.com/petiole/petiole/pkg/kube"

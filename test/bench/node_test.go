@@ -19,7 +19,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/petiole/petiole/internal/kubelettest"
+	"github.com/petiole/petiole/internal/testkit/kubelettest"
 	"github.com/petiole/petiole/test/lab"
 )
 

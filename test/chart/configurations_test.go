@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/petiole/petiole/internal/cli"
+	"github.com/petiole/petiole/internal/kubectl"
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -29,7 +29,7 @@ func TestRenderedConfigurationsPassValidate(t *testing.T) {
 		text, err := template(t, "", args...)
 		must(t, err)
 		var output strings.Builder
-		code := cli.Run(t.Context(), []string{"validate", "-f", "-"}, cli.Streams{In: strings.NewReader(text), Out: &output, Err: &output})
+		code := kubectl.Run(t.Context(), []string{"validate", "-f", "-"}, kubectl.Streams{In: strings.NewReader(text), Out: &output, Err: &output})
 		if code != 0 || !strings.Contains(output.String(), "5 Configurations checked: 0 errors, 0 warnings") {
 			t.Errorf("%v: exit code %d:\n%s", args, code, &output)
 		}

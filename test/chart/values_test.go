@@ -12,7 +12,7 @@ import (
 
 	"sigs.k8s.io/yaml"
 
-	"github.com/petiole/petiole/internal/manualtest"
+	"github.com/petiole/petiole/internal/testkit/manualtest"
 )
 
 func TestMistakesAreRefusedByName(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/petiole/petiole/internal/diagnose"
+	"github.com/petiole/petiole/internal/kubectl/diagnose"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/test/lab"
 )

@@ -15,7 +15,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/petiole/petiole/internal/diagnose"
+	"github.com/petiole/petiole/internal/kubectl/diagnose"
 	"github.com/petiole/petiole/test/lab"
 )
 

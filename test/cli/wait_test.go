@@ -9,7 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/petiole/petiole/internal/diagnose"
+	"github.com/petiole/petiole/internal/kubectl/diagnose"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/test/lab"
 )

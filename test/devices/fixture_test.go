@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/petiole/petiole/internal/sysfstest"
+	"github.com/petiole/petiole/internal/testkit/sysfstest"
 	"github.com/petiole/petiole/test/lab"
 )
 

@@ -19,7 +19,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/petiole/petiole/internal/migrate"
+	"github.com/petiole/petiole/internal/kubectl/migrate"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/test/lab"
 )

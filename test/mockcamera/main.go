@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/petiole/petiole/internal/cameratest"
+	"github.com/petiole/petiole/internal/testkit/cameratest"
 )
 
 func main() {

@@ -19,9 +19,9 @@ import (
 
 	"sigs.k8s.io/yaml"
 
-	"github.com/petiole/petiole/internal/external"
-	"github.com/petiole/petiole/internal/handlertest"
-	"github.com/petiole/petiole/internal/netnstest"
+	"github.com/petiole/petiole/internal/discovery/external"
+	"github.com/petiole/petiole/internal/testkit/handlertest"
+	"github.com/petiole/petiole/internal/testkit/netnstest"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 	"github.com/petiole/petiole/pkg/discovery/debugecho"

@@ -12,8 +12,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/petiole/petiole/internal/handlertest"
-	"github.com/petiole/petiole/internal/netnstest"
+	"github.com/petiole/petiole/internal/testkit/handlertest"
+	"github.com/petiole/petiole/internal/testkit/netnstest"
 	"github.com/petiole/petiole/pkg/discovery"
 	"github.com/petiole/petiole/pkg/discovery/mdns"
 )

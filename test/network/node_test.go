@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/petiole/petiole/internal/netnstest"
+	"github.com/petiole/petiole/internal/testkit/netnstest"
 )
 
 // nodeScript runs a script of testdata with the npm packages of one peer, and a home of its own.

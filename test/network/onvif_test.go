@@ -12,10 +12,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/petiole/petiole/internal/cameratest"
-	"github.com/petiole/petiole/internal/handlertest"
-	"github.com/petiole/petiole/internal/netnstest"
-	"github.com/petiole/petiole/internal/wsdiscovery"
+	"github.com/petiole/petiole/internal/discovery/network/wsdiscovery"
+	"github.com/petiole/petiole/internal/testkit/cameratest"
+	"github.com/petiole/petiole/internal/testkit/handlertest"
+	"github.com/petiole/petiole/internal/testkit/netnstest"
 	"github.com/petiole/petiole/pkg/discovery"
 	"github.com/petiole/petiole/pkg/discovery/onvif"
 )

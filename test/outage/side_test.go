@@ -26,7 +26,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/petiole/petiole/internal/kubelettest"
+	"github.com/petiole/petiole/internal/testkit/kubelettest"
 	"github.com/petiole/petiole/pkg/kube"
 	"github.com/petiole/petiole/test/lab"
 )

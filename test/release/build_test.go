@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/crypto/bcrypt"
 
-	"github.com/petiole/petiole/internal/netnstest"
+	"github.com/petiole/petiole/internal/testkit/netnstest"
 	"github.com/petiole/petiole/test/lab"
 )
 

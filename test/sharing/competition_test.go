@@ -16,8 +16,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/petiole/petiole/internal/backoff"
-	"github.com/petiole/petiole/internal/kubelettest"
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/testkit/kubelettest"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/test/lab"
 )
@@ -104,7 +104,7 @@ func TestCompetingAgentsNeverExceedCapacityOrLeakASlot(t *testing.T) {
 	kills, cuts := 0, 0
 	random := rand.New(rand.NewPCG(2, 2))
 	for grants := 0; ctx.Err() == nil && (grants < claims || cuts == 0); grants, _ = past.counts() {
-		backoff.Sleep(ctx, 2*time.Second, nil)
+		async.Sleep(ctx, 2*time.Second, nil)
 		victim, outage := field[random.IntN(rivals)].node, time.Duration(random.IntN(5000))*time.Millisecond
 		fault, mend := []string{"kill", victim, "agent"}, []string{"start", victim, "agent"}
 		if kills > cuts {
@@ -114,7 +114,7 @@ func TestCompetingAgentsNeverExceedCapacityOrLeakASlot(t *testing.T) {
 			kills++
 		}
 		s.Run(fault...)
-		backoff.Sleep(ctx, outage, nil)
+		async.Sleep(ctx, outage, nil)
 		s.Run(mend...)
 	}
 	stop()
@@ -169,9 +169,9 @@ func waitAllFree(s *lab.Scenario, field []*rival, pooled string) {
 func (r *rival) churn(ctx context.Context, random *rand.Rand) {
 	var pods sync.WaitGroup
 	defer pods.Wait()
-	for n := 0; backoff.Sleep(ctx, time.Duration(random.IntN(200))*time.Millisecond, nil); n++ {
+	for n := 0; async.Sleep(ctx, time.Duration(random.IntN(200))*time.Millisecond, nil); n++ {
 		if random.IntN(15) == 0 { // Long enough for its slots to be freed for the others.
-			backoff.Sleep(ctx, 2*time.Second, nil)
+			async.Sleep(ctx, 2*time.Second, nil)
 		}
 		offered := slices.DeleteFunc(r.kubelet.Resources(), func(name string) bool {
 			return !strings.Contains(name, r.s.Namespace) || len(r.kubelet.Available(name)) == 0
@@ -181,7 +181,7 @@ func (r *rival) churn(ctx context.Context, random *rand.Rand) {
 		}
 		life := time.Duration(random.IntN(800)) * time.Millisecond
 		if end := r.admit(fmt.Sprint(r.node, "-", n), offered[random.IntN(len(offered))]); end != nil {
-			pods.Go(func() { backoff.Sleep(ctx, life, nil); end() })
+			pods.Go(func() { async.Sleep(ctx, life, nil); end() })
 		}
 	}
 }

@@ -20,8 +20,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/petiole/petiole/internal/dryrun"
-	"github.com/petiole/petiole/internal/handlers"
+	"github.com/petiole/petiole/internal/discovery/builtin"
+	"github.com/petiole/petiole/internal/kubectl/try"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 )
@@ -204,24 +204,24 @@ func (u *unit) isBehind(path string) {
 }
 
 func builtIn(t *testing.T) discovery.Handlers {
-	return must(handlers.BuiltIn(handlers.Options{HostRoot: "/", Log: slog.New(slog.DiscardHandler)}))(t)
+	return must(builtin.BuiltIn(builtin.Options{HostRoot: "/", Log: slog.New(slog.DiscardHandler)}))(t)
 }
 
 // watcher follows one Configuration through the handler and the inventory. No scan comes in time
 // to help, so only events keep it true.
 type watcher struct {
 	t      *testing.T
-	latest atomic.Pointer[dryrun.View]
+	latest atomic.Pointer[try.View]
 }
 
 func watch(t *testing.T, handler, details string) *watcher {
 	w := &watcher{t: t}
 	c := api.Configuration{Spec: api.ConfigurationSpec{DiscoveryHandler: api.DiscoveryHandler{Name: handler, DiscoveryDetails: details}}}
 	c.Namespace, c.Name = "default", "usb"
-	options := dryrun.Options{Node: "guest", Handlers: builtIn(t), Patience: time.Minute}
+	options := try.Options{Node: "guest", Handlers: builtIn(t), Patience: time.Minute}
 	var running sync.WaitGroup
 	running.Go(func() {
-		err := dryrun.Run(t.Context(), options, []api.Configuration{c}, func(view dryrun.View) bool { w.latest.Store(&view); return true })
+		err := try.Run(t.Context(), options, []api.Configuration{c}, func(view try.View) bool { w.latest.Store(&view); return true })
 		if !errors.Is(err, context.Canceled) {
 			t.Error(err)
 		}
@@ -237,14 +237,14 @@ func watch(t *testing.T, handler, details string) *watcher {
 }
 
 // sticks waits until there is one device for each stick and no other, and returns them in that order.
-func (w *watcher) sticks(sticks ...*unit) (devices []dryrun.Device) {
+func (w *watcher) sticks(sticks ...*unit) (devices []try.Device) {
 	w.t.Helper()
 	eventually(w.t, fmt.Sprintf("%d sticks", len(sticks)), func() error {
 		view := w.latest.Load()
 		devices = nil
 		for _, stick := range sticks {
 			tty := stick.tty()
-			if i := slices.IndexFunc(view.Devices, func(d dryrun.Device) bool { return d.Devnodes[0] == tty }); i >= 0 {
+			if i := slices.IndexFunc(view.Devices, func(d try.Device) bool { return d.Devnodes[0] == tty }); i >= 0 {
 				devices = append(devices, view.Devices[i])
 			}
 		}

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/petiole/petiole/internal/dryrun"
-	"github.com/petiole/petiole/internal/handlertest"
+	"github.com/petiole/petiole/internal/kubectl/try"
+	"github.com/petiole/petiole/internal/testkit/handlertest"
 	"github.com/petiole/petiole/pkg/discovery"
 )
 
@@ -76,12 +76,12 @@ func TestUnitsAreGroupedAndNeverHalfBuilt(t *testing.T) {
 }
 
 // link waits until the agent's link for a stick would lead to want, or to the stick's own node if that is empty.
-func (w *watcher) link(index int, want string, sticks ...*unit) dryrun.Device {
+func (w *watcher) link(index int, want string, sticks ...*unit) try.Device {
 	w.t.Helper()
 	if want == "" {
 		want = sticks[index].tty()
 	}
-	var device dryrun.Device
+	var device try.Device
 	eventually(w.t, "a link to "+want, func() error {
 		if device = w.sticks(sticks...)[index]; device.Pod.Devices[0].HostPath != want {
 			return errors.New("it leads to " + device.Pod.Devices[0].HostPath)
@@ -164,7 +164,7 @@ func TestSuggestAndTryWithoutRoot(t *testing.T) {
 		"/dev/snd/pcmC0D0p":        {"/dev/snd/controlC0", "/dev/snd/pcmC0D0p"},
 	} {
 		configuration := asNobody(t, "", "suggest", node)
-		var view dryrun.View
+		var view try.View
 		if err := json.Unmarshal([]byte(asNobody(t, configuration, "try", "-f", "-", "-o", "json")), &view); err != nil {
 			t.Fatal(err)
 		}

@@ -9,10 +9,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/petiole/petiole/internal/handlertest"
-	"github.com/petiole/petiole/internal/hostfs"
-	"github.com/petiole/petiole/internal/sysfs"
-	"github.com/petiole/petiole/internal/udevrule"
+	"github.com/petiole/petiole/internal/discovery/host/hostfs"
+	"github.com/petiole/petiole/internal/discovery/host/sysfs"
+	"github.com/petiole/petiole/internal/discovery/host/udevrule"
+	"github.com/petiole/petiole/internal/testkit/handlertest"
 )
 
 // database returns udevadm's properties of each device, by devpath.

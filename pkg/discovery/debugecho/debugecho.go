@@ -13,11 +13,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/petiole/petiole/internal/backoff"
-	"github.com/petiole/petiole/internal/details"
-	"github.com/petiole/petiole/internal/dirwatch"
-	"github.com/petiole/petiole/internal/fanout"
-	"github.com/petiole/petiole/internal/hostfs"
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/base/dirwatch"
+	"github.com/petiole/petiole/internal/discovery/details"
+	"github.com/petiole/petiole/internal/discovery/fanout"
+	"github.com/petiole/petiole/internal/discovery/host/hostfs"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 )
@@ -140,7 +140,7 @@ func (h *Handler) watch(ctx context.Context, session *fanout.Session[[]discovery
 		}
 		timer.Reset(backstop)
 		before := hidden
-		if hidden = availability(file); before != nil && hidden == nil && backoff.Sleep(ctx, rewrite, nil) {
+		if hidden = availability(file); before != nil && hidden == nil && async.Sleep(ctx, rewrite, nil) {
 			hidden = availability(file)
 		}
 		joined, left := session.Changes()

@@ -9,7 +9,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/petiole/petiole/internal/handlertest"
+	"github.com/petiole/petiole/internal/testkit/handlertest"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 	"github.com/petiole/petiole/pkg/discovery/debugecho"

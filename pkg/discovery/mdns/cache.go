@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/petiole/petiole/internal/backoff"
-	"github.com/petiole/petiole/internal/dnswire"
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/discovery/network/dnswire"
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -49,7 +49,7 @@ func (e *entry) due() time.Time {
 	if e.refresh.IsZero() {
 		return e.expires
 	}
-	return backoff.Earlier(e.refresh.Add(e.jitter), e.expires)
+	return async.Earlier(e.refresh.Add(e.jitter), e.expires)
 }
 
 // interest is a question whose answers are kept.
@@ -176,7 +176,7 @@ func (c *cache) store(key dnswire.Question, i *interest, record dnswire.Record, 
 	ttl := min(time.Duration(record.TTL)*time.Second, maxTTL)
 	*e = entry{Data: e.Data, ttl: ttl, heard: now, expires: now.Add(ttl), jitter: rand.N(ttl / 50)}
 	e.refresh = e.refreshAfter(now)
-	c.due = backoff.Earlier(c.due, e.due())
+	c.due = async.Earlier(c.due, e.due())
 	for _, kind := range follow(record.Type) {
 		c.want(record.Target, kind, now)
 	}
@@ -213,8 +213,8 @@ func limit(kind dnswire.Type) int {
 }
 
 func (c *cache) retire(e *entry, now time.Time) {
-	e.expires, e.refresh = backoff.Earlier(e.expires, now.Add(lastSecond)), time.Time{}
-	c.changed, c.due = true, backoff.Earlier(c.due, e.expires)
+	e.expires, e.refresh = async.Earlier(e.expires, now.Add(lastSecond)), time.Time{}
+	c.changed, c.due = true, async.Earlier(c.due, e.expires)
 }
 
 // sweep drops expired records, and all that the browsed types no longer lead to.

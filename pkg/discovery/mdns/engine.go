@@ -6,10 +6,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/petiole/petiole/internal/backoff"
-	"github.com/petiole/petiole/internal/dnswire"
-	"github.com/petiole/petiole/internal/fanout"
-	"github.com/petiole/petiole/internal/multicast"
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/discovery/fanout"
+	"github.com/petiole/petiole/internal/discovery/network/dnswire"
+	"github.com/petiole/petiole/internal/discovery/network/multicast"
 )
 
 const (
@@ -61,7 +61,7 @@ func (h *Handler) run(ctx context.Context, session *fanout.Session[*query]) erro
 		if soonest := time.Now().Add(passGap); due.Before(soonest) {
 			due = soonest
 		}
-		armed = backoff.Earlier(armed, due)
+		armed = async.Earlier(armed, due)
 		timer.Reset(time.Until(armed))
 	}
 	return nil
@@ -128,7 +128,7 @@ func (e *engine) hear(now time.Time) (due time.Time) {
 		}
 		records, _ := dnswire.ParseResponse(packet.Data) // The records before a fault are good.
 		c.add(records, now)
-		if due = backoff.Earlier(due, c.due); c.changed {
+		if due = async.Earlier(due, c.due); c.changed {
 			due = now
 		}
 	}
@@ -151,7 +151,7 @@ func (e *engine) advance(now time.Time) (next time.Time) {
 			}
 		}
 		c.changed, c.departed = false, nil
-		next = backoff.Earlier(next, c.due)
+		next = async.Earlier(next, c.due)
 	}
 	for member, w := range e.members {
 		member.Guard(func() {
@@ -160,7 +160,7 @@ func (e *engine) advance(now time.Time) (next time.Time) {
 				member.Send(result)
 			}
 		})
-		next = backoff.Earlier(next, w.lookAgain)
+		next = async.Earlier(next, w.lookAgain)
 	}
 	return next
 }

@@ -9,9 +9,9 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/petiole/petiole/internal/dnswire"
-	"github.com/petiole/petiole/internal/multicast"
-	"github.com/petiole/petiole/internal/text"
+	"github.com/petiole/petiole/internal/base/text"
+	"github.com/petiole/petiole/internal/discovery/network/dnswire"
+	"github.com/petiole/petiole/internal/discovery/network/multicast"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 )

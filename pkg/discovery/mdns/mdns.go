@@ -6,8 +6,8 @@ import (
 	"errors"
 	"log/slog"
 
-	"github.com/petiole/petiole/internal/details"
-	"github.com/petiole/petiole/internal/fanout"
+	"github.com/petiole/petiole/internal/discovery/details"
+	"github.com/petiole/petiole/internal/discovery/fanout"
 	"github.com/petiole/petiole/pkg/discovery"
 )
 

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/petiole/petiole/internal/handlertest"
-	"github.com/petiole/petiole/internal/netnstest"
+	"github.com/petiole/petiole/internal/testkit/handlertest"
+	"github.com/petiole/petiole/internal/testkit/netnstest"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 )

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/petiole/petiole/internal/backoff"
-	"github.com/petiole/petiole/internal/dnswire"
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/discovery/network/dnswire"
 )
 
 const (
@@ -106,13 +106,13 @@ func (c *cache) plan(key dnswire.Question, i *interest) {
 		i.next = i.quietUntil
 	}
 	if seeking(key, i) {
-		c.due = backoff.Earlier(c.due, i.next)
+		c.due = async.Earlier(c.due, i.next)
 	}
 	for _, e := range i.entries {
 		if !e.refresh.IsZero() && e.refresh.Before(i.quietUntil) {
 			e.refresh = i.quietUntil
 		}
-		c.due = backoff.Earlier(c.due, e.due())
+		c.due = async.Earlier(c.due, e.due())
 	}
 }
 

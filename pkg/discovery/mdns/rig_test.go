@@ -12,7 +12,7 @@ import (
 	"go.uber.org/goleak"
 	"golang.org/x/net/dns/dnsmessage"
 
-	"github.com/petiole/petiole/internal/netnstest"
+	"github.com/petiole/petiole/internal/testkit/netnstest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -8,11 +8,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/petiole/petiole/internal/details"
-	"github.com/petiole/petiole/internal/dnswire"
-	"github.com/petiole/petiole/internal/filter"
-	"github.com/petiole/petiole/internal/multicast"
-	"github.com/petiole/petiole/internal/presence"
+	"github.com/petiole/petiole/internal/discovery/details"
+	"github.com/petiole/petiole/internal/discovery/network/dnswire"
+	"github.com/petiole/petiole/internal/discovery/network/multicast"
+	"github.com/petiole/petiole/internal/discovery/presence"
 )
 
 const (
@@ -24,20 +23,20 @@ const (
 var typePattern = regexp.MustCompile(`^([^.]{1,63}\._sub\.)?_[a-z0-9_-]{1,62}\._(tcp|udp)$`)
 
 type settings struct {
-	ServiceTypes []details.Text `yaml:"serviceTypes"`
-	Names        *filter.Spec   `yaml:"names"`
-	TXT          *filter.Spec   `yaml:"txt"`
-	IPAddresses  *filter.Spec   `yaml:"ipAddresses"`
-	Interfaces   []details.Text `yaml:"interfaces"`
-	Timeout      details.Text   `yaml:"discoveryTimeoutSeconds,harmless"`
-	Grace        details.Text   `yaml:"graceSeconds,harmless"`
+	ServiceTypes []details.Text      `yaml:"serviceTypes"`
+	Names        *details.FilterSpec `yaml:"names"`
+	TXT          *details.FilterSpec `yaml:"txt"`
+	IPAddresses  *details.FilterSpec `yaml:"ipAddresses"`
+	Interfaces   []details.Text      `yaml:"interfaces"`
+	Timeout      details.Text        `yaml:"discoveryTimeoutSeconds,harmless"`
+	Grace        details.Text        `yaml:"graceSeconds,harmless"`
 }
 
 // query is what one Configuration asks for.
 type query struct {
 	// types are folded, and end in local.
 	types           []dnswire.Name
-	names, txt, ips filter.Filter
+	names, txt, ips details.Filter
 	interfaces      multicast.Selection
 	timeout, grace  time.Duration
 }
@@ -56,7 +55,7 @@ func parse(source string, mode details.Mode) (*query, []string, error) {
 	q.types, faults[0] = readTypes(s.ServiceTypes)
 	q.names, notes[0], faults[1] = s.Names.Compile("names", compareName)
 	q.txt, notes[1], faults[2] = s.TXT.Compile("txt", compareTXT)
-	q.ips, notes[2], faults[3] = s.IPAddresses.Compile("ipAddresses", filter.Address)
+	q.ips, notes[2], faults[3] = s.IPAddresses.Compile("ipAddresses", details.CompareAddress)
 	q.timeout, notes[3], faults[4] = multicast.ScanTime(s.Timeout, usualScanTime)
 	q.interfaces, faults[5] = multicast.Select(s.Interfaces)
 	q.grace, err = presence.Grace(s.Grace)

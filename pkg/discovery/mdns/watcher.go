@@ -7,10 +7,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/petiole/petiole/internal/backoff"
-	"github.com/petiole/petiole/internal/dnswire"
-	"github.com/petiole/petiole/internal/multicast"
-	"github.com/petiole/petiole/internal/presence"
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/discovery/network/dnswire"
+	"github.com/petiole/petiole/internal/discovery/network/multicast"
+	"github.com/petiole/petiole/internal/discovery/presence"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 )
@@ -86,7 +86,7 @@ func (w *watcher) list(now time.Time, caches []*cache) discovery.Result {
 		name := `"` + i.name.String() + `"`
 		switch miss, lack := w.miss(i), w.lack(i, known); {
 		case !known && w.partial && now.Before(i.settled):
-			heldUntil = backoff.Earlier(heldUntil, i.settled)
+			heldUntil = async.Earlier(heldUntil, i.settled)
 			misses = append(misses, name+" is still being asked for its records")
 		case miss != "":
 			w.dismiss(i.name)
@@ -114,10 +114,10 @@ func (w *watcher) list(now time.Time, caches []*cache) discovery.Result {
 		}
 	}
 	if w.lookAgain = heldUntil; w.partial {
-		w.lookAgain = backoff.Earlier(w.lookAgain, w.wholeAt)
+		w.lookAgain = async.Earlier(w.lookAgain, w.wholeAt)
 	}
 	if w.lingering = w.devices.Len() > live; w.lingering {
-		w.lookAgain = backoff.Earlier(w.lookAgain, now.Add(graceTick))
+		w.lookAgain = async.Earlier(w.lookAgain, now.Add(graceTick))
 	}
 	if slices.ContainsFunc(caches, func(c *cache) bool { return c.full }) {
 		warnings = append(warnings, fmt.Sprintf("some records are ignored: an interface keeps %d MiB of them, %d instances of a type and %d addresses of a host",

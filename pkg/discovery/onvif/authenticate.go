@@ -14,7 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/petiole/petiole/internal/soap"
+	"github.com/petiole/petiole/internal/discovery/network/soap"
 )
 
 const securitySpaces = "http://docs.oasis-open.org/wss/2004/01/oasis-200401-wss-"

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/petiole/petiole/internal/multicast"
-	"github.com/petiole/petiole/internal/wsdiscovery"
+	"github.com/petiole/petiole/internal/discovery/network/multicast"
+	"github.com/petiole/petiole/internal/discovery/network/wsdiscovery"
 )
 
 const (

@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/petiole/petiole/internal/cameratest"
-	"github.com/petiole/petiole/internal/handlertest"
+	"github.com/petiole/petiole/internal/testkit/cameratest"
+	"github.com/petiole/petiole/internal/testkit/handlertest"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 )

@@ -3,7 +3,7 @@ package onvif
 import (
 	"time"
 
-	"github.com/petiole/petiole/internal/presence"
+	"github.com/petiole/petiole/internal/discovery/presence"
 	"github.com/petiole/petiole/pkg/api"
 )
 

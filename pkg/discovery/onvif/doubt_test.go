@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/petiole/petiole/internal/cameratest"
-	"github.com/petiole/petiole/internal/details"
+	"github.com/petiole/petiole/internal/discovery/details"
+	"github.com/petiole/petiole/internal/testkit/cameratest"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 )

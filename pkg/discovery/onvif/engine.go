@@ -8,11 +8,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/petiole/petiole/internal/backoff"
-	"github.com/petiole/petiole/internal/details"
-	"github.com/petiole/petiole/internal/fanout"
-	"github.com/petiole/petiole/internal/multicast"
-	"github.com/petiole/petiole/internal/wsdiscovery"
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/discovery/details"
+	"github.com/petiole/petiole/internal/discovery/fanout"
+	"github.com/petiole/petiole/internal/discovery/network/multicast"
+	"github.com/petiole/petiole/internal/discovery/network/wsdiscovery"
 )
 
 const (
@@ -94,7 +94,7 @@ func (e *engine) syncNetwork() {
 	}
 }
 
-func (e *engine) scanSoon() { e.nextScan = backoff.Earlier(e.nextScan, e.scanned.Add(minScanGap)) }
+func (e *engine) scanSoon() { e.nextScan = async.Earlier(e.nextScan, e.scanned.Add(minScanGap)) }
 
 // advance does what is due, and returns when it should be called again.
 func (e *engine) advance(now time.Time) time.Time {
@@ -120,10 +120,10 @@ func (e *engine) advance(now time.Time) time.Time {
 		if (w.wantsScan || w.doubt.timeIsUp(now)) && w.scanEnds.IsZero() {
 			e.scanSoon()
 		}
-		next = backoff.Earlier(next, backoff.Earlier(w.scanEnds, w.lookAgain))
+		next = async.Earlier(next, async.Earlier(w.scanEnds, w.lookAgain))
 	}
 	e.inquiries.start()
-	return backoff.Earlier(next, e.nextScan)
+	return async.Earlier(next, e.nextScan)
 }
 
 func (e *engine) scan(now time.Time) {
@@ -134,7 +134,7 @@ func (e *engine) scan(now time.Time) {
 	for _, w := range e.members {
 		warnings, err := e.health(w.query, failures)
 		w.beginScan(now, warnings, err)
-		e.nextScan = backoff.Earlier(e.nextScan, now.Add(w.interval))
+		e.nextScan = async.Earlier(e.nextScan, now.Add(w.interval))
 	}
 }
 
@@ -206,7 +206,7 @@ func (e *engine) hear(packet multicast.Packet, now time.Time) {
 		case message.Kind == wsdiscovery.Bye:
 			for _, w := range audience {
 				if w.bye(key) { // The Bye may be a late copy, or be for one of its addresses.
-					e.nextScan = backoff.Earlier(e.nextScan, now.Add(time.Second))
+					e.nextScan = async.Earlier(e.nextScan, now.Add(time.Second))
 				}
 			}
 		case hello && (len(target.Types) == 0 || isCamera(target) && (len(target.XAddrs) == 0 || target.Scopes == "")):

@@ -6,9 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/petiole/petiole/internal/backoff"
-	"github.com/petiole/petiole/internal/guard"
-	"github.com/petiole/petiole/internal/wake"
+	"github.com/petiole/petiole/internal/base/async"
 )
 
 const (
@@ -36,7 +34,7 @@ type inquiry struct {
 	busy            bool
 	tried, answered bool
 	retryAt         time.Time
-	retry           backoff.Backoff
+	retry           async.Backoff
 }
 
 type outcome struct {
@@ -48,7 +46,7 @@ type outcome struct {
 // inquiries are shared by all Configurations. Only the calls themselves run outside the engine's goroutine.
 type inquiries struct {
 	spawn    func(func(context.Context) error)
-	ready    wake.Signal
+	ready    async.Signal
 	outcomes chan outcome
 	all      map[inquiryKey]*inquiry
 	waiting  []*inquiry
@@ -56,7 +54,7 @@ type inquiries struct {
 }
 
 func newInquiries(spawn func(func(context.Context) error)) *inquiries {
-	return &inquiries{spawn: spawn, ready: wake.New(), outcomes: make(chan outcome, maxRunning), all: map[inquiryKey]*inquiry{}}
+	return &inquiries{spawn: spawn, ready: async.NewSignal(), outcomes: make(chan outcome, maxRunning), all: map[inquiryKey]*inquiry{}}
 }
 
 // about returns what is known, and queues a call if one is due.
@@ -64,7 +62,7 @@ func (s *inquiries) about(r route, with login, now time.Time) *inquiry {
 	key, url := inquiryKey{r.uuid, with}, r.urlAt(r.sender)
 	i := s.all[key]
 	if i == nil {
-		i = &inquiry{inquiryKey: key, began: now, retry: backoff.Backoff{Min: firstRetry, Max: lastRetry}}
+		i = &inquiry{inquiryKey: key, began: now, retry: async.Backoff{Min: firstRetry, Max: lastRetry}}
 		if len(s.all) >= maxRoutes {
 			i.tried, i.err = true, errors.New("too many cameras have been asked")
 			return i
@@ -95,7 +93,7 @@ func (s *inquiries) start() {
 		call := &deviceService{url: i.url, login: i.login}
 		s.spawn(func(ctx context.Context) error {
 			done := outcome{inquiry: i}
-			done.err = guard.Do(func() (err error) {
+			done.err = async.Guard(func() (err error) {
 				if done.facts, err = call.networkInterfaces(ctx); errors.As(err, new(unanswered)) {
 					done.facts, err = call.networkInterfaces(ctx) // One lost reply must not cost the MAC address.
 				}

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/petiole/petiole/internal/backoff"
+	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/pkg/discovery"
 )
 
@@ -126,7 +126,7 @@ func (w *watcher) holdBack(l *list, chosen choice, asked *inquiry, now time.Time
 	}
 	switch {
 	case !asked.tried && now.Before(until):
-		l.waitingUntil = backoff.Earlier(l.waitingUntil, until)
+		l.waitingUntil = async.Earlier(l.waitingUntil, until)
 	case w.doubt.active && chosen.host.Is6() && w.doubt.scans < heard.scans+enoughScans: // Its IPv4 reply may be lost.
 		l.wantsScan = true
 	default:

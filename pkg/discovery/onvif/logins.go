@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/petiole/petiole/internal/wsdiscovery"
+	"github.com/petiole/petiole/internal/discovery/network/wsdiscovery"
 )
 
 const defaultLogin = "default"

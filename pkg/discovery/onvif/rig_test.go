@@ -12,9 +12,9 @@ import (
 	"go.uber.org/goleak"
 	"sigs.k8s.io/yaml"
 
-	"github.com/petiole/petiole/internal/cameratest"
-	"github.com/petiole/petiole/internal/handlertest"
-	"github.com/petiole/petiole/internal/netnstest"
+	"github.com/petiole/petiole/internal/testkit/cameratest"
+	"github.com/petiole/petiole/internal/testkit/handlertest"
+	"github.com/petiole/petiole/internal/testkit/netnstest"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 )

@@ -16,7 +16,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/petiole/petiole/internal/soap"
+	"github.com/petiole/petiole/internal/discovery/network/soap"
 )
 
 const (

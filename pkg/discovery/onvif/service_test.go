@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/petiole/petiole/internal/cameratest"
+	"github.com/petiole/petiole/internal/testkit/cameratest"
 	"github.com/petiole/petiole/pkg/discovery"
 )
 

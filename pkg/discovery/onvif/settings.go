@@ -7,11 +7,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/petiole/petiole/internal/details"
-	"github.com/petiole/petiole/internal/filter"
-	"github.com/petiole/petiole/internal/multicast"
-	"github.com/petiole/petiole/internal/presence"
-	"github.com/petiole/petiole/internal/wsdiscovery"
+	"github.com/petiole/petiole/internal/discovery/details"
+	"github.com/petiole/petiole/internal/discovery/network/multicast"
+	"github.com/petiole/petiole/internal/discovery/network/wsdiscovery"
+	"github.com/petiole/petiole/internal/discovery/presence"
 )
 
 const (
@@ -20,21 +19,21 @@ const (
 )
 
 type settings struct {
-	IPAddresses  *filter.Spec   `yaml:"ipAddresses"`
-	MACAddresses *filter.Spec   `yaml:"macAddresses"`
-	Scopes       *filter.Spec   `yaml:"scopes"`
-	UUIDs        *filter.Spec   `yaml:"uuids"`
-	Timeout      details.Text   `yaml:"discoveryTimeoutSeconds,harmless"`
-	Interval     details.Text   `yaml:"scanIntervalSeconds,harmless"`
-	Grace        details.Text   `yaml:"graceSeconds,harmless"`
-	Interfaces   []details.Text `yaml:"interfaces"`
-	Multicast    *bool          `yaml:"multicast"`
-	Addresses    []details.Text `yaml:"addresses"`
+	IPAddresses  *details.FilterSpec `yaml:"ipAddresses"`
+	MACAddresses *details.FilterSpec `yaml:"macAddresses"`
+	Scopes       *details.FilterSpec `yaml:"scopes"`
+	UUIDs        *details.FilterSpec `yaml:"uuids"`
+	Timeout      details.Text        `yaml:"discoveryTimeoutSeconds,harmless"`
+	Interval     details.Text        `yaml:"scanIntervalSeconds,harmless"`
+	Grace        details.Text        `yaml:"graceSeconds,harmless"`
+	Interfaces   []details.Text      `yaml:"interfaces"`
+	Multicast    *bool               `yaml:"multicast"`
+	Addresses    []details.Text      `yaml:"addresses"`
 }
 
 // query is what one Configuration asks for.
 type query struct {
-	ips, macs, scopes, uuids filter.Filter
+	ips, macs, scopes, uuids details.Filter
 	timeout, interval, grace time.Duration
 
 	multicast  bool
@@ -54,13 +53,13 @@ func parse(source string, mode details.Mode, interval time.Duration) (*query, []
 	q := &query{interval: interval, multicast: s.Multicast == nil || *s.Multicast}
 	for _, f := range []struct {
 		name    string
-		spec    *filter.Spec
-		compare filter.Comparison
-		into    *filter.Filter
+		spec    *details.FilterSpec
+		compare details.Comparison
+		into    *details.Filter
 	}{
-		{"ipAddresses", s.IPAddresses, filter.Address, &q.ips},
+		{"ipAddresses", s.IPAddresses, details.CompareAddress, &q.ips},
 		{"macAddresses", s.MACAddresses, compareMAC, &q.macs},
-		{"scopes", s.Scopes, filter.Exact, &q.scopes},
+		{"scopes", s.Scopes, details.CompareExact, &q.scopes},
 		{"uuids", s.UUIDs, compareUUID, &q.uuids},
 	} {
 		var more []string
@@ -122,7 +121,7 @@ func (q *query) readAddresses(written []details.Text) error {
 }
 
 func compareUUID(item string) (func(string) bool, error) {
-	return filter.Exact(wsdiscovery.Endpoint(item))
+	return details.CompareExact(wsdiscovery.Endpoint(item))
 }
 
 func compareMAC(item string) (func(string) bool, error) {

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/petiole/petiole/internal/wsdiscovery"
+	"github.com/petiole/petiole/internal/discovery/network/wsdiscovery"
 )
 
 func TestValidate(t *testing.T) {

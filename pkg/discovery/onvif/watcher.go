@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/petiole/petiole/internal/backoff"
-	"github.com/petiole/petiole/internal/multicast"
-	"github.com/petiole/petiole/internal/presence"
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/discovery/network/multicast"
+	"github.com/petiole/petiole/internal/discovery/presence"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 )
@@ -123,7 +123,7 @@ func (w *watcher) beginScan(now time.Time, warnings []string, failure error) {
 		w.scanEnds, w.listened, w.reported, w.dirty = time.Time{}, time.Time{}, time.Time{}, true
 	} else if w.scanEnds.IsZero() {
 		w.scanEnds = now.Add(w.timeout)
-		w.doubt.ends = backoff.Earlier(w.doubt.ends, now.Add(w.grace))
+		w.doubt.ends = async.Earlier(w.doubt.ends, now.Add(w.grace))
 	}
 	w.wantsScan = false
 }
@@ -139,7 +139,7 @@ func (w *watcher) endScan(now time.Time) {
 	}
 	w.scanEnds, w.dirty = time.Time{}, true
 	w.doubt.scans++
-	w.listened = backoff.Earlier(w.listened, now)
+	w.listened = async.Earlier(w.listened, now)
 }
 
 // advance returns a result if there is news to tell.
@@ -164,14 +164,14 @@ func (w *watcher) advance(now time.Time, asked *inquiries) (result discovery.Res
 	list := w.list(now, asked) // Even during the first scan, as it starts the inquiries.
 	w.lookAgain, w.arrivals, w.wantsScan = list.waitingUntil, list.arrivals, list.wantsScan
 	if w.doubt.active && now.Before(w.doubt.ends) {
-		w.lookAgain = backoff.Earlier(w.lookAgain, w.doubt.ends)
+		w.lookAgain = async.Earlier(w.lookAgain, w.doubt.ends)
 	}
 	if w.listened.IsZero() {
 		return result, false
 	}
 	// The first list waits a moment for the cameras that are held back.
 	if last := w.listened.Add(w.patience()); w.reported.IsZero() && !list.waitingUntil.IsZero() && now.Before(last) {
-		w.lookAgain = backoff.Earlier(w.lookAgain, last)
+		w.lookAgain = async.Earlier(w.lookAgain, last)
 		return result, false
 	}
 	w.reported, w.offered = now, list.offered

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/petiole/petiole/internal/guard"
+	"github.com/petiole/petiole/internal/base/async"
 )
 
 const (
@@ -73,7 +73,7 @@ func (h *Handler) ask(ctx context.Context, q question, maxAge time.Duration) rep
 		c, mine := h.replies.join(q, maxAge)
 		if mine {
 			c.from = q.to
-			c.err = guard.Do(func() (err error) { c.applications, err = h.exchange(ctx, q); return err })
+			c.err = async.Guard(func() (err error) { c.applications, err = h.exchange(ctx, q); return err })
 			if ctx.Err() == nil {
 				c.ended = time.Now()
 			}

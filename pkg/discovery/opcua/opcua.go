@@ -9,9 +9,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/petiole/petiole/internal/backoff"
-	"github.com/petiole/petiole/internal/details"
-	"github.com/petiole/petiole/internal/guard"
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/discovery/details"
 	"github.com/petiole/petiole/pkg/discovery"
 )
 
@@ -66,7 +65,7 @@ func (h *Handler) Discover(ctx context.Context, request discovery.Request, repor
 	for i, asked := range wanted.urls {
 		s := &scanner{handler: h, settings: wanted, asked: asked, source: seen.sources[i]}
 		scanners.Go(func() {
-			if err := guard.Do(func() error { return s.run(scanning) }); err != nil {
+			if err := async.Guard(func() error { return s.run(scanning) }); err != nil {
 				stop(err)
 			}
 		})
@@ -78,7 +77,7 @@ func (h *Handler) Discover(ctx context.Context, request discovery.Request, repor
 			last = &result
 			report(result)
 		}
-		if !seen.changed.Wait(scanning) || !backoff.Sleep(scanning, gather, nil) {
+		if !seen.changed.Wait(scanning) || !async.Sleep(scanning, gather, nil) {
 			break
 		}
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/gopcua/opcua/ua"
 	"sigs.k8s.io/yaml"
 
-	"github.com/petiole/petiole/internal/handlertest"
+	"github.com/petiole/petiole/internal/testkit/handlertest"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 )

@@ -10,7 +10,7 @@ import (
 	"github.com/gopcua/opcua/id"
 	"github.com/gopcua/opcua/ua"
 
-	"github.com/petiole/petiole/internal/text"
+	"github.com/petiole/petiole/internal/base/text"
 )
 
 const (

@@ -12,9 +12,8 @@ import (
 
 	"github.com/gopcua/opcua/ua"
 
-	"github.com/petiole/petiole/internal/backoff"
-	"github.com/petiole/petiole/internal/details"
-	"github.com/petiole/petiole/internal/guard"
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/discovery/details"
 )
 
 // maxChecks is how many of one discovery server's servers are checked at once.
@@ -48,7 +47,7 @@ func (s *scanner) run(ctx context.Context) error {
 		if ctx.Err() == nil {
 			s.source.scanned(outcome)
 		}
-		if !backoff.Sleep(ctx, s.settings.interval, nil) {
+		if !async.Sleep(ctx, s.settings.interval, nil) {
 			return nil
 		}
 	}
@@ -71,7 +70,7 @@ func (s *scanner) scan(ctx context.Context) outcome {
 		turns <- struct{}{}
 		checks.Go(func() {
 			defer func() { <-turns }()
-			faults[i] = guard.Do(func() error {
+			faults[i] = async.Guard(func() error {
 				found, err := s.locate(ctx, app, answer)
 				if err == nil {
 					s.source.saw(found)

@@ -5,9 +5,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/petiole/petiole/internal/details"
-	"github.com/petiole/petiole/internal/filter"
-	"github.com/petiole/petiole/internal/presence"
+	"github.com/petiole/petiole/internal/discovery/details"
+	"github.com/petiole/petiole/internal/discovery/presence"
 )
 
 const (
@@ -23,15 +22,15 @@ type written struct {
 			URLs []details.Text `yaml:"discoveryUrls"`
 		} `yaml:"standard"`
 	} `yaml:"opcuaDiscoveryMethod"`
-	Names           *filter.Spec `yaml:"applicationNames"`
-	ClientAndServer bool         `yaml:"includeClientAndServer,harmless"`
-	Interval        details.Text `yaml:"scanIntervalSeconds,harmless"`
-	Grace           details.Text `yaml:"graceSeconds,harmless"`
+	Names           *details.FilterSpec `yaml:"applicationNames"`
+	ClientAndServer bool                `yaml:"includeClientAndServer,harmless"`
+	Interval        details.Text        `yaml:"scanIntervalSeconds,harmless"`
+	Grace           details.Text        `yaml:"graceSeconds,harmless"`
 }
 
 type settings struct {
 	urls            []location
-	names           filter.Filter
+	names           details.Filter
 	clientAndServer bool
 	interval, grace time.Duration
 }
@@ -72,7 +71,7 @@ func parseSettings(source string, mode details.Mode) (*settings, []string, error
 	if s.grace, err = presence.Grace(w.Grace); err != nil {
 		return nil, warnings, err
 	}
-	names, more, err := w.Names.Compile("applicationNames", filter.Exact)
+	names, more, err := w.Names.Compile("applicationNames", details.CompareExact)
 	s.names = names
 	return s, append(warnings, more...), err
 }

@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/petiole/petiole/internal/presence"
-	"github.com/petiole/petiole/internal/wake"
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/discovery/presence"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 )
@@ -27,7 +27,7 @@ type outcome struct {
 // view is what one Configuration's scanners have seen.
 type view struct {
 	log     *slog.Logger
-	changed wake.Signal
+	changed async.Signal
 
 	mu      sync.Mutex
 	sources []*source
@@ -50,7 +50,7 @@ type source struct {
 }
 
 func newView(wanted *settings, log *slog.Logger) *view {
-	v := &view{log: log, changed: wake.New()}
+	v := &view{log: log, changed: async.NewSignal()}
 	for _, at := range wanted.urls {
 		s := &source{view: v, url: at.url, servers: presence.New[string, server](wanted.grace)}
 		s.hope, s.doubt = holding(at.url, wanted.grace), holding(at.url, wanted.grace)

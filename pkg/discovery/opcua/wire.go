@@ -10,7 +10,7 @@ import (
 	"github.com/gopcua/opcua/id"
 	"github.com/gopcua/opcua/ua"
 
-	"github.com/petiole/petiole/internal/text"
+	"github.com/petiole/petiole/internal/base/text"
 )
 
 // The framing of OPC 10000-6, sections 6.7 and 7.1, without security. gopcua's own client is not used:

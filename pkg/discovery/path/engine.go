@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/petiole/petiole/internal/dirwatch"
-	"github.com/petiole/petiole/internal/fanout"
+	"github.com/petiole/petiole/internal/base/dirwatch"
+	"github.com/petiole/petiole/internal/discovery/fanout"
 	"github.com/petiole/petiole/pkg/discovery"
 )
 

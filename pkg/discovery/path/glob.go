@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/petiole/petiole/internal/hostfs"
-	"github.com/petiole/petiole/internal/sysfs"
+	"github.com/petiole/petiole/internal/discovery/host/hostfs"
+	"github.com/petiole/petiole/internal/discovery/host/sysfs"
 )
 
 // These bound one look of one Configuration.

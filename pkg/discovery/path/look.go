@@ -10,9 +10,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/petiole/petiole/internal/hostfs"
-	"github.com/petiole/petiole/internal/sysfs"
-	"github.com/petiole/petiole/internal/text"
+	"github.com/petiole/petiole/internal/base/text"
+	"github.com/petiole/petiole/internal/discovery/host/hostfs"
+	"github.com/petiole/petiole/internal/discovery/host/sysfs"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 )

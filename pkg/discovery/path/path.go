@@ -8,9 +8,9 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/petiole/petiole/internal/details"
-	"github.com/petiole/petiole/internal/fanout"
-	"github.com/petiole/petiole/internal/hostfs"
+	"github.com/petiole/petiole/internal/discovery/details"
+	"github.com/petiole/petiole/internal/discovery/fanout"
+	"github.com/petiole/petiole/internal/discovery/host/hostfs"
 	"github.com/petiole/petiole/pkg/discovery"
 )
 

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/petiole/petiole/internal/details"
+	"github.com/petiole/petiole/internal/discovery/details"
 )
 
 const (

@@ -7,9 +7,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/petiole/petiole/internal/fanout"
-	"github.com/petiole/petiole/internal/handlertest"
-	"github.com/petiole/petiole/internal/sysfstest"
+	"github.com/petiole/petiole/internal/discovery/fanout"
+	"github.com/petiole/petiole/internal/testkit/handlertest"
+	"github.com/petiole/petiole/internal/testkit/sysfstest"
 )
 
 func liveHeap() int64 {

@@ -7,11 +7,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/petiole/petiole/internal/backoff"
-	"github.com/petiole/petiole/internal/dirwatch"
-	"github.com/petiole/petiole/internal/fanout"
-	"github.com/petiole/petiole/internal/sysfs"
-	"github.com/petiole/petiole/internal/uevent"
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/base/dirwatch"
+	"github.com/petiole/petiole/internal/discovery/fanout"
+	"github.com/petiole/petiole/internal/discovery/host/sysfs"
+	"github.com/petiole/petiole/internal/discovery/host/uevent"
 	"github.com/petiole/petiole/pkg/discovery"
 )
 
@@ -119,7 +119,7 @@ func (e *engine) pass() time.Time {
 		e.advance(reader)
 		e.fail(reader.Err())
 	}
-	due := backoff.Earlier(e.rescanAt, e.pollAt)
+	due := async.Earlier(e.rescanAt, e.pollAt)
 	now := time.Now()
 	for member, s := range e.searches {
 		if e.failure == nil && s.ready && (s.dirty || !s.retryAt.IsZero() && !now.Before(s.retryAt)) {
@@ -130,7 +130,7 @@ func (e *engine) pass() time.Time {
 				}
 			})
 		}
-		due = backoff.Earlier(due, s.retryAt)
+		due = async.Earlier(due, s.retryAt)
 	}
 	if e.failure != nil {
 		for member := range e.searches {
@@ -168,7 +168,7 @@ func (e *engine) update() *sysfs.Reader {
 	hints, lost := e.hints.Take()
 	devpaths, unplaced := e.locate(hints)
 	if !first && (lost || unplaced) {
-		e.rescanAt = backoff.Earlier(e.rescanAt, e.restUntil)
+		e.rescanAt = async.Earlier(e.rescanAt, e.restUntil)
 	}
 	var changes sysfs.Changes
 	var err error
@@ -252,7 +252,7 @@ func (e *engine) fail(err error) {
 		e.options.Log.Error("cannot read the host's devices", "error", err)
 	}
 	e.failure, e.sweeps = err, nil
-	e.rescanAt = backoff.Earlier(e.rescanAt, time.Now().Add(retryDelay))
+	e.rescanAt = async.Earlier(e.rescanAt, time.Now().Add(retryDelay))
 	for _, s := range e.searches {
 		s.ready, s.retryAt = false, time.Time{}
 	}

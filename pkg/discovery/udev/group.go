@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/petiole/petiole/internal/sysfs"
+	"github.com/petiole/petiole/internal/discovery/host/sysfs"
 )
 
 // kind is how a device came about. It decides which of Akri's variables the device has.

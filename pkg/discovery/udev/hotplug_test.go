@@ -13,10 +13,10 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/petiole/petiole/internal/guard"
-	"github.com/petiole/petiole/internal/handlertest"
-	"github.com/petiole/petiole/internal/sysfstest"
-	"github.com/petiole/petiole/internal/uevent"
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/discovery/host/uevent"
+	"github.com/petiole/petiole/internal/testkit/handlertest"
+	"github.com/petiole/petiole/internal/testkit/sysfstest"
 	"github.com/petiole/petiole/pkg/discovery"
 )
 
@@ -225,7 +225,7 @@ func TestOneSocketAndAFreshStartAfterAPanic(t *testing.T) {
 	one.Count(1)
 	two.Count(1)
 	kernel.acts <- func(func(uevent.Event), func()) { panic("boom") }
-	if guard.Panicked(one.Err()) == nil || guard.Panicked(two.Err()) == nil {
+	if async.Panicked(one.Err()) == nil || async.Panicked(two.Err()) == nil {
 		t.Fatalf("got %v and %v", one.Err(), two.Err())
 	}
 	three := handlertest.Start(t, handler, rules(markers))

@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/petiole/petiole/internal/details"
-	"github.com/petiole/petiole/internal/sysfs"
-	"github.com/petiole/petiole/internal/text"
-	"github.com/petiole/petiole/internal/udevrule"
+	"github.com/petiole/petiole/internal/base/text"
+	"github.com/petiole/petiole/internal/discovery/details"
+	"github.com/petiole/petiole/internal/discovery/host/sysfs"
+	"github.com/petiole/petiole/internal/discovery/host/udevrule"
 )
 
 const (

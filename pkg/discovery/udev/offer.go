@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/petiole/petiole/internal/sysfs"
+	"github.com/petiole/petiole/internal/discovery/host/sysfs"
 	"github.com/petiole/petiole/pkg/discovery"
 )
 

@@ -6,8 +6,8 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/petiole/petiole/internal/details"
-	"github.com/petiole/petiole/internal/udevrule"
+	"github.com/petiole/petiole/internal/discovery/details"
+	"github.com/petiole/petiole/internal/discovery/host/udevrule"
 )
 
 const (

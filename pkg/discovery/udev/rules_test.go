@@ -12,9 +12,9 @@ import (
 	"go.uber.org/goleak"
 	"sigs.k8s.io/yaml"
 
-	"github.com/petiole/petiole/internal/details"
-	"github.com/petiole/petiole/internal/handlertest"
-	"github.com/petiole/petiole/internal/sysfstest"
+	"github.com/petiole/petiole/internal/discovery/details"
+	"github.com/petiole/petiole/internal/testkit/handlertest"
+	"github.com/petiole/petiole/internal/testkit/sysfstest"
 	"github.com/petiole/petiole/pkg/api"
 )
 

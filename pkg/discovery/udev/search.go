@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/petiole/petiole/internal/backoff"
-	"github.com/petiole/petiole/internal/fanout"
-	"github.com/petiole/petiole/internal/sysfs"
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/discovery/fanout"
+	"github.com/petiole/petiole/internal/discovery/host/sysfs"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 )
@@ -170,7 +170,7 @@ func (s *search) result(v view) discovery.Result {
 func (s *search) offer(v view, g group) *offer {
 	previous := s.offers[g.top]
 	if until := s.heldUntil(v, g); !until.IsZero() {
-		s.retryAt = backoff.Earlier(s.retryAt, until)
+		s.retryAt = async.Earlier(s.retryAt, until)
 		if previous == nil || previous.main != nil && !slices.Contains(g.nodes, previous.main) {
 			return nil
 		}

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/petiole/petiole/internal/sysfs"
+	"github.com/petiole/petiole/internal/discovery/host/sysfs"
 )
 
 // longestHold is the longest that a device is held back, in quiet periods: 3 s by default. USB

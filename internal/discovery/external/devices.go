@@ -1,0 +1,106 @@
+package external
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/petiole/petiole/internal/base/text"
+	"github.com/petiole/petiole/internal/discovery/details"
+	"github.com/petiole/petiole/internal/discovery/external/protocol"
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/discovery"
+)
+
+const (
+	maxIDBytes      = 4096
+	maxPathBytes    = 4096
+	maxPaths        = 256
+	maxRefusals     = 5
+	maxMessageBytes = 1024
+)
+
+// list is one response, checked.
+type list struct {
+	devices  []discovery.Device
+	refusals []string
+}
+
+func checkList(response protocol.Response) *list {
+	checked, refused := &list{}, 0
+	seen := make(map[string]bool, len(response.Devices))
+	for _, sent := range response.Devices {
+		device, err := checkDevice(sent)
+		if err == nil && seen[sent.ID] {
+			err = errors.New("an earlier device has the same ID")
+		}
+		if err == nil {
+			seen[sent.ID] = true
+			checked.devices = append(checked.devices, device)
+		} else if refused++; refused <= maxRefusals {
+			checked.refusals = append(checked.refusals, fmt.Sprintf("device %s is not offered: %s", details.Quote(sent.ID), text.Cut(err.Error(), maxMessageBytes)))
+		}
+	}
+	if refused > maxRefusals {
+		checked.refusals = append(checked.refusals, fmt.Sprintf("%d more devices are not offered", refused-maxRefusals))
+	}
+	return checked
+}
+
+func checkDevice(sent protocol.Device) (discovery.Device, error) {
+	device := discovery.Device{ID: sent.ID, Identity: api.Identity{Port: sent.ID}, Properties: sent.Properties}
+	if !isText(sent.ID, maxIDBytes) {
+		return device, fmt.Errorf("its ID must be 1 to %d bytes of UTF-8, with no NUL", maxIDBytes)
+	}
+	if err := api.ValidateProperties(sent.Properties); err != nil {
+		return device, fmt.Errorf("its properties: %w", err)
+	}
+	for name, value := range sent.Properties {
+		if !utf8.ValidString(name) || !utf8.ValidString(value) {
+			return device, errors.New("its properties are not all UTF-8")
+		}
+	}
+	if count := len(sent.Mounts) + len(sent.Specs); count > maxPaths {
+		return device, fmt.Errorf("it has %d mounts and device specs; the limit is %d", count, maxPaths)
+	}
+	for _, spec := range sent.Specs {
+		host, container, err := checkPaths(spec.HostPath, spec.ContainerPath)
+		if err != nil {
+			return device, err
+		}
+		permissions, err := details.Permissions(details.Text{Value: spec.Permissions})
+		if err != nil {
+			return device, err
+		}
+		device.Nodes = append(device.Nodes, discovery.Node{Role: container, Path: host, ContainerPath: container, Permissions: permissions, Common: true})
+	}
+	for _, mount := range sent.Mounts {
+		host, container, err := checkPaths(mount.HostPath, mount.ContainerPath)
+		if err != nil {
+			return device, err
+		}
+		device.Mounts = append(device.Mounts, discovery.Mount{HostPath: host, ContainerPath: container, ReadOnly: mount.ReadOnly})
+	}
+	return device, nil
+}
+
+func checkPaths(host, container string) (cleanHost, cleanContainer string, err error) {
+	container = cmp.Or(container, host)
+	for _, p := range []string{host, container} {
+		if !isText(p, maxPathBytes) || !path.IsAbs(p) || slices.Contains(strings.Split(p, "/"), "..") {
+			return "", "", fmt.Errorf("the path %s must be absolute, without .., and at most %d bytes of UTF-8", details.Quote(p), maxPathBytes)
+		}
+	}
+	if path.Clean(container) == "/" {
+		return "", "", errors.New("nothing can be mounted at a container's /")
+	}
+	return path.Clean(host), path.Clean(container), nil
+}
+
+func isText(s string, limit int) bool {
+	return s != "" && len(s) <= limit && utf8.ValidString(s) && !strings.ContainsRune(s, 0)
+}

@@ -1,0 +1,121 @@
+package external
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/discovery/external/protocol"
+	"github.com/petiole/petiole/pkg/discovery"
+)
+
+// reportGap bounds the rate of results. Of the lists that come within it, the last counts.
+const reportGap = 100 * time.Millisecond
+
+// handler unites the endpoints of one name. The Registry's lock guards it.
+type handler struct {
+	registry *Registry
+	name     string
+	// endpoints has the oldest first.
+	endpoints []*endpoint
+	watchers  map[async.Signal]bool
+	// farewell is why the last endpoint was given up.
+	farewell string
+}
+
+// Validate passes everything: only the handler can judge its details, and it does so in Discover.
+func (h *handler) Validate(string) ([]string, error) { return nil, nil }
+
+// Discover keeps one stream to each endpoint, however often that registers.
+func (h *handler) Discover(ctx context.Context, request discovery.Request, report func(discovery.Result)) error {
+	u := &union{handler: h, request: protocol.Request(request), changed: async.NewSignal(), feeds: map[*endpoint]*feed{}, patient: true}
+	defer u.running.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	h.locked(func() { h.watchers[u.changed] = true })
+	defer h.locked(func() { delete(h.watchers, u.changed) })
+	defer time.AfterFunc(h.registry.timing.replaced, func() {
+		h.locked(func() { u.patient = false })
+		u.changed.Raise()
+	}).Stop()
+
+	var last *discovery.Result
+	for {
+		var result *discovery.Result
+		h.locked(func() {
+			u.follow(ctx)
+			result = u.result()
+		})
+		if result != nil && !reflect.DeepEqual(last, result) {
+			last = result
+			report(*result)
+			async.Sleep(ctx, reportGap, nil)
+		}
+		if !u.changed.Wait(ctx) {
+			return nil
+		}
+	}
+}
+
+func (h *handler) locked(work func()) {
+	h.registry.mu.Lock()
+	defer h.registry.mu.Unlock()
+	work()
+}
+
+func (h *handler) notify() {
+	for watcher := range h.watchers {
+		watcher.Raise()
+	}
+}
+
+// endpointAt adds the endpoint if there is none at that target.
+func (h *handler) endpointAt(at target, registered record) (e *endpoint, isNew bool, err error) {
+	if i := slices.IndexFunc(h.endpoints, func(e *endpoint) bool { return e.target == at }); i >= 0 {
+		return h.endpoints[i], false, nil
+	}
+	if len(h.endpoints) >= maxEndpoints {
+		// Old pod addresses pile up while no Configuration makes us call them.
+		oldest := slices.IndexFunc(h.endpoints, func(e *endpoint) bool { return e.streams == 0 })
+		if oldest < 0 {
+			return nil, false, fmt.Errorf("%d endpoints serve this name already, which is the limit", maxEndpoints)
+		}
+		h.forget(oldest)
+	}
+	e = &endpoint{record: registered, target: at}
+	h.endpoints = append(h.endpoints, e)
+	return e, true, nil
+}
+
+// forget drops the endpoint at an index.
+func (h *handler) forget(i int) {
+	h.endpoints[i].link.release()
+	h.endpoints = slices.Delete(h.endpoints, i, i+1)
+}
+
+// attempted forgets an endpoint that has been away too long. A handler that starts again also registers again.
+func (h *handler) attempted(e *endpoint, reached bool) {
+	if reached || e.streams > 0 {
+		e.downSince = time.Time{}
+		return
+	}
+	if e.downSince.IsZero() {
+		e.downSince = time.Now()
+	}
+	limit := h.registry.timing.abandoned
+	if slices.ContainsFunc(h.endpoints, func(other *endpoint) bool { return other.streams > 0 || other.downSince.IsZero() }) {
+		limit = h.registry.timing.replaced
+	} else if e.unvouched() {
+		return // It may be alive and well, so only a successor ends its devices.
+	}
+	if i := slices.Index(h.endpoints, e); i >= 0 && time.Since(e.downSince) >= limit {
+		h.forget(i)
+		h.farewell = fmt.Sprintf("no handler %q is running on this node: %s could not be reached for %s", h.name, e.Endpoint, limit)
+		h.registry.options.Log.Info("An external handler's endpoint is forgotten", "name", h.name, "endpoint", e.Endpoint)
+		h.registry.chores.Raise()
+		h.notify()
+	}
+}

@@ -1,0 +1,87 @@
+package fanout
+
+import (
+	"context"
+	"strconv"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/pkg/discovery"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func TestOneMemberHarmsOnlyItself(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		hub := New(func(ctx context.Context, session *Session[string]) error {
+			for {
+				select {
+				case <-ctx.Done():
+					return nil
+				case <-session.Changed():
+				}
+				joined, _ := session.Changes()
+				for _, member := range joined {
+					member.Guard(func() {
+						if member.Query == "bad" {
+							panic("boom")
+						}
+						for i := range 100 {
+							member.Send(discovery.Result{Misses: []string{strconv.Itoa(i)}})
+						}
+					})
+				}
+			}
+		})
+		ctx, cancel := context.WithCancel(t.Context())
+		slow, ended := make(chan string), make(chan error)
+		go func() { ended <- hub.Join(ctx, "slow", func(r discovery.Result) { slow <- r.Misses[0] }) }()
+		synctest.Wait()
+		if err := hub.Join(ctx, "bad", nil); async.Panicked(err) == nil {
+			t.Errorf("got %v", err)
+		}
+		if first := <-slow; first != "99" && <-slow != "99" {
+			t.Error("a slow receiver did not get the latest result next")
+		}
+		cancel()
+		if err := <-ended; err != nil {
+			t.Errorf("got %v", err)
+		}
+	})
+}
+
+func TestPaceBoundsFlapping(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var pace Pace
+		for range 2 { // A rest restores the burst.
+			start := time.Now()
+			for range PaceBurst + 50 {
+				pace.Wait(t.Context())
+			}
+			if took := time.Since(start); took != time.Second {
+				t.Errorf("took %v", took)
+			}
+			time.Sleep(time.Hour)
+		}
+	})
+}
+
+func TestHintsAreBounded(t *testing.T) {
+	hints := NewHints[int]()
+	for i := range 10 * maxHints {
+		hints.Add(i % 2)
+	}
+	if keys, lost := hints.Take(); len(keys) != 2 || lost {
+		t.Errorf("got %d keys, lost %v", len(keys), lost)
+	}
+	for i := range 10 * maxHints {
+		hints.Add(i)
+	}
+	if keys, lost := hints.Take(); len(keys) != 0 || !lost {
+		t.Errorf("got %d keys, lost %v", len(keys), lost)
+	}
+}

@@ -1,0 +1,240 @@
+package sysfs
+
+import (
+	"fmt"
+	"os"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/petiole/petiole/internal/discovery/host/hostfs"
+)
+
+var unitName = regexp.MustCompile(`^\d+-[\d.]+$`)
+
+// Scan compares the whole index with the disk. After an error, in Scan or Refresh, the Changes still
+// hold, but the index is not to be trusted until a Scan succeeds.
+func (x *Index) Scan() (Changes, error) {
+	x.version++
+	listed := x.list()
+	for devpath := range x.paths {
+		listed[devpath] = true
+	}
+	x.putAll(listed, "")
+	x.suspects = nil
+	return x.finish()
+}
+
+// Refresh reads again what is at and around devpaths. Its cost does not depend on the rest of sysfs.
+func (x *Index) Refresh(devpaths []string) (Changes, error) {
+	x.version++
+	done := map[string]bool{}
+	for len(devpaths) > 0 {
+		slices.Sort(devpaths)
+		for _, devpath := range devpaths {
+			if top := x.scope(devpath); !done[top] {
+				done[top] = true
+				x.sync(top)
+			}
+		}
+		devpaths, x.suspects = x.suspects, nil
+	}
+	return x.finish()
+}
+
+func (x *Index) finish() (Changes, error) {
+	if len(x.changes.Removed) > 0 {
+		x.mounted()
+	}
+	changes, err := x.changes, x.failure
+	x.changes, x.failure = Changes{}, nil
+	changes.Touched = slices.DeleteFunc(changes.Touched, (*Entry).Gone)
+	if err != nil {
+		return changes, fmt.Errorf("cannot read the host's sysfs: %w", err)
+	}
+	return changes, nil
+}
+
+func (x *Index) mounted() {
+	if _, err := os.Stat(x.local(devices) + "/."); err != nil {
+		x.fail(err)
+	}
+}
+
+func (x *Index) names(folder string) []string {
+	names, err := hostfs.Names(x.local(folder))
+	if err != nil && !vanished(err) {
+		x.fail(err)
+	}
+	return names
+}
+
+// list finds the devices by the links of their classes and buses, which is far quicker than a walk.
+func (x *Index) list() map[string]bool {
+	x.mounted()
+	var folders []string
+	for _, class := range x.names("/class") {
+		folders = append(folders, "/class/"+class)
+	}
+	if _, err := os.Stat(x.local("/class")); err != nil {
+		x.fail(err)
+	}
+	for _, bus := range x.names("/bus") {
+		folders = append(folders, "/bus/"+bus+"/devices")
+	}
+	listed := make(map[string]bool, len(x.paths))
+	for _, folder := range folders {
+		for _, name := range x.names(folder) {
+			if devpath := x.follow(folder + "/" + name); devpath != "" {
+				listed[devpath] = true
+			}
+		}
+	}
+	return listed
+}
+
+// follow returns the devpath that a link in sysfs leads to, or "".
+func (x *Index) follow(link string) string {
+	target := x.link(x.local(link))
+	if target == "" {
+		return ""
+	}
+	devpath := path.Join(dir(link), target)
+	if path.IsAbs(target) { // Only in a copy of sysfs.
+		devpath = path.Clean(strings.TrimPrefix(strings.TrimPrefix(target, x.local("")), "/sys"))
+	}
+	if !strings.HasPrefix(devpath, devices+"/") {
+		return ""
+	}
+	return devpath
+}
+
+// putAll puts devpaths, and the folders between them and above, parents first.
+func (x *Index) putAll(devpaths map[string]bool, above string) {
+	order := make([]string, 0, len(devpaths))
+	for devpath := range devpaths {
+		order = append(order, devpath)
+	}
+	for _, devpath := range order {
+		for folder := dir(devpath); len(folder) > max(len(devices), len(above)) && !devpaths[folder]; folder = dir(folder) {
+			devpaths[folder] = true
+			order = append(order, folder)
+		}
+	}
+	slices.Sort(order)
+	for _, devpath := range order {
+		if x.failure != nil {
+			return
+		}
+		if e, changed := x.put(devpath); changed && e != nil {
+			x.touch(e)
+		}
+	}
+}
+
+// scope returns the top of what a hint about devpath puts in doubt: the highest ancestor that has
+// come or gone unnoticed, or else its USB unit, whose parts come and go together.
+func (x *Index) scope(devpath string) string {
+	top, inUnit := devpath, false
+	for folder := devpath; len(folder) > len(devices); folder = dir(folder) {
+		known := x.paths[folder]
+		_, err := os.Lstat(x.local(folder) + "/uevent")
+		switch {
+		case (known != nil) != (err == nil), known != nil && known.USB != nil && !inUnit:
+			top = folder
+		case known != nil && (inUnit || known.Unit() == nil):
+			return top
+		}
+		inUnit = inUnit || known != nil && known.USB != nil || known == nil && unitName.MatchString(path.Base(folder))
+	}
+	return top
+}
+
+func (x *Index) sync(top string) {
+	known := x.paths[top]
+	e, _ := x.put(top)
+	if e == nil {
+		return
+	}
+	if e != known || e.USB != nil {
+		// A hub's units have events of their own.
+		own := func(at *Entry) bool { return at == nil || at == e || at.USB == nil }
+		below := map[string]bool{}
+		e.Walk(func(at *Entry) bool {
+			if at != e && own(at) {
+				below[at.Path] = true
+			}
+			return own(at)
+		})
+		x.walk(top, below, own)
+		x.putAll(below, top)
+	}
+	x.touch(e)
+}
+
+func (x *Index) walk(folder string, found map[string]bool, enter func(*Entry) bool) {
+	children, err := os.ReadDir(x.local(folder))
+	if err != nil && !vanished(err) {
+		x.fail(err)
+	}
+	for _, child := range children {
+		switch name := child.Name(); {
+		case name == "subsystem" && !child.IsDir():
+			if x.paths[folder] == nil {
+				found[folder] = true
+			}
+		case child.IsDir() && name != "power" && enter(x.paths[folder+"/"+name]):
+			x.walk(folder+"/"+name, found, enter)
+		}
+	}
+}
+
+// Locate returns the devpaths that a file of the udev database is about, or was until now.
+func (x *Index) Locate(record string) []string {
+	var links, devpaths []string
+	known := x.records[record]
+	if known != nil {
+		devpaths = append(devpaths, known.Path)
+	}
+	switch {
+	case strings.HasPrefix(record, "c"):
+		links = []string{"/dev/char/" + record[1:]}
+	case strings.HasPrefix(record, "b"):
+		links = []string{"/dev/block/" + record[1:]}
+	case strings.HasPrefix(record, "+"):
+		subsystem, name, _ := strings.Cut(record[1:], ":")
+		links = []string{"/bus/" + subsystem + "/devices/" + name, "/class/" + subsystem + "/" + name}
+	}
+	for _, link := range links {
+		if devpath := x.follow(link); devpath != "" {
+			devpaths = append(devpaths, devpath)
+		}
+	}
+	return devpaths
+}
+
+// Lookup indexes only the device that has a number such as c188:0, with its ancestors and its USB unit.
+// It returns nil if sysfs has no such device.
+func (x *Index) Lookup(number string) (*Entry, error) {
+	x.version++
+	for _, devpath := range x.Locate(number) {
+		if x.paths[devpath] != nil {
+			continue
+		}
+		x.putAll(map[string]bool{devpath: true}, "")
+		if unit := x.paths[devpath].Unit(); unit != nil {
+			x.sync(unit.Path)
+		}
+	}
+	_, err := x.finish()
+	return x.records[number], err
+}
+
+// Recorded reports whether the udev database has the file.
+func (x *Index) Recorded(record string) bool { return x.exists(DatabasePath + "/" + record) }
+
+func (x *Index) exists(hostPath string) bool {
+	_, err := os.Stat(x.root.Local(hostPath))
+	return err == nil
+}

@@ -1,0 +1,62 @@
+package multicast
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/petiole/petiole/internal/discovery/details"
+)
+
+const (
+	// A pod must not be able to pose as a device, and a node has hundreds of these.
+	containerInterfaces = "veth* cali* lxc* cilium_* cni* flannel* docker* podman* kube-* nodelocaldns " +
+		"vxlan* tunl* weave datapath antrea-* ovn-* ovs-* genev_sys_* azv* gke* virbr* br-????????????"
+	maxPatterns = 100
+)
+
+// Selection is a choice of interfaces. The zero value has all but those of container networks.
+type Selection struct{ patterns []string }
+
+// Select reads the details key interfaces: names, or patterns such as eth*.
+func Select(written []details.Text) (Selection, error) {
+	var s Selection
+	if len(written) > maxPatterns {
+		return s, written[maxPatterns].Errorf("there are %d interfaces; the limit is %d", len(written), maxPatterns)
+	}
+	for i, item := range written {
+		pattern := strings.TrimSpace(item.Value)
+		if _, err := path.Match(pattern, ""); err != nil || pattern == "" || strings.ContainsAny(pattern, "/ ,") {
+			return s, item.Errorf("interfaces[%d] is %s; it must be one name such as eth0, or a pattern such as en*", i, details.Quote(item.Value))
+		}
+		s.patterns = append(s.patterns, pattern)
+	}
+	return s, nil
+}
+
+// Has reports whether the interface is chosen.
+func (s Selection) Has(name string) bool {
+	matches := func(pattern string) bool {
+		ok, _ := path.Match(pattern, name) // Select has checked it.
+		return ok
+	}
+	if s.patterns != nil {
+		return slices.ContainsFunc(s.patterns, matches)
+	}
+	for pattern := range strings.FieldsSeq(containerInterfaces) {
+		if matches(pattern) {
+			return false
+		}
+	}
+	return true
+}
+
+func (s Selection) noLinkError() error {
+	if s.patterns == nil {
+		return fmt.Errorf("no network interface %s; those of container networks count only if named in interfaces", suitable)
+	}
+	return fmt.Errorf("no network interface named %s %s", details.Quote(strings.Join(s.patterns, " or ")), suitable)
+}
+
+const suitable = "is up with multicast and an address"

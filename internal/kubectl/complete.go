@@ -1,0 +1,103 @@
+package kubectl
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/petiole/petiole/internal/base/text"
+	"github.com/petiole/petiole/internal/kubectl/survey"
+)
+
+// completeWithin is short, since the shell hangs meanwhile.
+const completeWithin = 2 * time.Second
+
+// Arguments returns what Run takes, from a process's arguments. kubectl completes a plugin by running
+// kubectl_complete-<plugin> with the words so far, so under that name the program only completes.
+func Arguments(process []string) []string {
+	if len(process) == 0 {
+		return nil
+	}
+	if program := process[0][strings.LastIndexAny(process[0], `/\`)+1:]; strings.HasPrefix(program, "kubectl_complete-") {
+		return append([]string{cobra.ShellCompRequestCmd}, process[1:]...)
+	}
+	return process[1:]
+}
+
+func completeFlag(command *cobra.Command, flag string, complete cobra.CompletionFunc) {
+	_ = command.RegisterFlagCompletionFunc(flag, complete) // It fails only for a flag that was not added, which costs the completion.
+}
+
+// offer keeps the choices that go on from what was typed.
+func offer(choices []string, prefix, typed string) (offered []string) {
+	for _, choice := range choices {
+		if choice = prefix + choice; strings.HasPrefix(choice, typed) && choice == text.Printable(choice) {
+			offered = append(offered, choice)
+		}
+	}
+	return offered
+}
+
+// names gives none on any failure, since a shell has nowhere to show an error.
+func (c connection) names(ctx context.Context, plural string) []string {
+	client, namespace, err := c.open()
+	if err != nil {
+		return nil
+	}
+	defer client.Close()
+	if plural == "nodes" || plural == "namespaces" {
+		namespace = ""
+	}
+	ctx, cancel := context.WithTimeout(ctx, completeWithin)
+	defer cancel()
+	names, _ := survey.Names(ctx, client, plural, namespace)
+	return names
+}
+
+func (c connection) completeNames(plural string) cobra.CompletionFunc {
+	return func(command *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+		return offer(c.names(command.Context(), plural), "", typed), cobra.ShellCompDirectiveNoFileComp
+	}
+}
+
+func (c connection) completeFlags(command *cobra.Command) {
+	completeFlag(command, "namespace", c.completeNames("namespaces"))
+	completeFlag(command, "context", func(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+		file, _ := c.config.RawConfig() // One that cannot be read has no contexts.
+		return offer(slices.Sorted(maps.Keys(file.Contexts)), "", typed), cobra.ShellCompDirectiveNoFileComp
+	})
+}
+
+// completeSubject completes what parseSubject takes.
+func (c connection) completeSubject(kinds ...string) cobra.CompletionFunc {
+	return func(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+		const done = cobra.ShellCompDirectiveNoFileComp
+		word, _, hasKind := strings.Cut(typed, "/")
+		prefix := word + "/"
+		if len(args) == 1 {
+			word, prefix, hasKind = args[0], "", true
+		}
+		if len(args) > 1 || hasKind && !slices.Contains(kinds, kindOf(word)) {
+			return nil, done
+		}
+		if hasKind {
+			return offer(c.names(command.Context(), kindOf(word)+"s"), prefix, typed), done
+		}
+		names := offer(c.names(command.Context(), kinds[0]+"s"), "", typed)
+		var starts []string
+		for i, kind := range kinds {
+			// The first kind goes without saying, unless it is being typed.
+			if strings.HasPrefix(kind, typed) && (i > 0 || typed != "") {
+				starts = append(starts, kind+"/")
+			}
+		}
+		if len(names) == 0 && len(starts) > 0 {
+			return starts, done | cobra.ShellCompDirectiveNoSpace
+		}
+		return append(names, starts...), done
+	}
+}

@@ -1,0 +1,199 @@
+package kubectl
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/petiole/petiole/internal/kubectl/diagnose"
+	"github.com/petiole/petiole/internal/kubectl/survey"
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/kube"
+)
+
+// deviceList is the output of devices. Its JSON form is a public promise.
+type deviceList struct {
+	Devices []diagnose.Device `json:"devices"`
+	Unread  []string          `json:"unread,omitempty"`
+}
+
+type devices struct {
+	connection
+	output        format
+	all, watch    bool
+	node          string
+	configuration string
+
+	out, err io.Writer
+	table    table
+	last     *deviceList
+}
+
+func devicesCommand() *cobra.Command {
+	var d devices
+	command := &cobra.Command{
+		Use:   "devices [CONFIGURATION]",
+		Short: "List the devices, their slots and the pods that hold them",
+		Example: `  kubectl petiole devices -A
+  kubectl petiole devices zigbee --watch`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: d.run,
+	}
+	d.connection = addConnectionFlags(command)
+	d.output.addFlag(command, formatWide, formatJSON, formatYAML)
+	command.Flags().BoolVarP(&d.all, "all-namespaces", "A", false, "list the devices of every namespace")
+	command.Flags().BoolVarP(&d.watch, "watch", "w", false, "go on, and print each change")
+	command.Flags().StringVar(&d.node, "node", "", "list only the devices that this node sees")
+	command.ValidArgsFunction = d.completeSubject(kindConfiguration)
+	completeFlag(command, "node", d.completeNames("nodes"))
+	return command
+}
+
+func (d *devices) run(command *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		named, err := parseSubject(args, kindConfiguration)
+		if err != nil {
+			return err
+		}
+		d.configuration = named.name
+	}
+	d.out, d.err = command.OutOrStdout(), command.ErrOrStderr()
+	d.table.out = d.out
+	err := d.ask(command.Context(), func(ctx context.Context, client *kube.Client, namespace string) error {
+		return survey.OfDevices(client, namespace, d.all).Follow(ctx, func(cluster *diagnose.Cluster) error {
+			if err := d.show(cluster, namespace); err != nil || d.watch {
+				return err
+			}
+			return survey.ErrEnough
+		})
+	})
+	if d.watch && errors.Is(command.Context().Err(), context.Canceled) {
+		return nil // That is how a watch ends.
+	}
+	return err
+}
+
+func (d *devices) show(cluster *diagnose.Cluster, namespace string) error {
+	list, last := deviceList{Devices: slices.DeleteFunc(cluster.Devices(), func(device diagnose.Device) bool {
+		return d.configuration != "" && device.Configuration != d.configuration || d.node != "" && !slices.Contains(device.Nodes, d.node)
+	}), Unread: cluster.Unread()}, d.last
+	if last == nil && !d.watch && d.configuration != "" && len(list.Devices) == 0 && cluster.Has(diagnose.Configurations) &&
+		!slices.ContainsFunc(cluster.Configurations, func(c api.Configuration) bool { return c.Name == d.configuration }) {
+		return fmt.Errorf("there is no Configuration %s %s; kubectl get akric -A lists them", d.configuration, d.scope(namespace))
+	}
+	if d.last = &list; reflect.DeepEqual(last, &list) {
+		return nil
+	}
+	if d.output.isData() {
+		return writeData(d.out, d.output, list, d.watch)
+	}
+	if last == nil || !slices.Equal(last.Unread, list.Unread) {
+		defer sayUnread(d.err, list.Unread)
+	}
+	if last == nil && len(list.Devices) == 0 {
+		d.sayNone(cluster, namespace)
+	}
+	shape := deviceColumns{namespaces: d.all, wide: d.output.isWide()}
+	known := map[api.Key]diagnose.Device{}
+	for _, device := range cmp.Or(last, &deviceList{}).Devices {
+		known[device.Key] = device
+	}
+	var rows [][]string
+	for _, device := range list.Devices {
+		if before, seen := known[device.Key]; !seen || !slices.Equal(shape.row(before), shape.row(device)) {
+			rows = append(rows, shape.row(device))
+		}
+		delete(known, device.Key)
+	}
+	for _, key := range slices.SortedFunc(maps.Keys(known), api.Key.Compare) {
+		gone := known[key]
+		gone.Health, gone.Holders = "Gone", nil
+		rows = append(rows, shape.row(gone))
+	}
+	if d.table.widths == nil && rows != nil {
+		rows = slices.Insert(rows, 0, shape.header())
+	}
+	d.table.print(rows...)
+	return nil
+}
+
+func (d *devices) scope(namespace string) string {
+	if d.all {
+		return "in any namespace"
+	}
+	return "in namespace " + namespace
+}
+
+func (d *devices) sayNone(cluster *diagnose.Cluster, namespace string) {
+	where, hint := d.scope(namespace), d.hint(cluster)
+	if d.node != "" {
+		where = "on node " + d.node + " " + where
+		var others []string
+		for _, device := range cluster.Devices() {
+			if d.configuration == "" || device.Configuration == d.configuration {
+				others = append(others, device.Nodes...)
+			}
+		}
+		if others != nil {
+			hint = "Others are on " + diagnose.Some(others) + "."
+		}
+	}
+	say(d.err, "No devices %s. %s", where, hint)
+}
+
+func (d *devices) hint(cluster *diagnose.Cluster) string {
+	for i := range cluster.Configurations {
+		if c := &cluster.Configurations[i]; d.configuration == "" || c.Name == d.configuration {
+			return fmt.Sprintf("To see why: kubectl petiole why configuration/%s -n %s", c.Name, c.Namespace)
+		}
+	}
+	if d.all {
+		return "kubectl petiole suggest DEVICE writes a Configuration."
+	}
+	return "Add -A for all namespaces."
+}
+
+// deviceColumns chooses the columns of a table of devices.
+type deviceColumns struct{ namespaces, wide bool }
+
+func (c deviceColumns) choose(all ...string) []string {
+	const narrow = 7
+	if !c.wide {
+		all = all[:narrow]
+	}
+	if !c.namespaces {
+		all = all[1:]
+	}
+	return all
+}
+
+func (c deviceColumns) header() []string {
+	return c.choose("NAMESPACE", "DEVICE", "RESOURCE", "NODES", "HEALTH", "SLOTS", "PODS", "OWN RESOURCE", "HOST NODE", "GROUP", "MODE", "IDENTITY")
+}
+
+func (c deviceColumns) row(d diagnose.Device) []string {
+	var pods []string
+	for _, holder := range d.Holders {
+		pods = append(pods, cmp.Or(strings.TrimPrefix(holder.Pod, d.Namespace+"/"), "<unnamed on "+holder.Node+">"))
+	}
+	join := diagnose.Some
+	if c.wide {
+		join = func(names []string) string { return strings.Join(names, ", ") }
+	}
+	resources := append(slices.Clone(d.Resources), "", "")
+	row := c.choose(d.Namespace, d.Name, resources[0], join(d.Nodes), string(d.Health), fmt.Sprintf("%d/%d", len(d.Holders), d.Capacity), join(pods),
+		resources[1], cmp.Or(d.Properties["UDEV_DEVNODE"], d.Properties["DEVICE_PATH"]), d.Properties["DEVICE_GID"], d.Mode,
+		cmp.Or(d.Identity.Serial, d.Identity.Port))
+	for i := range row {
+		row[i] = cmp.Or(strings.ReplaceAll(row[i], ", ", ","), "<none>")
+	}
+	return row
+}

@@ -1,0 +1,85 @@
+package kubectl
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/petiole/petiole/internal/base/version"
+	"github.com/petiole/petiole/internal/kubectl/doctor"
+	"github.com/petiole/petiole/internal/kubectl/survey"
+	"github.com/petiole/petiole/pkg/kube"
+)
+
+// examination is the output of doctor. Its JSON form is a public promise.
+type examination struct {
+	Findings []doctor.Finding `json:"findings"`
+	Unread   []string         `json:"unread,omitempty"`
+}
+
+func doctorCommand() *cobra.Command {
+	var output format
+	command := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check Petiole's installation",
+		Long: `Checks the CRDs, the agents, the kubelet's paths, the controller, RBAC, the admission policies, the versions,
+and what is left of Akri. It changes nothing. The exit code is 1 if a check fails or could not be made.`,
+		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	cluster := addConnectionFlags(command)
+	output.addFlag(command, formatWide, formatJSON, formatYAML)
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		return cluster.ask(command.Context(), func(ctx context.Context, client *kube.Client, namespace string) error {
+			config, err := cluster.config.ClientConfig()
+			if err != nil {
+				return err
+			}
+			install, err := survey.Install(ctx, client, config, namespace)
+			if err != nil {
+				return err
+			}
+			install.Plugin = version.String()
+			return printExamination(command.OutOrStdout(), output, install)
+		})
+	}
+	return command
+}
+
+func printExamination(out io.Writer, output format, install *doctor.Install) error {
+	result := examination{install.Examine(), install.Unread()}
+	if output.isData() {
+		if err := writeData(out, output, result, false); err != nil {
+			return err
+		}
+	} else {
+		var rows [][]string
+		for _, finding := range result.Findings {
+			if rows = append(rows, []string{string(finding.State), finding.Check, finding.Message}); finding.Next != "" {
+				rows = append(rows, []string{"", "", "Next: " + finding.Next})
+			}
+		}
+		(&table{out: out}).print(rows...)
+	}
+	if output.isWide() {
+		rows := [][]string{{"NODE", "POD", "VERSION", "AGENT"}}
+		for _, agent := range install.Agents() {
+			row := []string{agent.Name, "<none>", "<none>", cmp.Or(agent.Trouble, "works")}
+			if agent.Pod != nil {
+				row[1] = agent.Pod.Namespace + "/" + agent.Pod.Name
+			}
+			if agent.Status != nil {
+				row[2] = agent.Status.Status.Version
+			}
+			rows = append(rows, row)
+		}
+		say(out, "")
+		(&table{out: out}).print(rows...)
+	}
+	if slices.ContainsFunc(result.Findings, func(f doctor.Finding) bool { return f.State == doctor.Failed || f.State == doctor.Unknown }) {
+		return errReported
+	}
+	return nil
+}

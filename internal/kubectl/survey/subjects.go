@@ -1,0 +1,83 @@
+package survey
+
+import (
+	"context"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/petiole/petiole/internal/kubectl/diagnose"
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/kube"
+)
+
+const systemLabels = diagnose.NameLabel + " in (" + diagnose.AgentName + "," + diagnose.ControllerName + ")"
+
+// Resource gives the address of a resource of Petiole's group, of apps, or of the core group.
+func Resource(plural string) schema.GroupVersionResource {
+	switch plural {
+	case "configurations", "instances", "agentstatuses":
+		return schema.GroupVersionResource{Group: api.Group, Version: api.Version, Resource: plural}
+	case "deployments", "daemonsets":
+		return appsv1.SchemeGroupVersion.WithResource(plural)
+	}
+	return corev1.SchemeGroupVersion.WithResource(plural)
+}
+
+// newSurvey has the lists that every question needs. Their plans lack only what is the same for all.
+func newSurvey(client *kube.Client, configurations, instances plan) *Survey {
+	s := &Survey{client: client}
+	configurations.source, configurations.gvr = diagnose.Configurations, Resource("configurations")
+	instances.source, instances.gvr = diagnose.Instances, Resource("instances")
+	add(s, &s.cluster.Configurations, configurations)
+	add(s, &s.cluster.Instances, instances)
+	add(s, &s.cluster.AgentStatuses, plan{source: diagnose.AgentStatuses, gvr: Resource("agentstatuses")})
+	add(s, &s.cluster.Nodes, plan{source: diagnose.Nodes, gvr: Resource("nodes")})
+	add(s, &s.cluster.SystemPods, plan{source: diagnose.SystemPods, gvr: Resource("pods"), selector: kube.Selector{Labels: systemLabels}})
+	return s
+}
+
+// OfDevices surveys the devices of a namespace. With all, it surveys every namespace if the user may.
+func OfDevices(client *kube.Client, namespace string, all bool) *Survey {
+	scope := plan{selector: kube.Selector{Namespace: namespace}}
+	if all {
+		scope = plan{fallback: namespace}
+	}
+	instances := scope
+	instances.needed = true
+	return newSurvey(client, scope, instances)
+}
+
+// OfConfiguration surveys one Configuration, and its brokers.
+func OfConfiguration(client *kube.Client, key api.Key) *Survey {
+	s := newSurvey(client, plan{fallback: key.Namespace, needed: true}, plan{selector: kube.Selector{Namespace: key.Namespace}})
+	add(s, &s.cluster.Pods, plan{source: diagnose.Pods, gvr: Resource("pods"), selector: kube.Selector{
+		Namespace: key.Namespace, Labels: diagnose.BrokerLabel + "=" + api.ShortName(key.Name),
+	}})
+	add(s, &s.cluster.Events, plan{source: diagnose.Events, gvr: Resource("events"), selector: kube.Selector{
+		Namespace: key.Namespace, Fields: fields.OneTermEqualSelector("involvedObject.name", key.Name).String(),
+	}})
+	return s
+}
+
+// OfWorkloads surveys a namespace's pods, whose devices may be of any namespace.
+func OfWorkloads(client *kube.Client, namespace string) *Survey {
+	s, here := newSurvey(client, plan{fallback: namespace, needsCRD: true}, plan{fallback: namespace}), kube.Selector{Namespace: namespace}
+	add(s, &s.cluster.Pods, plan{source: diagnose.Pods, gvr: Resource("pods"), selector: here})
+	add(s, &s.cluster.Deployments, plan{source: diagnose.Deployments, gvr: Resource("deployments"), selector: here})
+	add(s, &s.cluster.Events, plan{source: diagnose.Events, gvr: Resource("events"), selector: here})
+	return s
+}
+
+// Names lists the names of a resource's objects.
+func Names(ctx context.Context, client *kube.Client, plural, namespace string) ([]string, error) {
+	objects, err := kube.NewResource[metav1.PartialObjectMetadata](client, Resource(plural)).List(ctx, kube.Selector{Namespace: namespace})
+	var names []string
+	for i := range objects {
+		names = append(names, objects[i].Name)
+	}
+	return names, err
+}

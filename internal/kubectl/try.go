@@ -1,0 +1,142 @@
+package kubectl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/petiole/petiole/internal/base/text"
+	"github.com/petiole/petiole/internal/kubectl/try"
+	"github.com/petiole/petiole/pkg/api"
+)
+
+type tryFlags struct {
+	input
+	options  try.Options
+	hostRoot string
+	output   format
+	watch    bool
+}
+
+func tryCommand() *cobra.Command {
+	var t tryFlags
+	command := &cobra.Command{
+		Use:   "try -f FILE...",
+		Short: "Show what Configurations find on this machine",
+		Long: `Runs discovery on this machine, with no cluster and no root. Prints the devices, their resource names and
+what a pod would get, or else the nearest misses. The exit code is 1 if a Configuration is invalid or its
+discovery fails, and 0 otherwise, even when nothing matches.`,
+		Example: `  kubectl petiole try -f examples/zigbee.yaml
+  kubectl petiole suggest /dev/ttyUSB0 | kubectl petiole try --watch -f -`,
+		RunE: t.run,
+	}
+	t.addFlags(command)
+	addHostRoot(command, &t.hostRoot)
+	flags := command.Flags()
+	flags.BoolVarP(&t.watch, "watch", "w", false, "go on, and print each change")
+	t.output.addFlag(command, formatJSON, formatYAML)
+	flags.StringVar(&t.options.Node, "node-name", "", "the node's name, on which the devices' names depend (default: the host name)")
+	flags.StringToStringVar(&t.options.Labels, "node-labels", nil, "the node's labels, as key=value,...; without them, nodeSelector and sharingScope are ignored")
+	flags.DurationVar(&t.options.Patience, "timeout", time.Minute, "how long to wait for the first scan")
+	return command
+}
+
+func (t *tryFlags) complete() (err error) {
+	if t.options.Patience <= 0 {
+		return errors.New("--timeout must be above zero")
+	}
+	if t.options.Node == "" {
+		host, err := os.Hostname()
+		if err != nil {
+			return fmt.Errorf("set --node-name: %w", err)
+		}
+		t.options.Node = strings.ToLower(strings.TrimSpace(host)) // As the kubelet does.
+	} else if faults := validation.IsDNS1123Subdomain(t.options.Node); len(faults) > 0 {
+		return fmt.Errorf("--node-name %q: %s", t.options.Node, faults[0])
+	}
+	t.options.AllowedDomains = t.domains
+	t.options.Handlers, err = builtIn(t.hostRoot)
+	return err
+}
+
+func (t *tryFlags) run(command *cobra.Command, args []string) error {
+	if err := t.complete(); err != nil {
+		return err
+	}
+	configurations, err := t.load(command, args)
+	if err != nil {
+		return err
+	}
+	printer := printer{out: command.OutOrStdout(), watch: t.watch}
+	var last try.View
+	var printErr error
+	err = try.Run(command.Context(), t.options, configurations, func(view try.View) bool {
+		if t.output.isData() {
+			printErr = writeData(printer.out, t.output, view, t.watch)
+		} else {
+			printer.text(view, last)
+		}
+		last = view
+		// A failed scan may pass, but nothing mends a refused Configuration.
+		return t.watch && printErr == nil && !slices.ContainsFunc(view.Configurations, func(c try.Configuration) bool {
+			return c.Reason == api.ReasonInvalid || c.Reason == api.ReasonNoHandler
+		})
+	})
+	switch {
+	case errors.Is(err, context.Canceled) && t.watch:
+		return nil
+	case errors.Is(err, try.ErrSlow):
+		return fmt.Errorf("%w; raise --timeout, which is %s", err, t.options.Patience)
+	case err != nil || printErr != nil:
+		return errors.Join(err, printErr)
+	}
+	for _, c := range last.Configurations {
+		if c.Reason != try.NotSelected && c.Reason.Failed() {
+			say(command.ErrOrStderr(), "error: Configuration %s: %s", c.Key, c.Message)
+			err = errReported
+		}
+	}
+	return err
+}
+
+// load returns the Configurations that applying the files would leave, if all are valid.
+func (t *tryFlags) load(command *cobra.Command, args []string) ([]api.Configuration, error) {
+	all, err := t.check(command.InOrStdin(), args, t.options.Handlers)
+	if err != nil {
+		return nil, err
+	}
+	stderr := command.ErrOrStderr()
+	for _, finding := range all.findings {
+		say(stderr, "%s", finding)
+	}
+	if all.faults > 0 {
+		return nil, errReported
+	}
+	if len(all.configurations) == 0 {
+		return nil, fmt.Errorf("there is no Configuration, only %s", text.Count(all.skipped, "other object"))
+	}
+	var configurations []api.Configuration
+	for _, loaded := range all.configurations {
+		c := loaded.Object
+		if (len(c.Spec.NodeSelector) > 0 || c.Spec.SharingScope != "") && t.options.Labels == nil {
+			say(stderr, "%s: note: nodeSelector and sharingScope are ignored without --node-labels", loaded.Place())
+			c.Spec.NodeSelector, c.Spec.SharingScope = nil, ""
+		}
+		if slices.ContainsFunc(c.Spec.DiscoveryHandler.DiscoveryProperties, func(p api.DiscoveryProperty) bool { return p.ValueFrom != nil }) {
+			say(stderr, "%s: note: discoveryProperties with valueFrom are left out, as they need a cluster", loaded.Place())
+		}
+		if i := slices.IndexFunc(configurations, func(other api.Configuration) bool { return other.Key() == c.Key() }); i >= 0 {
+			configurations[i] = c
+		} else {
+			configurations = append(configurations, c)
+		}
+	}
+	return configurations, nil
+}

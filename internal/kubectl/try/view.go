@@ -1,0 +1,151 @@
+package try
+
+import (
+	"cmp"
+	"path"
+	"slices"
+
+	"github.com/petiole/petiole/internal/inventory"
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/discovery"
+)
+
+// NotSelected is the Reason of a Configuration whose nodeSelector leaves the node out.
+const NotSelected api.Reason = "NodeNotSelected"
+
+// View is all that the node would offer. It is the JSON form of `kubectl petiole try`.
+type View struct {
+	Devices        []Device        `json:"devices"`
+	Configurations []Configuration `json:"configurations"`
+}
+
+// Configuration is how one fares.
+type Configuration struct {
+	api.Key
+	Resource string     `json:"resource,omitempty"`
+	Capacity int        `json:"capacity"`
+	Reason   api.Reason `json:"reason"`
+	// Message is the cause of a failure.
+	Message  string   `json:"message,omitempty"`
+	Misses   []string `json:"misses,omitempty"`
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// Device is one Instance.
+type Device struct {
+	Name       string            `json:"name"`
+	ID         string            `json:"id"`
+	Devnodes   []string          `json:"devnodes"`
+	Properties map[string]string `json:"properties"`
+
+	Configuration api.Key      `json:"configuration"`
+	Identity      api.Identity `json:"identity"`
+	Shared        bool         `json:"shared,omitempty"`
+	// Resources are those through which a pod can get it, the pooled one first.
+	Resources []string `json:"resources"`
+	// Pod is nil if no pod can have the device.
+	Pod *Pod `json:"pod,omitempty"`
+}
+
+// Pod is what a container gets for one device.
+type Pod struct {
+	Devices []Node            `json:"devices,omitempty"`
+	Mounts  []discovery.Mount `json:"mounts,omitempty"`
+	Env     map[string]string `json:"env"`
+}
+
+// Node is a device file in a container.
+type Node struct {
+	ContainerPath string `json:"containerPath"`
+	// HostPath is where the agent's link would lead.
+	HostPath    string `json:"hostPath"`
+	Permissions string `json:"permissions"`
+	// Mode is the host's, in octal. Without CDI the container's node has it too.
+	Mode string `json:"mode,omitempty"`
+}
+
+func (r run) view() (View, error) {
+	reports := map[api.Key]inventory.Report{}
+	for _, report := range r.inventory.Reports() {
+		reports[api.Key{Namespace: report.Namespace, Name: report.Name}] = report
+	}
+	found := map[api.Key][]inventory.SavedDevice{}
+	for _, saved := range r.inventory.Saved().Configurations {
+		found[saved.Key] = slices.DeleteFunc(saved.Devices, func(d inventory.SavedDevice) bool { return !d.Present })
+	}
+	view := View{Devices: []Device{}}
+	for _, c := range r.configurations {
+		key := c.Key()
+		report := reports[key]
+		summary := Configuration{
+			Key: key, Resource: report.ResourceName, Capacity: c.Spec.Slots(),
+			Reason: cmp.Or(report.Reason, NotSelected), Message: report.Message, Warnings: report.Warnings,
+		}
+		if report.Reason == api.ReasonNothingMatched {
+			summary.Message, summary.Misses = "", r.misses[key]
+		}
+		view.Configurations = append(view.Configurations, summary)
+		slices.SortFunc(found[key], func(a, b inventory.SavedDevice) int { return cmp.Compare(a.ID, b.ID) })
+		for _, saved := range found[key] {
+			device, err := r.describe(summary, saved)
+			if err != nil {
+				return View{}, err
+			}
+			view.Devices = append(view.Devices, device)
+		}
+	}
+	return view, nil
+}
+
+func (r run) describe(c Configuration, saved inventory.SavedDevice) (Device, error) {
+	key := api.Key{Namespace: c.Namespace, Name: api.InstanceName(c.Name, saved.Digest)}
+	device := Device{
+		Name: key.Name, ID: saved.ID, Devnodes: []string{}, Properties: saved.Properties,
+		Configuration: c.Key, Identity: saved.Identity, Shared: saved.Shared, Resources: []string{},
+	}
+	for _, node := range saved.Nodes {
+		device.Devnodes = append(device.Devnodes, node.Path)
+	}
+	instance, _ := r.inventory.Instance(key, c.Name)
+	if saved.Shared {
+		instance, _ = r.inventory.Founding(api.Key{Namespace: c.Namespace, Name: api.IdentityHash(c.Name, saved.Identity)}, c.Name)
+	}
+	if instance == nil || c.Resource == "" {
+		return device, nil
+	}
+	device.Properties, device.Resources = instance.Spec.BrokerProperties, []string{c.Resource}
+	if own := instance.Status.ResourceName; own != "" {
+		device.Resources = append(device.Resources, own)
+	}
+	if c.Capacity == 0 {
+		return device, nil
+	}
+
+	grant, err := r.inventory.Allocate(c.Resource, []string{api.SlotID(key.Name, 0)})
+	if err != nil {
+		return device, err
+	}
+	r.inventory.SetHolders(inventory.Holders{Begun: r.inventory.Mark(), Pods: map[string]inventory.Pod{}, Proof: true})
+	device.Pod = &Pod{Env: grant.Env}
+	links := r.inventory.Links(key).Targets
+	for _, node := range grant.Devices {
+		hostPath := links[path.Base(node.HostPath)]
+		device.Pod.Devices = append(device.Pod.Devices, Node{
+			ContainerPath: node.ContainerPath, HostPath: hostPath, Permissions: node.Permissions, Mode: modeOf(saved.Nodes, hostPath),
+		})
+	}
+	for _, mount := range grant.Mounts {
+		mount.HostPath = cmp.Or(links[path.Base(mount.HostPath)], mount.HostPath)
+		device.Pod.Mounts = append(device.Pod.Mounts, discovery.Mount(mount))
+	}
+	return device, nil
+}
+
+func modeOf(nodes []discovery.Node, hostPath string) string {
+	for _, node := range nodes {
+		if node.Path == hostPath || node.StablePath == hostPath {
+			return node.Mode
+		}
+	}
+	return ""
+}
