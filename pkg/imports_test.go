@@ -26,7 +26,8 @@ func imports(t *testing.T, pattern string) map[string][]string {
 	sources := []string{"go.mod"}
 	for line := range strings.Lines(string(output)) {
 		names := strings.Fields(strings.ReplaceAll(line, module, ""))
-		if graph[names[0]] = names[1:]; strings.HasPrefix(line, module) {
+		graph[names[0]] = names[1:]
+		if strings.HasPrefix(line, module) {
 			sources = append(sources, names[0])
 		}
 	}
@@ -57,7 +58,8 @@ func chainTo(graph map[string][]string, name string, forbidden func(string) bool
 		if seen[next] {
 			continue
 		}
-		if seen[next] = true; forbidden(next) {
+		seen[next] = true
+		if forbidden(next) {
 			return []string{name, next}
 		}
 		if rest := chainTo(graph, next, forbidden, seen); rest != nil {

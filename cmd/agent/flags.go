@@ -98,7 +98,8 @@ func (s *settings) complete(getenv func(string) string) error {
 	}
 	var err error
 	if shared := getenv("DEBUG_ECHO_INSTANCES_SHARED"); shared != "" {
-		if s.handlers.DebugEchoShared, err = strconv.ParseBool(shared); err != nil {
+		s.handlers.DebugEchoShared, err = strconv.ParseBool(shared)
+		if err != nil {
 			return fmt.Errorf("DEBUG_ECHO_INSTANCES_SHARED is %q; it must be true or false", shared)
 		}
 	}

@@ -26,7 +26,8 @@ func run(ctx context.Context, args []string, getenv func(string) string, stdout,
 	}
 	s.agent.Log, s.handlers.Log = log, log
 	s.agent.LocalHandlers = slices.DeleteFunc(builtin.Local(), func(name string) bool { return slices.Contains(s.agent.ReplaceHandlers, name) })
-	if s.agent.Handlers, err = builtin.BuiltIn(s.handlers); err != nil {
+	s.agent.Handlers, err = builtin.BuiltIn(s.handlers)
+	if err != nil {
 		return err
 	}
 	for _, name := range s.agent.ReplaceHandlers {
@@ -39,7 +40,8 @@ func run(ctx context.Context, args []string, getenv func(string) string, stdout,
 		if err != nil {
 			return err
 		}
-		if s.agent.Client, err = kube.NewClient(config, log); err != nil {
+		s.agent.Client, err = kube.NewClient(config, log)
+		if err != nil {
 			return err
 		}
 		defer s.agent.Client.Close()

@@ -35,14 +35,16 @@ func run(ctx context.Context, args []string, getenv func(string) string, stdout,
 	}
 	host, _ := os.Hostname() // The random part tells processes apart even so.
 	options.Log, options.Identity = log, host+"_"+rand.Text()
-	if options.Handlers, err = builtin.BuiltIn(builtin.Options{HostRoot: "/", Log: log}); err != nil {
+	options.Handlers, err = builtin.BuiltIn(builtin.Options{HostRoot: "/", Log: log})
+	if err != nil {
 		return err
 	}
 	config, err := kube.LoadConfig(common.Kubeconfig)
 	if err != nil {
 		return err
 	}
-	if options.Client, err = kube.NewClient(config, log); err != nil {
+	options.Client, err = kube.NewClient(config, log)
+	if err != nil {
 		return err
 	}
 	defer options.Client.Close()

@@ -53,7 +53,8 @@ func run(ctx context.Context, args []string) (err error) {
 	flags.StringVar(&to.charts, "charts", "", "the chart's parent in a registry; by default charts, beside the image")
 	flags.BoolVar(&to.plainHTTP, "plain-http", false, "the registry has no TLS")
 	_ = flags.Parse(args) // It exits on an error.
-	if r.image, err = parseNames(r.version, *image); err != nil {
+	r.image, err = parseNames(r.version, *image)
+	if err != nil {
 		return err
 	}
 	switch flags.Arg(0) {

@@ -75,7 +75,8 @@ func TestWhereTheChartGoes(t *testing.T) {
 		{placeholder + ":1.2.3", "", "", "say where"},
 	} {
 		parent, err := newRelease(t, c.image).chartParent(destination{charts: c.charts})
-		if wantError(t, err, c.want); err == nil && parent != c.parent {
+		wantError(t, err, c.want)
+		if err == nil && parent != c.parent {
 			t.Errorf("%+v: got %s", c, parent)
 		}
 	}

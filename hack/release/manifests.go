@@ -66,7 +66,8 @@ func (r release) chart(ctx context.Context) ([]byte, error) {
 	if i < 0 {
 		return nil, fmt.Errorf("%s has no values.yaml", r.file(".tgz"))
 	}
-	if files[i].Data, err = r.withImage(files[i].Data); err != nil {
+	files[i].Data, err = r.withImage(files[i].Data)
+	if err != nil {
 		return nil, fmt.Errorf("the chart's values.yaml: %w", err)
 	}
 	return archive.TarGzip(files)

@@ -118,27 +118,33 @@ func New(options Options) (*Agent, error) {
 	a.specs, noCDI = newSpecWriter(a)
 
 	var err error
-	if a.inventory, err = inventory.New(inventory.Options{
+	a.inventory, err = inventory.New(inventory.Options{
 		Node: options.Node, LinkDir: options.LinkDir, Now: time.Now, LocalHandlers: options.LocalHandlers,
 		AllowedDomains: options.AllowedDomains, NamespacedNames: options.NamespacedNames, NoCDI: noCDI, MaxResources: options.MaxResources,
-	}); err != nil {
+	})
+	if err != nil {
 		return nil, err
 	}
-	if a.supervisor, err = discovery.NewSupervisor(a.handlers); err != nil {
+	a.supervisor, err = discovery.NewSupervisor(a.handlers)
+	if err != nil {
 		return nil, err
 	}
-	if a.saver, err = newSaver(a); err != nil {
+	a.saver, err = newSaver(a)
+	if err != nil {
 		return nil, err
 	}
-	if a.holders, err = newHolderWatch(a); err != nil {
+	a.holders, err = newHolderWatch(a)
+	if err != nil {
 		return nil, err
 	}
 	if !options.Early {
-		if a.cluster, err = newCluster(a); err != nil {
+		a.cluster, err = newCluster(a)
+		if err != nil {
 			return nil, err
 		}
 	}
-	if a.plugins, err = deviceplugin.NewServer(a.pluginOptions()); err != nil {
+	a.plugins, err = deviceplugin.NewServer(a.pluginOptions())
+	if err != nil {
 		return nil, err
 	}
 	return a, nil
@@ -167,7 +173,8 @@ func (a *Agent) Run(ctx context.Context) error {
 
 	var outside *externals
 	if a.options.HandlersDir != "" {
-		if outside, err = loadExternals(a); err != nil {
+		outside, err = loadExternals(a)
+		if err != nil {
 			return err
 		}
 	}

@@ -60,7 +60,8 @@ func (w *sharedWriter) claim(ctx context.Context, key api.Key) error {
 func (w *sharedWriter) edit(ctx context.Context, current *api.Instance, write func(*api.Instance) (bool, error)) (wrote bool, err error) {
 	retry := async.Backoff{Min: time.Millisecond, Max: 50 * time.Millisecond}
 	for range conflictTries {
-		if wrote, err = write(current); !apierrors.IsConflict(err) {
+		wrote, err = write(current)
+		if !apierrors.IsConflict(err) {
 			break
 		}
 		async.Sleep(ctx, retry.Next(), nil)

@@ -53,7 +53,8 @@ func (w *instanceWriter) watch(ctx context.Context) {
 		key := after.Key()
 		w.mu.Lock()
 		before := w.observed[key]
-		if w.observed[key] = after; event.Kind == kube.Deleted {
+		w.observed[key] = after
+		if event.Kind == kube.Deleted {
 			after = nil
 			delete(w.observed, key)
 		}
@@ -87,7 +88,8 @@ func (w *instanceWriter) replace(ctx context.Context, snapshot []kube.Item[api.I
 	var shared []*api.Instance
 	for _, item := range snapshot {
 		instance := instanceOf(item)
-		if observed[instance.Key()] = instance; instance.Spec.Shared {
+		observed[instance.Key()] = instance
+		if instance.Spec.Shared {
 			shared = append(shared, instance)
 		}
 	}
@@ -124,7 +126,8 @@ func (w *instanceWriter) reconcile(ctx context.Context, key api.Key) (wrote bool
 	wrote, err = w.write(ctx, key, current)
 	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || current != nil && apierrors.IsNotFound(err) {
 		// The watch is behind, or the object lacks our label.
-		if current, err = w.api.Get(ctx, key); apierrors.IsNotFound(err) {
+		current, err = w.api.Get(ctx, key)
+		if apierrors.IsNotFound(err) {
 			current, err = nil, nil
 		}
 		if err == nil {

@@ -44,7 +44,8 @@ func ask[T any](ctx context.Context, a *Agent, step func() T) (T, error) {
 	call := func() {
 		var result answer
 		defer func() { answered <- result }()
-		if result.err = async.GuardFunc(func() { result.value = step() }); result.err != nil {
+		result.err = async.GuardFunc(func() { result.value = step() })
+		if result.err != nil {
 			a.panicked("main loop", nil, result.err)
 		}
 		// Discovery that this starts must not end with the caller. Run stops it.

@@ -83,7 +83,8 @@ func TestASlowDiskDoesNotUseUpAnAllocatesLastTime(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), slowDisk/2)
 		defer cancel()
 		neverSaves := &saver{soon: async.NewSignal(), now: async.NewSignal()}
-		if neverSaves.saveNow(ctx); ctx.Err() != nil {
+		neverSaves.saveNow(ctx)
+		if ctx.Err() != nil {
 			t.Error("the answer would come too late")
 		}
 	})

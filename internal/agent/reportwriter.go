@@ -58,7 +58,8 @@ func (w *reportWriter) watch(ctx context.Context) {
 	w.api.Watch(ctx, byName(w.agent.options.Node), func(event kube.Event[api.AgentStatus]) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		if w.observed = nil; only(event) != nil {
+		w.observed = nil
+		if only(event) != nil {
 			w.observed = only(event).Object
 		}
 		if event.Kind == kube.Restarted || w.observed == nil || w.observed.ResourceVersion != w.written {
@@ -77,11 +78,13 @@ func (w *reportWriter) reconcile(ctx context.Context, _ struct{}) (wrote bool, e
 		return false, nil // Nothing would ever delete it.
 	}
 	if current != nil {
-		if wrote, err = w.write(ctx, current, owner); !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
+		wrote, err = w.write(ctx, current, owner)
+		if !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
 			return wrote, err
 		}
 	}
-	if current, err = w.api.Get(ctx, api.Key{Name: w.agent.options.Node}); apierrors.IsNotFound(err) {
+	current, err = w.api.Get(ctx, api.Key{Name: w.agent.options.Node})
+	if apierrors.IsNotFound(err) {
 		current, err = &api.AgentStatus{ObjectMeta: metav1.ObjectMeta{Name: w.agent.options.Node}}, nil
 	}
 	if err != nil {

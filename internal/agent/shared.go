@@ -65,7 +65,8 @@ func (w *sharedWriter) observe(ctx context.Context, before, after *api.Instance)
 		w.mu.Lock()
 		if before != nil {
 			key := inventory.SharedKey(before)
-			if delete(w.joined[key], before.Name); len(w.joined[key]) == 0 {
+			delete(w.joined[key], before.Name)
+			if len(w.joined[key]) == 0 {
 				delete(w.joined, key)
 			}
 			keys = append(keys, key)
@@ -120,7 +121,8 @@ func (w *sharedWriter) reconcile(ctx context.Context, key api.Key) (wrote bool, 
 	if len(joined) != 1 || joined[0].UID != t.uid || !t.open && !time.Now().Before(t.opensAt) {
 		var whole bool
 		began := time.Now()
-		if candidates, whole, err = w.survey(ctx, key, founding, joined); err != nil || len(candidates) == 0 {
+		candidates, whole, err = w.survey(ctx, key, founding, joined)
+		if err != nil || len(candidates) == 0 {
 			return true, err
 		}
 		if whole {
@@ -133,7 +135,8 @@ func (w *sharedWriter) reconcile(ctx context.Context, key api.Key) (wrote bool, 
 	w.agent.inherit(ctx, chosen)
 	wrote, err = w.join(ctx, key, chosen)
 	w.mu.Lock()
-	if delete(w.misled, key); misled || apierrors.IsNotFound(err) || len(candidates) > 1 {
+	delete(w.misled, key)
+	if misled || apierrors.IsNotFound(err) || len(candidates) > 1 {
 		w.misled[key] = true
 	}
 	w.mu.Unlock()
@@ -160,7 +163,8 @@ func (w *sharedWriter) founding(ctx context.Context, key api.Key, joined []*api.
 		owner = joined[0].Spec.ConfigurationName
 	}
 	result, err := ask(ctx, w.agent, func() (p plan) {
-		if p.instance, p.known = w.agent.inventory.Founding(key, owner); !p.known {
+		p.instance, p.known = w.agent.inventory.Founding(key, owner)
+		if !p.known {
 			w.queue.Park(key)
 		}
 		return p
@@ -185,10 +189,12 @@ func (w *sharedWriter) enter(ctx context.Context, key api.Key, current *api.Inst
 		d.mark = inv.Mark()
 		return d
 	})
-	if err = errors.Join(err, composed.err); err != nil || sameContent(current, composed.next) {
+	err = errors.Join(err, composed.err)
+	if err != nil || sameContent(current, composed.next) {
 		return false, err
 	}
-	if _, err = w.api.Update(ctx, composed.next); err == nil && !claiming {
+	_, err = w.api.Update(ctx, composed.next)
+	if err == nil && !claiming {
 		w.agent.tell(ctx, func() { inv.Settled(key, composed.mark) })
 	}
 	return true, err
@@ -211,7 +217,8 @@ func (w *sharedWriter) withdraw(ctx context.Context, instances []*api.Instance, 
 			}
 			return true, err
 		})
-		if wrote = true; err != nil && !apierrors.IsNotFound(err) {
+		wrote = true
+		if err != nil && !apierrors.IsNotFound(err) {
 			return wrote, fmt.Errorf("leaving Instance %s: %w", instance.Key(), err)
 		}
 	}

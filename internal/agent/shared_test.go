@@ -192,7 +192,8 @@ func TestCutOffNodeKeepsItsHoldersAndGrantsNothingNew(t *testing.T) {
 	p.stop()
 	a.start()
 	a.waitHealthy(camera, 0)
-	if a.waitHealthy(pooled, 1); !slices.Equal(a.kubelet.Healthy(pooled), held) {
+	a.waitHealthy(pooled, 1)
+	if !slices.Equal(a.kubelet.Healthy(pooled), held) {
 		t.Errorf("%v is healthy, and %v is held", a.kubelet.Healthy(pooled), held)
 	}
 	a.api.Up()

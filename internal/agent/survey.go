@@ -24,7 +24,8 @@ func byStanding(a, b *api.Instance) int {
 // A cached list will do, since one that has an Instance has all older ones too. So the later of two
 // duplicates is never seen alone, and never grants.
 func (w *sharedWriter) survey(ctx context.Context, key api.Key, founding *api.Instance, joined []*api.Instance) (found []*api.Instance, whole bool, err error) {
-	if found, err = w.list(ctx, key); err != nil || len(found) > 0 {
+	found, err = w.list(ctx, key)
+	if err != nil || len(found) > 0 {
 		return found, true, err
 	}
 	for _, instance := range joined {

@@ -85,7 +85,8 @@ func (w *sharedWriter) advance(key api.Key, chosen *api.Instance, surveyed time.
 	if !surveyed.IsZero() {
 		t.open = alone && !surveyed.Before(t.opensAt)
 	}
-	if w.tenures[key] = t; !t.open && alone {
+	w.tenures[key] = t
+	if !t.open && alone {
 		w.queue.AddAfter(key, time.Until(t.opensAt))
 	}
 }

@@ -46,10 +46,12 @@ func (a *Agent) takeTurn(ctx context.Context) (*turn, error) {
 }
 
 func (t *turn) take(ctx context.Context, a *Agent) (served bool, err error) {
-	if t.agent, err = state.OpenLock(a.options.StateDir, state.AgentLock); err != nil {
+	t.agent, err = state.OpenLock(a.options.StateDir, state.AgentLock)
+	if err != nil {
 		return false, err
 	}
-	if t.handover, err = state.OpenLock(a.options.StateDir, state.HandoverLock); err != nil {
+	t.handover, err = state.OpenLock(a.options.StateDir, state.HandoverLock)
+	if err != nil {
 		return false, err
 	}
 	if got, err := t.agent.TryTake(); got || err != nil {
@@ -64,11 +66,13 @@ func (t *turn) take(ctx context.Context, a *Agent) (served bool, err error) {
 	signaled := false
 	for began := time.Now(); ; {
 		if !signaled {
-			if signaled, err = t.handover.TryTake(); err != nil {
+			signaled, err = t.handover.TryTake()
+			if err != nil {
 				return false, err
 			}
 		}
-		if t.handedOver, err = t.agent.TryTake(); t.handedOver || err != nil {
+		t.handedOver, err = t.agent.TryTake()
+		if t.handedOver || err != nil {
 			return t.handedOver, err
 		}
 		poll := eagerPoll

@@ -54,7 +54,8 @@ type finding struct {
 }
 
 func (f *finding) add(node, reason, message string) {
-	if f.nodes = append(f.nodes, node); len(f.nodes) == 1 {
+	f.nodes = append(f.nodes, node)
+	if len(f.nodes) == 1 {
 		f.fault = fault{reason, message}
 	}
 }
@@ -79,7 +80,8 @@ func (p *pass) discoveryCondition(devices int) metav1.Condition {
 		if !selector.Matches(labels.Set(state.labels)) {
 			continue
 		}
-		if selected++; state.stale != "" {
+		selected++
+		if state.stale != "" {
 			absent.add(state.name, "AgentsAbsent", state.stale)
 			continue
 		}

@@ -129,7 +129,8 @@ func (p *pass) runPods(ctx context.Context, b *blueprint, device *api.Instance, 
 
 	if device.Spec.Shared {
 		others := nodes
-		if nodes = slices.DeleteFunc(slices.Clone(others), func(name string) bool { return !p.fits(b, name) }); len(nodes)+counted == 0 {
+		nodes = slices.DeleteFunc(slices.Clone(others), func(name string) bool { return !p.fits(b, name) })
+		if len(nodes)+counted == 0 {
 			p.brokerFaults = append(p.brokerFaults, fault{"BrokerUnschedulable", fmt.Sprintf(
 				"no node that sees %s is ready and fits the broker's selectors and tolerations; it is seen by %s", device.Name, text.Some(others))})
 		}

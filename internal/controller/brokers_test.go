@@ -143,7 +143,8 @@ func TestAkrisObjectsAreAdoptedOrRemoved(t *testing.T) {
 		for node, status := range map[string]corev1.PodStatus{"a": {}, "b": {Phase: corev1.PodRunning}, "d": running()} {
 			pod := &corev1.Pod{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}, ObjectMeta: named(node + "-cam-1-pod"), Status: status}
 			pod.Labels = map[string]string{configurationLabel: "cam", targetNodeLabel: node}
-			if pod.OwnerReferences = ownedBy(api.APIVersion, api.KindInstance, device); status.Phase != "" {
+			pod.OwnerReferences = ownedBy(api.APIVersion, api.KindInstance, device)
+			if status.Phase != "" {
 				pod.Spec.NodeName = node
 			}
 			apitest.Put(c.server, apitest.Pods, pod)

@@ -31,7 +31,8 @@ func (c *clock) running() bool {
 func (c *clock) set(running bool) (changed bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch changed = running == c.since.IsZero(); {
+	changed = running == c.since.IsZero()
+	switch {
 	case changed && running:
 		c.since = time.Now()
 	case changed:

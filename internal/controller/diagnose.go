@@ -34,14 +34,16 @@ func diagnose(pod *corev1.Pod) podState {
 	}
 	state := podState{ready: isReady(pod), ended: pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded}
 	if pod.Status.Phase == corev1.PodFailed {
-		if state.fault = failure("BrokerFailed", "failed"); pod.Status.Reason != "" {
+		state.fault = failure("BrokerFailed", "failed")
+		if pod.Status.Reason != "" {
 			state.fault = failure("BrokerFailed", "failed", pod.Status.Reason, pod.Status.Message)
 			return state
 		}
 	}
 	for _, condition := range pod.Status.Conditions {
 		if condition.Type == corev1.PodScheduled && condition.Reason == corev1.PodReasonUnschedulable {
-			if state.recheck = schedulingGrace - time.Since(pod.CreationTimestamp.Time); state.recheck <= 0 {
+			state.recheck = schedulingGrace - time.Since(pod.CreationTimestamp.Time)
+			if state.recheck <= 0 {
 				state.fault = failure("BrokerUnschedulable", "cannot be scheduled", condition.Message)
 			}
 			return state

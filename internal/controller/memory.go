@@ -16,7 +16,8 @@ func (n *notes[V]) of(name string) *V {
 		n.fresh = map[string]*V{}
 	}
 	if n.fresh[name] == nil {
-		if n.fresh[name] = n.old[name]; n.fresh[name] == nil {
+		n.fresh[name] = n.old[name]
+		if n.fresh[name] == nil {
 			n.fresh[name] = new(V)
 		}
 	}
@@ -73,7 +74,8 @@ func (p *pass) recall() {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.memory = p.memories[p.key]; p.memory == nil || p.memory.uid != uid {
+	p.memory = p.memories[p.key]
+	if p.memory == nil || p.memory.uid != uid {
 		p.memory = &memory{uid: uid, announced: map[string]string{}}
 		p.memories[p.key] = p.memory
 	}

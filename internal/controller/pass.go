@@ -70,7 +70,10 @@ func (t *term) reconcile(ctx context.Context, key api.Key) (wrote bool, err erro
 func (p *pass) noteStall() {
 	if p.outage == nil {
 		p.memory.stalls = 0
-	} else if p.memory.stalls++; p.config.Spec.BrokerSpec != nil {
+		return
+	}
+	p.memory.stalls++
+	if p.config.Spec.BrokerSpec != nil {
 		p.brokerFaults = append(p.brokerFaults, fault{"BrokerRefused", "the API server does not take the controller's writes: " + p.outage.Error()})
 	}
 }
@@ -85,7 +88,8 @@ func (p *pass) validate() {
 		return
 	}
 	_, faults := p.options.Handlers.Validate(&p.config.Spec)
-	if p.invalid = slices.DeleteFunc(faults, func(f *api.FieldError) bool { return errors.Is(f, discovery.ErrNoHandler) }); len(p.invalid) == 0 {
+	p.invalid = slices.DeleteFunc(faults, func(f *api.FieldError) bool { return errors.Is(f, discovery.ErrNoHandler) })
+	if len(p.invalid) == 0 {
 		p.memory.valid = p.config
 	}
 }
@@ -103,7 +107,8 @@ func (p *pass) spec() *api.ConfigurationSpec {
 
 // revisit asks for another pass within delay.
 func (p *pass) revisit(delay time.Duration) {
-	if delay = max(delay, time.Millisecond); p.again == 0 || delay < p.again {
+	delay = max(delay, time.Millisecond)
+	if p.again == 0 || delay < p.again {
 		p.again = delay
 	}
 }

@@ -63,7 +63,8 @@ func (g *gatekeeper) judge(ctx context.Context, restricted []*api.Configuration,
 		case hindered:
 			v.condition = condition(metav1.ConditionFalse, string(obstacle.Reason), obstacle.Message)
 		default:
-			if audits[key] = g.audits[key]; audits[key] == nil || audits[key].basis != v.basis {
+			audits[key] = g.audits[key]
+			if audits[key] == nil || audits[key].basis != v.basis {
 				audits[key] = &audit{basis: v.basis, due: time.Now().Add(admissionLag)}
 			}
 			continue
@@ -202,7 +203,8 @@ func (g *gatekeeper) followUp(ctx context.Context) error {
 				break
 			}
 		}
-		if a.due = (time.Time{}); len(a.earlier) > 0 {
+		a.due = (time.Time{})
+		if len(a.earlier) > 0 {
 			a.due = time.Now().Add(refusalRetry)
 		}
 	}

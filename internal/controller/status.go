@@ -157,7 +157,8 @@ func (c *Controller) patchSummary(ctx context.Context, config *api.Configuration
 		return err
 	}
 	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"status":%s}`, config.UID, body)
-	if err = c.options.Client.Configurations().MergePatch(ctx, config.Key(), patch, "status"); apierrors.IsNotFound(err) {
+	err = c.options.Client.Configurations().MergePatch(ctx, config.Key(), patch, "status")
+	if apierrors.IsNotFound(err) {
 		return nil
 	}
 	return err

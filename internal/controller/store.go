@@ -92,7 +92,8 @@ func (s *store[V]) update(values map[api.Key]*V, whole bool) {
 }
 
 func (s *store[V]) swap(key api.Key, before, after *V) {
-	if s.items[key] = after; after == nil {
+	s.items[key] = after
+	if after == nil {
 		delete(s.items, key)
 	}
 	if s.groupOf == nil {
@@ -100,7 +101,8 @@ func (s *store[V]) swap(key api.Key, before, after *V) {
 	}
 	if before != nil {
 		group := s.groupOf(before)
-		if delete(s.groups[group], key); len(s.groups[group]) == 0 {
+		delete(s.groups[group], key)
+		if len(s.groups[group]) == 0 {
 			delete(s.groups, group)
 		}
 	}

@@ -109,7 +109,8 @@ func (p *pass) whyStranded(device *api.Instance, holder api.Holder, presentAt ma
 func (p *pass) evict(ctx context.Context, holder api.Holder, cause string, note *stranding) error {
 	key := podKeyOf(holder)
 	pod, err := p.podAPI.Get(ctx, key)
-	if note.handled = apierrors.IsNotFound(err); err != nil {
+	note.handled = apierrors.IsNotFound(err)
+	if err != nil {
 		return err
 	}
 	tell := func(reason, message string) {

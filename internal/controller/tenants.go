@@ -56,12 +56,14 @@ func newGatekeeper(t *term) *gatekeeper {
 	g.queue = work.NewQueue(t.queueOptions("keeping the tenants' rules", work.Options{Burst: passBurst, Interval: passInterval}), g.sync)
 	passOnConfiguration, passOnDevice := t.configurations.changed, t.instances.changed
 	t.configurations.changed = func(before, after *api.Configuration) {
-		if passOnConfiguration(before, after); before == nil || after == nil || basisOf(before) != basisOf(after) {
+		passOnConfiguration(before, after)
+		if before == nil || after == nil || basisOf(before) != basisOf(after) {
 			g.queue.Add(struct{}{})
 		}
 	}
 	t.instances.changed = func(before, after *api.Instance) {
-		if passOnDevice(before, after); before == nil || after == nil || before.Status.ResourceName != after.Status.ResourceName {
+		passOnDevice(before, after)
+		if before == nil || after == nil || before.Status.ResourceName != after.Status.ResourceName {
 			g.queue.Add(struct{}{})
 		}
 	}
@@ -89,7 +91,8 @@ func (g *gatekeeper) sync(ctx context.Context, _ struct{}) (wrote bool, err erro
 	}
 	plan := g.plan(configs)
 	if g.stored == nil || !maps.Equal(plan.Rules, g.stored) || time.Since(g.checkedAt) >= g.recheck() {
-		if plan, err = g.store(ctx, configs); err == nil && len(restricted)+len(g.stored) > 0 {
+		plan, err = g.store(ctx, configs)
+		if err == nil && len(restricted)+len(g.stored) > 0 {
 			err = g.confirm(ctx)
 		}
 		if work.IsOutage(err) || apierrors.IsConflict(err) || ctx.Err() != nil {
@@ -126,7 +129,8 @@ func (g *gatekeeper) plan(configs []*api.Configuration) tenancy.Plan {
 		if c := g.configurations.get(owner); !known || c != nil && isUnreadable(c) {
 			since = time.Now()
 		}
-		if gone[owner] = since; time.Since(since) < lingerFor {
+		gone[owner] = since
+		if time.Since(since) < lingerFor {
 			cluster.Lingering[name] = rule
 		}
 	}
@@ -158,7 +162,8 @@ func (g *gatekeeper) store(ctx context.Context, configs []*api.Configuration) (t
 		return plan, err
 	}
 	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"annotations":%s}}`, holder.ResourceVersion, changes)
-	if err = g.accounts.MergePatch(ctx, g.holder, patch, ""); err == nil {
+	err = g.accounts.MergePatch(ctx, g.holder, patch, "")
+	if err == nil {
 		g.stored = plan.Rules
 		g.log.Info("wrote the tenants' rules", "count", len(plan.Rules))
 	}

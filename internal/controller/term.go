@@ -182,7 +182,8 @@ func parked[K comparable](t *term, queue *work.Queue[K], key K) bool {
 	if t.clock.running() {
 		return false
 	}
-	if queue.Park(key); t.clock.running() { // It started meanwhile.
+	queue.Park(key)
+	if t.clock.running() { // It started meanwhile.
 		queue.Unpark()
 	}
 	return true

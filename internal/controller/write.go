@@ -41,7 +41,8 @@ func (p *pass) write(what string, change func() error) (refusal string) {
 	}
 	wait := watchLag - time.Since(last.at)
 	if last.refusal != "" {
-		if wait = refusalRetry - time.Since(last.at); m.refusals >= refusalsPerRetry {
+		wait = refusalRetry - time.Since(last.at)
+		if m.refusals >= refusalsPerRetry {
 			wait = max(wait, refusalRetry-time.Since(m.retriedAt))
 		}
 	}

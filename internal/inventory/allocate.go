@@ -57,7 +57,8 @@ func (inv *Inventory) Allocate(resource string, ids []string) (deviceplugin.Gran
 			h.token, h.podUID, h.pod, h.granted = token, "", api.Key{}, inv.grants
 			h.given, h.cdi, h.grantedAt = d.fingerprint(), false, inv.options.Now()
 		}
-		if inv.refresh(d); d.sharing != nil {
+		inv.refresh(d)
+		if d.sharing != nil {
 			delete(inv.dirty.shared, d.sharing.key) // The claim writes it, and a second writer would only conflict.
 		}
 	}

@@ -101,7 +101,8 @@ func (inv *Inventory) Apply(entry configmap.Entry, warnings []string, faults []*
 	}
 	c.uid, c.created, c.generation, c.stored = entry.UID, entry.Created, entry.Generation, entry.StoredName
 	c.deleted, c.warnings = false, warnings
-	if c.rejection = inv.judge(entry, faults); c.rejection.reason == "" {
+	c.rejection = inv.judge(entry, faults)
+	if c.rejection.reason == "" {
 		spec := withoutBrokers(entry.Spec)
 		if c.spec != nil && !c.withheld && !reflect.DeepEqual(c.spec.DiscoveryHandler, spec.DiscoveryHandler) {
 			inv.rescan(c, scan{afterEdit: true})
@@ -113,7 +114,8 @@ func (inv *Inventory) Apply(entry configmap.Entry, warnings []string, faults []*
 	} else if c.withheld && !c.inherited {
 		c.borrowProperties(entry.Spec.DiscoveryHandler)
 	}
-	if c.handlerNeededOn = nil; c.rejection.reason == api.ReasonNoHandler {
+	c.handlerNeededOn = nil
+	if c.rejection.reason == api.ReasonNoHandler {
 		c.handlerNeededOn = entry.Spec.NodeSelector
 	}
 	inv.settle(c)

@@ -48,7 +48,8 @@ func (inv *Inventory) without(current *api.Instance) *api.Instance {
 }
 
 func setPresence(instance *api.Instance) {
-	if instance.Status.Presence = api.Absent; len(instance.Spec.Nodes) > 0 {
+	instance.Status.Presence = api.Absent
+	if len(instance.Spec.Nodes) > 0 {
 		instance.Status.Presence = api.Present
 	}
 }

@@ -57,7 +57,8 @@ func newBench(t reporter, tune ...func(*Options)) *bench {
 // blank starts a new process that has no saved state.
 func (b *bench) blank() {
 	var err error
-	if b.Inventory, err = New(b.options); err != nil {
+	b.Inventory, err = New(b.options)
+	if err != nil {
 		b.t.Fatalf("%v", err)
 	}
 	b.lists, b.running = map[string][]deviceplugin.Device{}, nil
@@ -98,7 +99,8 @@ func (b *bench) flush() Changes {
 		}
 	}
 	for _, resource := range changes.Resources {
-		if b.lists[resource.Name] = resource.Devices; resource.Gone {
+		b.lists[resource.Name] = resource.Devices
+		if resource.Gone {
 			delete(b.lists, resource.Name)
 		}
 	}
@@ -108,7 +110,8 @@ func (b *bench) flush() Changes {
 	b.notices = append(b.notices, changes.Notices...)
 	if changes.Save {
 		var err error
-		if b.saved, err = json.Marshal(b.Saved()); err != nil {
+		b.saved, err = json.Marshal(b.Saved())
+		if err != nil {
 			b.t.Fatalf("%v", err)
 		}
 	}
@@ -133,7 +136,8 @@ func (b *bench) wantList(resource string, want ...string) {
 		got = append(got, map[bool]string{true: "+", false: "-"}[device.Healthy]+device.ID)
 	}
 	slices.Sort(got)
-	if slices.Sort(want); !slices.Equal(got, want) {
+	slices.Sort(want)
+	if !slices.Equal(got, want) {
 		b.t.Fatalf("%s lists %v, want %v", resource, got, want)
 	}
 }

@@ -106,7 +106,8 @@ func (w *world) edit(t *rapid.T) {
 }
 
 func (w *world) write(entry configmap.Entry) {
-	if w.objects[entry.Key] = entry; w.online {
+	w.objects[entry.Key] = entry
+	if w.online {
 		w.deliver(w.seen.Apply(entry))
 	}
 }
@@ -114,7 +115,8 @@ func (w *world) write(entry configmap.Entry) {
 func (w *world) remove(t *rapid.T) {
 	key := drawKey(t)
 	uid := w.objects[key].UID
-	if delete(w.objects, key); w.online {
+	delete(w.objects, key)
+	if w.online {
 		w.deliver(w.seen.Delete(key, uid))
 	}
 }
@@ -148,7 +150,8 @@ func (w *world) deliver(changes []configmap.Change) {
 			delete(w.valid, key)
 			continue
 		}
-		if w.Apply(change.Entry, nil, faults); len(faults) == 0 {
+		w.Apply(change.Entry, nil, faults)
+		if len(faults) == 0 {
 			w.valid[key] = change.Entry.Spec.Slots()
 		}
 	}

@@ -60,7 +60,8 @@ func (inv *Inventory) wantedNames(c *config) []string {
 func (inv *Inventory) contend(c *config) {
 	before := c.wanted
 	for _, name := range before {
-		if delete(inv.contenders[name], c); len(inv.contenders[name]) == 0 {
+		delete(inv.contenders[name], c)
+		if len(inv.contenders[name]) == 0 {
 			delete(inv.contenders, name)
 		}
 	}

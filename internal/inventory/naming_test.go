@@ -153,7 +153,8 @@ func TestOnlySelectedNodesMissAHandler(t *testing.T) {
 	b.SetLabels(map[string]string{})
 	_, faults := discovery.Handlers{}.Validate(&entry.Spec)
 	b.Apply(entry, nil, faults)
-	if b.flush(); len(b.Reports())+len(b.notices) > 0 {
+	b.flush()
+	if len(b.Reports())+len(b.notices) > 0 {
 		t.Errorf("a node that is left out says %v, %v", b.Reports(), b.notices)
 	}
 	b.SetLabels(entry.Spec.NodeSelector)
@@ -179,7 +180,8 @@ func TestLongestNamesGiveDistinctValidResources(t *testing.T) {
 	for _, last := range []string{"a", "b"} {
 		b.serve(newEntry(strings.Repeat("n", 63), strings.Repeat("x", 252)+last, 1), foo0())
 	}
-	if b.flush(); len(b.lists) != 4 {
+	b.flush()
+	if len(b.lists) != 4 {
 		t.Fatalf("the resources are %v", b.lists)
 	}
 	for name, list := range b.lists {

@@ -38,7 +38,8 @@ func (inv *Inventory) useNodes(d *device) {
 }
 
 func (inv *Inventory) leaveNodes(d *device) {
-	if inv.touchRivals(d); !d.present {
+	inv.touchRivals(d)
+	if !d.present {
 		return
 	}
 	for _, node := range d.found.Nodes {

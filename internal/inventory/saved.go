@@ -74,7 +74,8 @@ func (inv *Inventory) Saved() Saved {
 			Inherited: c.inherited, Spec: c.spec, StoredName: c.stored, LastResource: c.lastResource,
 			HasBrokers: c.hasBrokers, AwaitsList: c.awaitsList,
 		}
-		if record.Withheld = c.withheld; c.spec != nil && inv.mayHoldPasswords(&c.spec.DiscoveryHandler) {
+		record.Withheld = c.withheld
+		if c.spec != nil && inv.mayHoldPasswords(&c.spec.DiscoveryHandler) {
 			spec := *c.spec
 			spec.DiscoveryHandler.DiscoveryProperties = nil
 			record.Spec, record.Withheld = &spec, true
@@ -130,7 +131,8 @@ func (c *SavedConfiguration) check() error {
 		if digests[d.Digest] || !validDigest(d.Digest) {
 			return fmt.Errorf("%q is repeated, or is no digest", d.Digest)
 		}
-		if digests[d.Digest] = true; c.Spec == nil && d.ID != "" {
+		digests[d.Digest] = true
+		if c.Spec == nil && d.ID != "" {
 			return errors.New("a device was found without a spec")
 		}
 	}
@@ -193,7 +195,8 @@ func (inv *Inventory) restoreOwnNames(saved Saved) {
 func (inv *Inventory) restoreDevice(c *config, saved SavedDevice) {
 	d := inv.remember(c, saved.Digest)
 	d.found, d.twin, d.present, d.left = saved.Device, saved.Twin, saved.Present, saved.Left
-	if inv.share(d, d.found); d.sharing != nil {
+	inv.share(d, d.found)
+	if d.sharing != nil {
 		d.sharing.named = true
 	}
 	if d.present {

@@ -61,7 +61,8 @@ func newNetwork(t reporter) *network {
 		p := &peer{bench: newBench(t, func(o *Options) { o.Node = fmt.Sprint("node", i) })}
 		p.SetOnline(true)
 		p.serve(newEntry("default", "camera", cameraCapacity), discovery.Device{ID: "camera", Shared: true})
-		if n.key = p.SharedKeys()[0]; n.instance == nil {
+		n.key = p.SharedKeys()[0]
+		if n.instance == nil {
 			n.instance, _ = p.Founding(n.key, "")
 			n.instance.ResourceVersion = "1"
 		}

@@ -212,7 +212,8 @@ func TestPreferPicksDistinctDevicesThenTheLeastLoaded(t *testing.T) {
 		t.Helper()
 		got := b.Prefer("akri.sh/gpu", available, mustInclude, size)
 		slices.Sort(got)
-		if slices.Sort(want); !slices.Equal(got, want) {
+		slices.Sort(want)
+		if !slices.Equal(got, want) {
 			t.Errorf("preferred %v, want %v", got, want)
 		}
 	}
@@ -260,7 +261,8 @@ func TestPasswordsInPlaceAreNotSavedAndComeBackDespiteABadEdit(t *testing.T) {
 	b, entry := newBench(t), newEntry("default", "echo", 1)
 	entry.Spec.DiscoveryHandler.DiscoveryProperties = []api.DiscoveryProperty{{Name: "password", Value: new("hunter")}}
 	b.serve(entry, foo0())
-	if b.restart(); strings.Contains(string(b.saved), "hunter") || b.Discovery(entry.Key) != nil {
+	b.restart()
+	if strings.Contains(string(b.saved), "hunter") || b.Discovery(entry.Key) != nil {
 		t.Fatalf("discovery is %v, from %s", b.Discovery(entry.Key), b.saved)
 	}
 	entry.Spec.ContainerPath = "relative"
@@ -275,7 +277,8 @@ func TestEveryEditOfTheHandlersSettingsAsksForAFreshScan(t *testing.T) {
 	b.flush()
 	entry := newEntry(key.Namespace, key.Name, 1)
 	entry.Spec.DiscoveryHandler.DiscoveryProperties = []api.DiscoveryProperty{}
-	if b.Apply(entry, nil, nil); !slices.Equal(b.flush().Rescans, []api.Key{key}) {
+	b.Apply(entry, nil, nil)
+	if !slices.Equal(b.flush().Rescans, []api.Key{key}) {
 		t.Error("the handler, seeing an equal request, would never report again")
 	}
 }

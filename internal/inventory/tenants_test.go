@@ -14,7 +14,8 @@ func TestNothingIsOfferedWhileAStrangerMayBeWaiting(t *testing.T) {
 		for range 2 {
 			b.wantList(pooled, mark+id0)
 			b.wantList(own, mark+id0)
-			if b.restart(); mark == "-" {
+			b.restart()
+			if mark == "-" {
 				b.scan(entry.Key, foo0())
 				b.mustRefuse("allowedNamespaces", pooled, id0)
 			}

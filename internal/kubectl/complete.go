@@ -35,7 +35,8 @@ func completeFlag(command *cobra.Command, flag string, complete cobra.Completion
 // offer keeps the choices that go on from what was typed.
 func offer(choices []string, prefix, typed string) (offered []string) {
 	for _, choice := range choices {
-		if choice = prefix + choice; strings.HasPrefix(choice, typed) && choice == text.Printable(choice) {
+		choice = prefix + choice
+		if strings.HasPrefix(choice, typed) && choice == text.Printable(choice) {
 			offered = append(offered, choice)
 		}
 	}

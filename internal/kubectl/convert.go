@@ -63,7 +63,8 @@ func (c *convertFlags) run(command *cobra.Command, args []string) (err error) {
 			return fmt.Errorf("--namespace: %w", err)
 		}
 	}
-	if c.options.Handlers, err = builtIn("/"); err != nil {
+	c.options.Handlers, err = builtIn("/")
+	if err != nil {
 		return err
 	}
 	var in convert.Input

@@ -55,7 +55,8 @@ func TestConvertFailsWithNoOutput(t *testing.T) {
 		"cannot be a namesp": {"-n", "A", fuseFlag},
 	} {
 		failed := run(t, "squat.ai\n", append([]string{"convert"}, args...)...)
-		if failed.expect(t, 1, words); failed.stdout != "" {
+		failed.expect(t, 1, words)
+		if failed.stdout != "" {
 			t.Errorf("%v printed %s", args, failed.stdout)
 		}
 	}

@@ -89,7 +89,8 @@ func (d *devices) show(cluster *diagnose.Cluster, namespace string) error {
 		!slices.ContainsFunc(cluster.Configurations, func(c api.Configuration) bool { return c.Name == d.configuration }) {
 		return fmt.Errorf("there is no Configuration %s %s; kubectl get akric -A lists them", d.configuration, d.scope(namespace))
 	}
-	if d.last = &list; reflect.DeepEqual(last, &list) {
+	d.last = &list
+	if reflect.DeepEqual(last, &list) {
 		return nil
 	}
 	if d.output.isData() {

@@ -57,7 +57,8 @@ func printExamination(out io.Writer, output format, install *doctor.Install) err
 	} else {
 		var rows [][]string
 		for _, finding := range result.Findings {
-			if rows = append(rows, []string{string(finding.State), finding.Check, finding.Message}); finding.Next != "" {
+			rows = append(rows, []string{string(finding.State), finding.Check, finding.Message})
+			if finding.Next != "" {
 				rows = append(rows, []string{"", "", "Next: " + finding.Next})
 			}
 		}

@@ -154,7 +154,8 @@ func TestTryWatch(t *testing.T) {
 		lines, printed := bufio.NewScanner(reader), ""
 		waitFor := func(word string) {
 			for lines.Scan() {
-				if printed += lines.Text() + "\n"; strings.Contains(lines.Text(), word) {
+				printed += lines.Text() + "\n"
+				if strings.Contains(lines.Text(), word) {
 					return
 				}
 			}

@@ -41,7 +41,8 @@ without --apply. With it, it saves a backup and makes the changes that are safe 
 		if err := checkMigrateFlags(command, options); err != nil {
 			return err
 		}
-		if options.Handlers, err = builtIn("/"); err != nil {
+		options.Handlers, err = builtIn("/")
+		if err != nil {
 			return err
 		}
 		options.Backup = cmp.Or(options.Backup, "petiole-backup-"+time.Now().UTC().Format("20060102-150405.000"))

@@ -72,7 +72,8 @@ func writeData[T result](out io.Writer, f format, value T, stream bool) error {
 	document := encoded.String()
 	if f.chosen == formatYAML {
 		var err error
-		if document, err = toYAML(document); err != nil {
+		document, err = toYAML(document)
+		if err != nil {
 			return err
 		}
 		if stream {

@@ -55,7 +55,8 @@ func suggestCommand() *cobra.Command {
 func nameFor(device string) string {
 	const longest = 40
 	name := notInName.ReplaceAllString(strings.ToLower(path.Base(device)), "-")
-	if name = strings.Trim(name[:min(len(name), longest)], "-"); name == "" || name[0] <= '9' {
+	name = strings.Trim(name[:min(len(name), longest)], "-")
+	if name == "" || name[0] <= '9' {
 		return strings.TrimSuffix("device-"+name, "-")
 	}
 	return name

@@ -18,7 +18,8 @@ type table struct {
 func (t *table) print(rows ...[]string) {
 	for _, row := range rows {
 		for i := range row {
-			if row[i] = text.Printable(row[i]); i == len(t.widths) {
+			row[i] = text.Printable(row[i])
+			if i == len(t.widths) {
 				t.widths = append(t.widths, 0)
 			}
 			t.widths[i] = max(t.widths[i], utf8.RuneCountInString(row[i]))

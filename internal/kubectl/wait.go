@@ -84,7 +84,8 @@ func (w *wait) run(command *cobra.Command, args []string) error {
 
 func (w *wait) consider(d diagnose.Diagnosis, now time.Time) error {
 	before := w.last
-	if w.last = d; d.Reason != before.Reason {
+	w.last = d
+	if d.Reason != before.Reason {
 		w.since = now
 	}
 	if d.State == diagnose.OK || d.State == diagnose.Failed && d.Patience == 0 || d.Patience > 0 && now.Sub(w.since) >= d.Patience {

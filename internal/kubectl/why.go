@@ -61,12 +61,14 @@ func explain(ctx context.Context, client *kube.Client, kind string, key api.Key)
 		return cluster.Configuration(key, 1), nil
 	case kindPod:
 		var pod *corev1.Pod
-		if pod, err = kube.NewResource[corev1.Pod](client, survey.Resource("pods")).Get(ctx, key); err == nil {
+		pod, err = kube.NewResource[corev1.Pod](client, survey.Resource("pods")).Get(ctx, key)
+		if err == nil {
 			return cluster.Pod(pod), nil
 		}
 	default:
 		var deployment *appsv1.Deployment
-		if deployment, err = kube.NewResource[appsv1.Deployment](client, survey.Resource("deployments")).Get(ctx, key); err == nil {
+		deployment, err = kube.NewResource[appsv1.Deployment](client, survey.Resource("deployments")).Get(ctx, key)
+		if err == nil {
 			return cluster.Deployment(deployment), nil
 		}
 	}

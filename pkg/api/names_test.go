@@ -36,7 +36,8 @@ func TestEveryLegalNameGivesLegalDistinctNames(t *testing.T) {
 			}
 			seen[instance] = true
 			faults := append(validation.IsDNS1123Subdomain(instance), validation.IsValidLabelValue(instance)...)
-			if faults = append(faults, validation.IsQualifiedName(SeenByLabel(name))...); len(faults) > 0 {
+			faults = append(faults, validation.IsQualifiedName(SeenByLabel(name))...)
+			if len(faults) > 0 {
 				t.Fatalf("%s: %v", name, faults)
 			}
 			for _, pooled := range []string{PooledResource(name), NamespacedResource(Key{"requests", name})} {

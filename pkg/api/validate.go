@@ -108,7 +108,8 @@ func ValidateProperties(properties map[string]string) error {
 	size := 0
 	var faulty []string
 	for name, value := range properties {
-		if size += len(name) + len(value); badName(name) || strings.ContainsRune(value, 0) {
+		size += len(name) + len(value)
+		if badName(name) || strings.ContainsRune(value, 0) {
 			faulty = append(faulty, name)
 		}
 	}

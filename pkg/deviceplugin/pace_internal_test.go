@@ -33,7 +33,8 @@ func TestListsGoAtTheSpeedOfTheKubeletsSaves(t *testing.T) {
 		wantAfter := func(span time.Duration, want int32) {
 			t.Helper()
 			time.Sleep(span)
-			if synctest.Wait(); sent.Load() != want {
+			synctest.Wait()
+			if sent.Load() != want {
 				t.Fatalf("%d lists are sent, want %d", sent.Load(), want)
 			}
 		}

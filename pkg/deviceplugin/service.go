@@ -100,7 +100,8 @@ func (v service) ListAndWatch(_ *plugin.Empty, stream plugin.DevicePlugin_ListAn
 				s.options.OnListed(session.resource.name, devices)
 			}
 		}
-		if sent = devices; linger {
+		sent = devices
+		if linger {
 			async.Sleep(stream.Context(), min(late, longestLinger), s.stopping)
 			continue
 		}

@@ -86,7 +86,8 @@ func onSocket(server *grpc.Server, path string, log *slog.Logger) (func(context.
 			Server:  server,
 			Prepare: func() error { return os.MkdirAll(filepath.Dir(path), 0o700) },
 			Looked: func(err error) {
-				if said.note(err); err == nil {
+				said.note(err)
+				if err == nil {
 					listening()
 				}
 			},

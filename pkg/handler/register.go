@@ -50,7 +50,8 @@ type changes struct {
 
 func (c *changes) note(err error) {
 	if now := fmt.Sprint(err); now != c.last {
-		if c.last = now; err == nil {
+		c.last = now
+		if err == nil {
 			c.log.Info(c.good)
 		} else {
 			c.log.Warn(c.bad, "error", err)

@@ -141,7 +141,8 @@ func (b *backlog) unlink(s *series) {
 // move puts a series at the back of a list.
 func (b *backlog) move(s *series, waiting bool) {
 	b.unlink(s)
-	if s.waiting = waiting; waiting {
+	s.waiting = waiting
+	if waiting {
 		s.place = b.waiting.PushBack(s)
 	} else {
 		s.place = b.idle.PushBack(s)

@@ -53,7 +53,8 @@ func NewClient(config *rest.Config, log *slog.Logger) (*Client, error) {
 		c.timeout = config.Timeout
 	}
 	c.closed, c.close = context.WithCancel(context.Background())
-	if c.transport, err = newTransport(c.closed, config); err != nil {
+	c.transport, err = newTransport(c.closed, config)
+	if err != nil {
 		c.close()
 		return nil, fmt.Errorf("setting up the connection to the API server: %w", err)
 	}

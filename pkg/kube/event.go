@@ -66,7 +66,8 @@ func (r *Recorder) send(ctx context.Context, w *write) error {
 	if w.topic.warning {
 		event.Type = "Warning"
 	}
-	if _, err = r.events.Create(ctx, event); apierrors.IsAlreadyExists(err) {
+	_, err = r.events.Create(ctx, event)
+	if apierrors.IsAlreadyExists(err) {
 		return r.events.MergePatch(ctx, key, patch, "") // An earlier try was stored, and its reply lost.
 	}
 	return err

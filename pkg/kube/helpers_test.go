@@ -80,7 +80,8 @@ func (f *fixture) pass(span time.Duration) {
 func (f *fixture) within(limit time.Duration, what string, condition func() bool) {
 	f.Helper()
 	for deadline := time.Now().Add(limit); ; time.Sleep(100 * time.Millisecond) {
-		if synctest.Wait(); condition() {
+		synctest.Wait()
+		if condition() {
 			return
 		}
 		if !time.Now().Before(deadline) {

@@ -65,7 +65,8 @@ func (r Resource[T]) list(ctx context.Context, selector Selector, each func(Item
 		verb: verbList, gvr: r.gvr, key: api.Key{Namespace: selector.Namespace}, query: selector.query(),
 		accept: r.accept(acceptMetadataList), endWithin: max(pageTimeout, r.client.timeout),
 	}
-	if call.query.Set("limit", strconv.Itoa(pageSize)); r.cached {
+	call.query.Set("limit", strconv.Itoa(pageSize))
+	if r.cached {
 		call.query.Set("resourceVersion", "0")
 	}
 	for {
@@ -86,7 +87,8 @@ func (r Resource[T]) list(ctx context.Context, selector Selector, each func(Item
 
 func (c *Client) listPage(ctx context.Context, call request, each func(raw []byte)) (page metav1.ListMeta, err error) {
 	err = c.do(ctx, call, func(body io.Reader) (err error) {
-		if page, err = decodePage(newDecoder(body), each); err != nil {
+		page, err = decodePage(newDecoder(body), each)
+		if err != nil {
 			return fmt.Errorf("the reply is not a list of %s: %w", call.gvr.Resource, err)
 		}
 		return discard(body)

@@ -110,7 +110,8 @@ func (p *Probe) Run(ctx context.Context) {
 func (p *Probe) failed(began time.Time, err error) {
 	kind, cause := classify(err), text.Cut(err.Error(), api.MaxMessageBytes)
 	p.lastFailure = time.Now()
-	if p.failures++; p.failures == 1 {
+	p.failures++
+	if p.failures == 1 {
 		p.firstFailure = p.lastFailure
 	}
 	if kind != failureThrottled {

@@ -153,7 +153,8 @@ func (c *Client) do(ctx context.Context, r request, read func(io.Reader) error) 
 		return err
 	}
 	body := &trackedReader{Reader: response.Body}
-	if err = read(body); err != nil && body.broken != nil {
+	err = read(body)
+	if err != nil && body.broken != nil {
 		return c.lost(ctx, body.broken)
 	}
 	c.pauses.note(r, err, "")
@@ -166,7 +167,8 @@ func (c *Client) lost(ctx context.Context, err error) error {
 		return errClosed
 	}
 	if ctx.Err() != nil {
-		if err = context.Cause(ctx); !errors.Is(err, context.DeadlineExceeded) {
+		err = context.Cause(ctx)
+		if !errors.Is(err, context.DeadlineExceeded) {
 			return ctx.Err() // The caller gave up, which says nothing of the server.
 		}
 	}

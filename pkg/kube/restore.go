@@ -71,7 +71,8 @@ func (r *restoreCheck) read(ctx context.Context) error {
 	if err != nil {
 		return explain(gvr, err)
 	}
-	if r.version = parseVersion(page.ResourceVersion); r.version != 0 && r.version < floor {
+	r.version = parseVersion(page.ResourceVersion)
+	if r.version != 0 && r.version < floor {
 		r.client.log.Warn("the API server's storage has gone back in time; listing everything again", "from", floor, "to", r.version)
 		r.client.watches.restartOlderThan(time.Now())
 	} else if latest != nil && latest.state != stored && latest != r.doubted {

@@ -64,7 +64,8 @@ func decodeEvent[T any](stream decoder) (watch.Event, error) {
 	next := &carrier[T]{}
 	switch frame.Type {
 	case watch.Added, watch.Modified, watch.Deleted:
-		if next.item = decodeItem[T](frame.Object); next.item.Meta.Name == "" {
+		next.item = decodeItem[T](frame.Object)
+		if next.item.Meta.Name == "" {
 			return watch.Event{}, errNameless
 		}
 		next.ResourceVersion = next.item.Meta.ResourceVersion

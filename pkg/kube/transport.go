@@ -103,7 +103,8 @@ func (t *transport) send(request *http.Request) (*http.Response, error) {
 func (t *transport) sendWith(request *http.Request, token string) (response *http.Response, err error) {
 	request = request.Clone(request.Context())
 	if request.GetBody != nil {
-		if request.Body, err = request.GetBody(); err != nil {
+		request.Body, err = request.GetBody()
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -114,7 +114,8 @@ func (w *watchState) remove() {
 func (w *watchState) report(err error) {
 	w.set.mu.Lock()
 	before, now := classify(w.err), classify(err)
-	if w.missed = w.missed || now == failurePanic; w.missed && err == nil {
+	w.missed = w.missed || now == failurePanic
+	if w.missed && err == nil {
 		now = before
 	}
 	if before != now {

@@ -63,7 +63,8 @@ func (n *node) serveLoop() (resource string, loop lab.Loop) {
 // serve has the plugin offer that many resources, each with one device. Each of the agent's has a
 // Configuration of its own, which costs more than the devices of one Configuration do.
 func (n *node) serve(resources int) (names []string) {
-	if n.resources = resources; resources == 1 {
+	n.resources = resources
+	if resources == 1 {
 		name, _ := n.serveLoop()
 		return []string{name}
 	}

@@ -19,7 +19,8 @@ func TestPlugToList(t *testing.T) {
 		n := newNode(t, s, who)
 		resource, loop := n.serveLoop()
 		results.addLatency(who, "Plug or unplug to the kubelet's list", n.toggle(resource, 1, loop.Unplug, func() { loop.Plug() }), 10, 50)
-		if n.stop(); who == petiole {
+		n.stop()
+		if who == petiole {
 			n = newNode(t, s, who)
 			host, resource := n.useFixture(5000), n.configureSensor(0)
 			n.listed(resource, 1, n.start())

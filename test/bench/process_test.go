@@ -56,7 +56,8 @@ func (p process) awaitQuiet() {
 	const window = 2 * time.Second
 	for range time.Minute / window {
 		before := p.cpu()
-		if time.Sleep(window); p.cpu()-before < window/100 {
+		time.Sleep(window)
+		if p.cpu()-before < window/100 {
 			return
 		}
 	}

@@ -120,7 +120,8 @@ func (r *tally) report(t *testing.T, seed uint64, took time.Duration, holders *h
 	var text strings.Builder
 	var all []time.Duration
 	row := func(name string, times []time.Duration) {
-		if slices.Sort(times); len(times) > 0 {
+		slices.Sort(times)
+		if len(times) > 0 {
 			fmt.Fprintf(&text, "%-28s %5d %7.1f %7.1f %7.1f\n", name, len(times),
 				times[len(times)/2].Seconds(), times[len(times)*95/100].Seconds(), times[len(times)-1].Seconds())
 		}

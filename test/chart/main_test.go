@@ -103,7 +103,8 @@ func parse(t *testing.T, text string) objects {
 		if errors.Is(err, io.EOF) {
 			return all
 		}
-		if must(t, err); object != nil && object.GetKind() != "" {
+		must(t, err)
+		if object != nil && object.GetKind() != "" {
 			all[object.GetKind()+"/"+object.GetName()] = object
 		}
 	}

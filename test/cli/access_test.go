@@ -43,7 +43,8 @@ func escapes(s scene) {
 	s.start("wait", s.config()).ends(0)
 	for _, format := range []string{"wide", "json", "yaml"} {
 		p := s.start("devices", "-o", format)
-		if p.ends(0, "0;owned"); strings.ContainsFunc(p.String(), func(r rune) bool { return r != '\n' && !unicode.IsGraphic(r) }) {
+		p.ends(0, "0;owned")
+		if strings.ContainsFunc(p.String(), func(r rune) bool { return r != '\n' && !unicode.IsGraphic(r) }) {
 			s.t.Errorf("-o %s carries a control character: %q", format, p)
 		}
 	}

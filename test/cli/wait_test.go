@@ -28,7 +28,8 @@ func (s scene) edit(spec api.ConfigurationSpec) {
 func (s scene) failsEarly(words ...string) {
 	s.t.Helper()
 	p := s.start("wait", s.config(), "--timeout=80s")
-	if p.ends(1, words...); strings.Contains(p.String(), "timed out") {
+	p.ends(1, words...)
+	if strings.Contains(p.String(), "timed out") {
 		s.t.Error("wait ran into its timeout")
 	}
 }

@@ -32,7 +32,8 @@ func (r rig) akrisFlows(t *testing.T) {
 	var pods []*corev1.Pod
 	timed(t, "from the Configuration to running brokers", func() { pods = waitCounts(s, 2) })
 	found := []string{s.Env(pods[0].Name)["DEBUG_ECHO_DESCRIPTION"], s.Env(pods[1].Name)["DEBUG_ECHO_DESCRIPTION"]}
-	if slices.Sort(found); !slices.Equal(found, []string{"foo0", "foo1"}) {
+	slices.Sort(found)
+	if !slices.Equal(found, []string{"foo0", "foo1"}) {
 		t.Errorf("the brokers have the devices %q", found)
 	}
 	device := fmt.Sprintf(`{configuration=%q,configuration_namespace=%[1]q,device=%q}`, s.Namespace, pods[0].Labels["akri.sh/instance"])

@@ -96,7 +96,8 @@ func deadNames(t *testing.T, s *lab.Scenario) {
 	s.StartAgent()
 	var node *corev1.Node
 	s.Eventually(dead+" to leave the Node", func() (err error) {
-		if node, err = s.Kube.CoreV1().Nodes().Get(s.Context(), s.Node, metav1.GetOptions{}); err != nil {
+		node, err = s.Kube.CoreV1().Nodes().Get(s.Context(), s.Node, metav1.GetOptions{})
+		if err != nil {
 			return err
 		}
 		if _, there := node.Status.Capacity[corev1.ResourceName(dead)]; there {

@@ -94,7 +94,8 @@ func waitServices(s *lab.Scenario, selector string, count int) (services []corev
 		if err != nil {
 			return err
 		}
-		if services = list.Items; len(services) != count {
+		services = list.Items
+		if len(services) != count {
 			return fmt.Errorf("there are %d", len(services))
 		}
 		return nil

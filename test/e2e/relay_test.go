@@ -145,7 +145,8 @@ func (r *relay) ListAndWatch(request *plugin.Empty, kubelet plugin.DevicePlugin_
 	agent, err := r.client().ListAndWatch(kubelet.Context(), request)
 	for err == nil {
 		var list *plugin.ListAndWatchResponse
-		if list, err = agent.Recv(); err == nil {
+		list, err = agent.Recv()
+		if err == nil {
 			err = kubelet.Send(list)
 		}
 	}

@@ -174,7 +174,8 @@ func TestOverflowIsToldAndSurvived(t *testing.T) {
 	defer cancel()
 	lost, heardAfter := false, false
 	must(t, socket.Run(ctx, func(uevent.Event) {
-		if heardAfter = lost; heardAfter {
+		heardAfter = lost
+		if heardAfter {
 			cancel()
 		}
 	}, func() { lost = true }))

@@ -167,7 +167,8 @@ func (s *Scenario) SignalAgent(signal string) corev1.ContainerStateTerminated {
 	id := strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://")
 	s.Run("exec", s.Node, "ctr", "-n", "k8s.io", "tasks", "kill", "--signal", signal, id)
 	s.Eventually("the agent to restart", func() error {
-		if pod = s.AgentPod(); Restarts(pod) < want || pod.Status.ContainerStatuses[0].LastTerminationState.Terminated == nil {
+		pod = s.AgentPod()
+		if Restarts(pod) < want || pod.Status.ContainerStatuses[0].LastTerminationState.Terminated == nil {
 			return errors.New(describe(pod))
 		}
 		return s.agentReady(s.Node)

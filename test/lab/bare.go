@@ -21,7 +21,8 @@ func MainBare(m *testing.M, lab **Lab) int {
 	}
 	if err == nil {
 		*lab = l
-		if code = m.Run(); l.Config != nil && !l.keep {
+		code = m.Run()
+		if l.Config != nil && !l.keep {
 			_, err = l.Command("down")
 		}
 	}
@@ -47,13 +48,15 @@ func (l *Lab) Bare(t *testing.T) *Scenario {
 }
 
 func (l *Lab) startBare() (err error) {
-	if _, err = l.Command("up", "2"); err != nil {
+	_, err = l.Command("up", "2")
+	if err != nil {
 		return err
 	}
 	if err = l.connect(); err != nil {
 		return err
 	}
-	if _, err = l.Command("load", filepath.Join(l.Root, "dist", "image.tar")); err != nil {
+	_, err = l.Command("load", filepath.Join(l.Root, "dist", "image.tar"))
+	if err != nil {
 		return fmt.Errorf("run 'make image' first: %w", err)
 	}
 	return nil

@@ -55,7 +55,8 @@ func (s *Scenario) Brokers(configuration string, count int) (pods []*corev1.Pod,
 		return nil, err
 	}
 	for _, pod := range list.Items {
-		if pods = append(pods, &pod); !Running(&pod) || pod.DeletionTimestamp != nil {
+		pods = append(pods, &pod)
+		if !Running(&pod) || pod.DeletionTimestamp != nil {
 			err = errors.Join(err, fmt.Errorf("pod %s is going or does not run: %s", pod.Name, describe(&pod)))
 		}
 	}

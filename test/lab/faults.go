@@ -120,7 +120,8 @@ func (s *Scenario) WaitAgent() (unexpected int32) {
 		if err != nil {
 			return err
 		}
-		if unexpected = Restarts(pod) - s.expectedRestarts(pod.UID); unexpected < 0 || pod.DeletionTimestamp != nil || !Running(pod) {
+		unexpected = Restarts(pod) - s.expectedRestarts(pod.UID)
+		if unexpected < 0 || pod.DeletionTimestamp != nil || !Running(pod) {
 			return errors.New("it has not started again: " + describe(pod))
 		}
 		if status, body, err := s.AgentGet("/readyz"); status != http.StatusOK {
@@ -137,7 +138,8 @@ func (s *Scenario) SendAgent(signal string) error {
 	s.need(ownNode)
 	ids, err := s.Command("exec", s.Node, "ctr", "-n", "k8s.io", "containers", "ls", "-q", `labels."io.kubernetes.container.name"==agent`)
 	for id := range strings.FieldsSeq(ids) { // Those of earlier runs have no process.
-		if _, err = s.Command("exec", s.Node, "ctr", "-n", "k8s.io", "tasks", "kill", "--signal", signal, id); err == nil {
+		_, err = s.Command("exec", s.Node, "ctr", "-n", "k8s.io", "tasks", "kill", "--signal", signal, id)
+		if err == nil {
 			return nil
 		}
 	}

@@ -89,7 +89,8 @@ func (l *Lab) start(nodes string) error {
 	if _, err := l.Command("check"); err != nil {
 		return err
 	}
-	if l.Dir, err = l.Command("dir"); err != nil {
+	l.Dir, err = l.Command("dir")
+	if err != nil {
 		return err
 	}
 	if _, err := l.Command("status", nodes); err == nil && os.Getenv("LAB_FRESH") == "" {
@@ -109,11 +110,13 @@ func (l *Lab) start(nodes string) error {
 }
 
 func (l *Lab) connect() (err error) {
-	if l.Config, err = clientcmd.BuildConfigFromFlags("", filepath.Join(l.Dir, "admin.conf")); err != nil {
+	l.Config, err = clientcmd.BuildConfigFromFlags("", filepath.Join(l.Dir, "admin.conf"))
+	if err != nil {
 		return err
 	}
 	l.Config.Dial, l.Config.Proxy, l.Config.QPS, l.Config.Timeout = Dialer("cp"), noProxy, -1, Patience
-	if l.Kube, err = kubernetes.NewForConfig(l.Config); err == nil {
+	l.Kube, err = kubernetes.NewForConfig(l.Config)
+	if err == nil {
 		l.Dynamic, err = dynamic.NewForConfig(l.Config)
 	}
 	return err

@@ -83,7 +83,8 @@ func (o Objects[T]) Get(name string) (*T, error) {
 func (o Objects[T]) Wait(name, what string, check func(*T) bool) (object *T) {
 	o.s.t.Helper()
 	o.s.Eventually(fmt.Sprintf("%s %s %s", o.kind, name, what), func() (err error) {
-		if object, err = o.Get(name); err != nil || check(object) {
+		object, err = o.Get(name)
+		if err != nil || check(object) {
 			return err
 		}
 		text, err := json.Marshal(object)

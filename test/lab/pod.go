@@ -60,10 +60,12 @@ func (s *Scenario) RunPod(name string, requests Requests, changes ...func(*corev
 func (s *Scenario) WaitPod(name, what string, check func(*corev1.Pod) bool) (pod *corev1.Pod) {
 	s.t.Helper()
 	s.Eventually("pod "+name+" "+what, func() (err error) {
-		if pod, err = s.Kube.CoreV1().Pods(s.Namespace).Get(s.Context(), name, metav1.GetOptions{}); err != nil || check(pod) {
+		pod, err = s.Kube.CoreV1().Pods(s.Namespace).Get(s.Context(), name, metav1.GetOptions{})
+		if err != nil || check(pod) {
 			return err
 		}
-		if err = errors.New(describe(pod)); pod.Status.Phase == corev1.PodFailed {
+		err = errors.New(describe(pod))
+		if pod.Status.Phase == corev1.PodFailed {
 			return Final(err)
 		}
 		return err

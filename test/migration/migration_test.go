@@ -305,7 +305,8 @@ func hookAndBackup(s step) {
 	s.Must(err)
 	for _, file := range files {
 		content, err := os.ReadFile(file)
-		if s.Must(err); strings.Contains(string(content), "written-in-place") || strings.Contains(string(content), "from-the-secret") {
+		s.Must(err)
+		if strings.Contains(string(content), "written-in-place") || strings.Contains(string(content), "from-the-secret") {
 			s.t.Errorf("%s has a password", file)
 		}
 	}

@@ -92,7 +92,8 @@ func (s step) advice(words string, args ...string) (command string) {
 	s.t.Helper()
 	s.Eventually("the advice to "+words, func() error {
 		report := s.migrate(args...)
-		if _, command, _ = strings.Cut(report.Next, ": "); !strings.HasPrefix(report.Next, words) || words == "" && report.Next != "" {
+		_, command, _ = strings.Cut(report.Next, ": ")
+		if !strings.HasPrefix(report.Next, words) || words == "" && report.Next != "" {
 			return fmt.Errorf("it is %q: %+v", report.Next, report)
 		}
 		return nil
@@ -235,7 +236,8 @@ func (s step) waitAkriWrites(node string) {
 	before, _ := rounds()
 	s.Eventually("Akri's applies on "+node, func() error {
 		now, tail := rounds()
-		if before = min(before, now); now < before+2 {
+		before = min(before, now)
+		if now < before+2 {
 			return errors.New(tail)
 		}
 		return nil

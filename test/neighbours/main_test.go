@@ -75,7 +75,8 @@ func waitOnly(s *lab.Scenario, count int) (pods []corev1.Pod) {
 				return fmt.Errorf("pod %s is %s %s", pod.Name, pod.Status.Phase, pod.Status.Reason)
 			}
 		}
-		if pods = list.Items; len(pods) != count {
+		pods = list.Items
+		if len(pods) != count {
 			return fmt.Errorf("there are %d", len(pods))
 		}
 		return nil

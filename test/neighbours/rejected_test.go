@@ -56,7 +56,8 @@ func rebootBeforeARollout(t *testing.T) {
 	deploy(s, 1)
 	waitReplaced := func(old corev1.Pod) (next corev1.Pod) {
 		s.Eventually("another pod", func() error {
-			if next = waitOnly(s, 1)[0]; next.UID == old.UID {
+			next = waitOnly(s, 1)[0]
+			if next.UID == old.UID {
 				return errors.New("the old one is there")
 			}
 			return nil

@@ -21,7 +21,8 @@ import (
 
 func waitRequests(a *side, f *front, since time.Time, wanted func(request) bool, count int) (requests []request) {
 	a.Eventually(fmt.Sprint(count, " requests"), func() error {
-		if requests = f.since(since, wanted); len(requests) < count {
+		requests = f.since(since, wanted)
+		if len(requests) < count {
 			return fmt.Errorf("there are %d", len(requests))
 		}
 		return nil
@@ -48,7 +49,8 @@ func TestABlipChangesNothingAndAnOutageIsToldOnce(t *testing.T) {
 		t.Errorf("a blip was logged: %q", logged)
 	}
 	status, err := s.AgentStatuses().Get(s.Node)
-	if s.Must(err); status.Status.LastOutage != nil {
+	s.Must(err)
+	if status.Status.LastOutage != nil {
 		t.Errorf("a blip counts as an outage: %+v", status.Status.LastOutage)
 	}
 

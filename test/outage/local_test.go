@@ -34,7 +34,8 @@ func waitSameOffers(s *lab.Scenario, want map[string][]string) {
 // offeredOnce returns the kubelet's IDs once that many resources have some, and the pooled one has free.
 func offeredOnce(s *lab.Scenario, resources, free int) (offered map[string][]string) {
 	s.Eventually(fmt.Sprint(resources, " resources"), func() (err error) {
-		if offered, err = s.Offered(); len(offered) != resources || len(offered["akri.sh/"+s.Namespace]) != free {
+		offered, err = s.Offered()
+		if len(offered) != resources || len(offered["akri.sh/"+s.Namespace]) != free {
 			return errors.Join(fmt.Errorf("there are %v", offered), err)
 		}
 		return nil

@@ -43,7 +43,8 @@ func newWire(a *side, tunnel bool) *wire {
 	w := &wire{agent: a, tunnel: tunnel}
 	listener, err := lab.Listen("cp", a.ip+":"+proxyPort)
 	a.Must(err)
-	if a.server = listener.Addr().String(); tunnel {
+	a.server = listener.Addr().String()
+	if tunnel {
 		// Nothing listens at the server's address, so a request that skips the proxy fails.
 		a.proxyURL, a.server = "http://"+a.server, a.ip+":1"
 	}

@@ -103,7 +103,8 @@ func TestChangesDuringAnOutageArriveAfterIt(t *testing.T) {
 			begin: func() func() { return s.Disturb("cut", "heal", lab.Node2) }})
 
 	for _, v := range victims {
-		if v.end = v.begin(); v.start != nil {
+		v.end = v.begin()
+		if v.start != nil {
 			v.start()
 		}
 	}
@@ -136,7 +137,8 @@ func TestChangesDuringAnOutageArriveAfterIt(t *testing.T) {
 		inTime(t, v.title, v.arrival().Sub(v.ended), v.deadline)
 	}
 	for _, v := range victims {
-		if waitHealthy(v.s, v.agent); v.start == nil {
+		waitHealthy(v.s, v.agent)
+		if v.start == nil {
 			v.checkUntouched(t)
 		}
 	}

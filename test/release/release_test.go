@@ -169,7 +169,8 @@ func startWork(t *testing.T, s *lab.Scenario) *work {
 		}))
 	}
 	s.Eventually("the Services", func() error {
-		if w.services = w.serviceUIDs(); len(strings.Fields(w.services)) != len(s.Nodes)+1 {
+		w.services = w.serviceUIDs()
+		if len(strings.Fields(w.services)) != len(s.Nodes)+1 {
 			return errors.New("there are " + w.services)
 		}
 		return nil

@@ -111,7 +111,8 @@ func checkAudit(s *lab.Scenario, verbs ...string) {
 			if json.Unmarshal(line, &entry) != nil || !strings.Contains(entry.User.Username, ":"+lab.AgentNamespace+":") {
 				continue
 			}
-			if used[entry.Verb+" "+entry.ObjectRef.Resource] = true; entry.Annotations["authorization.k8s.io/decision"] != "allow" {
+			used[entry.Verb+" "+entry.ObjectRef.Resource] = true
+			if entry.Annotations["authorization.k8s.io/decision"] != "allow" {
 				err = errors.Join(err, fmt.Errorf("%s may not %s %s", entry.User.Username, entry.Verb, entry.RequestURI))
 			}
 		}

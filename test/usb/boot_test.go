@@ -82,7 +82,8 @@ func findKernel() (version string, err error) {
 	if version == "" {
 		missing = append(missing, "linux-image-amd64")
 	}
-	if slices.Sort(missing); len(missing) > 0 {
+	slices.Sort(missing)
+	if len(missing) > 0 {
 		return "", fmt.Errorf("packages are missing; on Debian: apt-get install %s", strings.Join(missing, " "))
 	}
 	return version, nil
@@ -123,7 +124,8 @@ func packGuest(dir, kernel string) error {
 	}
 	files := map[string][]byte{"init": initScript, "pattern": []byte(flag.Lookup("test.run").Value.String())}
 	for source, name := range copies {
-		if files[name], err = os.ReadFile(source); err != nil {
+		files[name], err = os.ReadFile(source)
+		if err != nil {
 			return err
 		}
 	}

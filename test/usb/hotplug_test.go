@@ -83,7 +83,8 @@ func (w *watcher) link(index int, want string, sticks ...*unit) try.Device {
 	}
 	var device try.Device
 	eventually(w.t, "a link to "+want, func() error {
-		if device = w.sticks(sticks...)[index]; device.Pod.Devices[0].HostPath != want {
+		device = w.sticks(sticks...)[index]
+		if device.Pod.Devices[0].HostPath != want {
 			return errors.New("it leads to " + device.Pod.Devices[0].HostPath)
 		}
 		return nil

@@ -93,7 +93,8 @@ func Zip(files []File) ([]byte, error) {
 func Untar(archive []byte) (files []File, err error) {
 	var source io.Reader = bytes.NewReader(archive)
 	if bytes.HasPrefix(archive, []byte{0x1f, 0x8b}) {
-		if source, err = gzip.NewReader(source); err != nil {
+		source, err = gzip.NewReader(source)
+		if err != nil {
 			return nil, err
 		}
 	}

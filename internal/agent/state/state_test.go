@@ -81,7 +81,8 @@ func TestEveryOptionalFieldIsKept(t *testing.T) {
 	got, err := os.ReadFile(store.path())
 	must(t, err)
 	var want bytes.Buffer
-	if must(t, json.Compact(&want, data)); !bytes.Equal(got, want.Bytes()) {
+	must(t, json.Compact(&want, data))
+	if !bytes.Equal(got, want.Bytes()) {
 		t.Errorf("it came back as\n%s\nwant\n%s", got, &want)
 	}
 }

@@ -68,7 +68,8 @@ func raiseAtEachCollection(ctx context.Context, collected async.Signal) {
 	// It has a pointer so that it is never packed into one allocation with something that lives on.
 	garbage := new(*byte)
 	runtime.AddCleanup(garbage, func(collected async.Signal) {
-		if collected.Raise(); ctx.Err() == nil {
+		collected.Raise()
+		if ctx.Err() == nil {
 			raiseAtEachCollection(ctx, collected)
 		}
 	}, collected)

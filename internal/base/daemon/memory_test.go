@@ -53,14 +53,16 @@ func TestMemoryIsTrimmedOnceAfterABurst(t *testing.T) {
 			synctest.Wait()
 			allocated.Add(step.allocates/2 + 1)
 			time.Sleep(trimInterval)
-			if synctest.Wait(); trims.Load() != step.trims {
+			synctest.Wait()
+			if trims.Load() != step.trims {
 				t.Fatalf("%d trims after step %d, want %d", trims.Load(), i, step.trims)
 			}
 		}
 		time.Sleep(2 * trimInterval)
 		synctest.Wait()
 		before := looks.Load()
-		if time.Sleep(time.Hour); looks.Load() != before {
+		time.Sleep(time.Hour)
+		if looks.Load() != before {
 			t.Errorf("it woke %d times while nothing happened", looks.Load()-before)
 		}
 	})

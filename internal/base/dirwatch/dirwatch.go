@@ -146,7 +146,8 @@ func (w *Watcher) arm() {
 		err, done := tried[folder]
 		if !done {
 			var watch int32
-			if watch, err = w.kernel.add(folder); err == nil {
+			watch, err = w.kernel.add(folder)
+			if err == nil {
 				folders[watch] = append(folders[watch], folder)
 			}
 			tried[folder] = err

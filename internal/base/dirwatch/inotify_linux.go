@@ -31,7 +31,8 @@ func openInotify(writes bool) (*inotify, error) {
 	if writes {
 		i.mask |= unix.IN_CLOSE_WRITE
 	}
-	if i.raw, err = i.file.SyscallConn(); err != nil {
+	i.raw, err = i.file.SyscallConn()
+	if err != nil {
 		i.close()
 		return nil, err
 	}

@@ -77,10 +77,12 @@ func (f *File) write(data []byte, replaced func()) error {
 	if err != nil {
 		return err
 	}
-	if _, err = draft.Write(data); err == nil {
+	_, err = draft.Write(data)
+	if err == nil {
 		err = draft.Sync()
 	}
-	if err = errors.Join(err, draft.Close()); err == nil {
+	err = errors.Join(err, draft.Close())
+	if err == nil {
 		err = os.Rename(draft.Name(), f.Path)
 	}
 	if err != nil {

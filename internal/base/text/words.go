@@ -17,7 +17,8 @@ func Count(n int, noun string) string {
 // Some names the first few of a list in sorted order, however long it is.
 func Some(names []string) string {
 	const shown = 3
-	if names = slices.Sorted(slices.Values(names)); len(names) > shown {
+	names = slices.Sorted(slices.Values(names))
+	if len(names) > shown {
 		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
 	}
 	return strings.Join(names, ", ")

@@ -174,7 +174,8 @@ func (q *Queue[K]) schedule(key K, item *queued, delay time.Duration) {
 func (q *Queue[K]) next(ctx context.Context) (key K, ok bool) {
 	for ctx.Err() == nil {
 		q.mu.Lock()
-		if ok = len(q.order) > 0; ok {
+		ok = len(q.order) > 0
+		if ok {
 			key, q.order = q.order[0], q.order[1:]
 			item := q.items[key]
 			item.dirty, item.listed, item.active = false, false, true
@@ -216,7 +217,8 @@ func (q *Queue[K]) done(key K, wrote bool, err error) {
 		item.dirty, q.stalled[key] = true, struct{}{}
 	default:
 		item.dirty, delay = true, item.retry.Next()
-		if item.failures++; item.failures >= reportAfterFailures && !apierrors.IsConflict(err) {
+		item.failures++
+		if item.failures >= reportAfterFailures && !apierrors.IsConflict(err) {
 			q.failing[key] = err
 		}
 	}

@@ -87,10 +87,12 @@ func TestOutageCostsTheSameForManyKeysAsForOne(t *testing.T) {
 		for key := range 1000 {
 			q.Add(key)
 		}
-		if time.Sleep(StallTime); reported.Load() {
+		time.Sleep(StallTime)
+		if reported.Load() {
 			t.Error("it is reported before a probe could tell")
 		}
-		if time.Sleep(time.Minute - StallTime); !reported.Load() {
+		time.Sleep(time.Minute - StallTime)
+		if !reported.Load() {
 			t.Error("it is never reported")
 		}
 		if n := tries.Load(); n < 10 || n > 2*int64(time.Minute/LastRetry)+10 {

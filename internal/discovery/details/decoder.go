@@ -245,7 +245,8 @@ func (d *decoder) start(node *yaml.Node) int {
 	}
 	line, seen := d.lines[node.Line-1], 0
 	for offset := range line {
-		if seen++; seen == column && strings.HasPrefix(line[offset:], node.Value) {
+		seen++
+		if seen == column && strings.HasPrefix(line[offset:], node.Value) {
 			return column
 		}
 	}

@@ -131,7 +131,8 @@ func measure(node *yaml.Node, depth int, budget *int) error {
 	if depth > MaxDepth {
 		return at(node).Errorf("nested more than %d levels deep", MaxDepth)
 	}
-	if *budget -= 1 + len(node.Value); *budget < 0 {
+	*budget -= 1 + len(node.Value)
+	if *budget < 0 {
 		return at(node).Errorf("aliases expand to more than %d bytes", MaxExpandedBytes)
 	}
 	if node.Alias != nil {

@@ -112,7 +112,8 @@ func TestUnknownKeysReadLeniently(t *testing.T) {
 	for i := range 100 {
 		fmt.Fprintf(&many, "k%d: 1\n", i)
 	}
-	if _, warnings, _ = details.Decode[settings](many.String(), details.Lenient); len(warnings) != 21 || warnings[20] != "and 80 more unknown keys" {
+	_, warnings, _ = details.Decode[settings](many.String(), details.Lenient)
+	if len(warnings) != 21 || warnings[20] != "and 80 more unknown keys" {
 		t.Errorf("got %q", warnings)
 	}
 }

@@ -41,7 +41,10 @@ func checkList(response protocol.Response) *list {
 		if err == nil {
 			seen[sent.ID] = true
 			checked.devices = append(checked.devices, device)
-		} else if refused++; refused <= maxRefusals {
+			continue
+		}
+		refused++
+		if refused <= maxRefusals {
 			checked.refusals = append(checked.refusals, fmt.Sprintf("device %s is not offered: %s", details.Quote(sent.ID), text.Cut(err.Error(), maxMessageBytes)))
 		}
 	}

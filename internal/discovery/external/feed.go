@@ -145,7 +145,8 @@ func (f *feed) stream(ctx context.Context) (reached bool, err error) {
 		}
 	}
 	defer f.update(func() {
-		if waiting = false; counted {
+		waiting = false
+		if counted {
 			f.endpoint.streams--
 		}
 	})

@@ -78,7 +78,8 @@ func New(options Options) (*Registry, error) {
 		}
 	}
 	var err error
-	if options.Dir, err = filepath.Abs(options.Dir); err != nil {
+	options.Dir, err = filepath.Abs(options.Dir)
+	if err != nil {
 		return nil, err
 	}
 	r := &Registry{

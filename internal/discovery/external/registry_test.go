@@ -33,7 +33,8 @@ func TestBuiltInNames(t *testing.T) {
 	r.awaitFault("<nil>")
 	r.stop()
 	r.options.Replace = nil
-	if r.load(); r.Handler("onvif") != nil {
+	r.load()
+	if r.Handler("onvif") != nil {
 		t.Error("a replacement outlived the permission")
 	}
 	r.options.Replace = []string{"udevv"}
@@ -139,7 +140,8 @@ func TestTheFile(t *testing.T) {
 			if fault == "" {
 				r.load()
 				must(t, os.Remove(path))
-				if r.save(); !slices.Equal(r.Names(), []string{"sensors", "tags"}) || r.saved() != content {
+				r.save()
+				if !slices.Equal(r.Names(), []string{"sensors", "tags"}) || r.saved() != content {
 					t.Errorf("the sample gives %v, and is saved as %s", r.Names(), r.saved())
 				}
 				return

@@ -76,7 +76,8 @@ func (r *Registry) tell(told *error) time.Duration {
 		}
 	}
 	if fmt.Sprint(fault) != fmt.Sprint(*told) {
-		if *told = fault; fault != nil {
+		*told = fault
+		if fault != nil {
 			r.options.Log.Warn("External handlers have a fault", "error", fault)
 		}
 		if r.options.OnFault != nil {

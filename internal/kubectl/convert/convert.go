@@ -73,7 +73,8 @@ func (in *Input) Convert(options Options) (Result, error) {
 	for _, p := range plugins {
 		if options.Domain == "" && p.domain == "" && answer == "" {
 			var err error
-			if answer, err = options.AskDomain(); err != nil {
+			answer, err = options.AskDomain()
+			if err != nil {
 				return Result{Findings: in.findings}, err
 			}
 		}

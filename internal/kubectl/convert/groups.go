@@ -47,7 +47,8 @@ func (t *translation) add(indent int, key, value string) {
 func (t *translation) capacity() int {
 	var counts []int
 	for _, g := range t.Groups {
-		if counts = append(counts, cmp.Or(g.Count, 1)); g.Count < 0 {
+		counts = append(counts, cmp.Or(g.Count, 1))
+		if g.Count < 0 {
 			t.failAt(g.Position, "count is %d; it must be at least 1", g.Count)
 		}
 	}
@@ -108,7 +109,8 @@ func (t *translation) paths(g group) {
 	globs, optional := 0, false
 	t.lines = append(t.lines, "- paths:")
 	for _, p := range g.Paths {
-		if optional = optional || p.Optional; isGlob(p.Path) {
+		optional = optional || p.Optional
+		if isGlob(p.Path) {
 			globs++
 		}
 		t.path(p)

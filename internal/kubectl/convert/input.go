@@ -56,7 +56,8 @@ func (r *report) readDevice(from origin, value string) []device {
 		return nil
 	}
 	d, ok := decode[device](r, from, value)
-	if d.from = from; !ok {
+	d.from = from
+	if !ok {
 		return nil
 	}
 	return []device{d}
@@ -116,7 +117,8 @@ func (in *Input) AddFile(name string, source io.Reader) {
 	}
 	for documents := yaml.NewDecoder(strings.NewReader(text)); ; {
 		var document yaml.Node
-		if err = documents.Decode(&document); err == nil && len(document.Content) > 0 {
+		err = documents.Decode(&document)
+		if err == nil && len(document.Content) > 0 {
 			err = in.addObject(name, document.Content[0], true)
 		}
 		if errors.Is(err, io.EOF) {

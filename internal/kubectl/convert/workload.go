@@ -99,7 +99,8 @@ func (r *report) flagsOf(file string, c container) (flags []flag) {
 			return nil
 		}
 		if !joined {
-			if i++; i == len(words) {
+			i++
+			if i == len(words) {
 				r.fail(within(file, word), "%s has no value", name)
 				return nil
 			}

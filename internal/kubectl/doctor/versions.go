@@ -40,7 +40,8 @@ func (in *Install) versions() (found findings) {
 			}
 		}
 	}
-	if images = slices.Compact(slices.Sorted(slices.Values(images))); len(images) > 1 {
+	images = slices.Compact(slices.Sorted(slices.Values(images)))
+	if len(images) > 1 {
 		found.add(Warning, "Give both the same image.", "The agent and the controller have different images: %s.", diagnose.Some(images))
 	}
 	if len(agents) == 0 {

@@ -19,7 +19,8 @@ import (
 // convert returns a node as the JSON value that kubectl would send. What the API server would refuse
 // for the type want becomes a finding, and is left out. A nil type takes anything.
 func (c *Configuration) convert(node *yaml.Node, want reflect.Type, field string) any {
-	if node = resolve(node); isNull(node) {
+	node = resolve(node)
+	if isNull(node) {
 		return nil
 	}
 	for want != nil && want.Kind() == reflect.Pointer {
@@ -111,7 +112,8 @@ func (c *Configuration) convertMapping(node *yaml.Node, want reflect.Type, field
 		c.fields[name] = e
 		inner := element(want)
 		if known != nil {
-			if inner = known[e.key]; inner == nil {
+			inner = known[e.key]
+			if inner == nil {
 				c.refuseUnknown(field, name, e.key, known)
 				continue
 			}

@@ -132,7 +132,8 @@ func (f *File) readPart(p part) {
 
 func (p part) onlyDirectives() bool {
 	for _, line := range p.lines {
-		if line = strings.TrimSpace(line); line != "" && line != "..." && line[0] != '#' && !strings.HasPrefix(line, "%YAML") {
+		line = strings.TrimSpace(line)
+		if line != "" && line != "..." && line[0] != '#' && !strings.HasPrefix(line, "%YAML") {
 			return false
 		}
 	}
@@ -182,7 +183,8 @@ const (
 
 // fits follows aliases, so it also ends a cycle or a bomb.
 func fits(node *yaml.Node, depth int, budget *int) bool {
-	if *budget -= nodeCost + len(node.Value); *budget < 0 || depth > maxDepth || node.Kind == yaml.MappingNode && len(node.Content) > 2*maxKeys {
+	*budget -= nodeCost + len(node.Value)
+	if *budget < 0 || depth > maxDepth || node.Kind == yaml.MappingNode && len(node.Content) > 2*maxKeys {
 		return false
 	}
 	if node.Alias != nil {

@@ -16,7 +16,8 @@ import (
 // readObject takes a Configuration, unpacks a list, and counts anything else. implied is the kind that
 // a list gives its items.
 func (f *File) readObject(p part, node *yaml.Node, implied string) {
-	if node = resolve(node); isNull(node) {
+	node = resolve(node)
+	if isNull(node) {
 		return
 	}
 	line := p.offset + node.Line

@@ -139,7 +139,8 @@ func realign(change *change, device *instance, leaving []string) bool {
 		}
 		change.does("move the claim " + h.Slot + " to " + h.ID + ", which is the ID that its pod has")
 		set(change.patch, h.Node, "spec", "deviceUsage", h.ID)
-		if change.patch.remove("spec", "deviceUsage", h.Slot); rival != "" {
+		change.patch.remove("spec", "deviceUsage", h.Slot)
+		if rival != "" {
 			set(change.patch, rival, "spec", "deviceUsage", h.Slot)
 		}
 		if at := slices.IndexFunc(holders, func(other api.Holder) bool { return other.Slot == h.ID }); at >= 0 {

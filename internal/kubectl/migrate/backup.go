@@ -29,7 +29,8 @@ func (c *cluster) saveBackup(folder string, keepValues bool, found *findings) er
 		object := config.stored
 		if !keepValues {
 			var left []string
-			if object.Spec, left = withoutValues(object); len(left) > 0 {
+			object.Spec, left = withoutValues(object)
+			if len(left) > 0 {
 				found.add(Note, configurationKind.of(&object.Meta), "the backup lacks the inline values of %s, which may be passwords, and refers to a Secret %s instead; --backup-values keeps them",
 					some(left), valuesSecret(object))
 			}

@@ -42,7 +42,8 @@ func (c *change) perform(ctx context.Context, client *kube.Client) error {
 	if c.patch == nil {
 		return objects.Delete(ctx, keyOf(c.meta), metav1.Preconditions{UID: &c.meta.UID, ResourceVersion: &c.meta.ResourceVersion})
 	}
-	if set(c.patch, c.meta.UID, "metadata", "uid"); !c.anyVersion {
+	set(c.patch, c.meta.UID, "metadata", "uid")
+	if !c.anyVersion {
 		set(c.patch, c.meta.ResourceVersion, "metadata", "resourceVersion")
 	}
 	patch, err := json.Marshal(c.patch)

@@ -148,7 +148,8 @@ func (c *cluster) adopt(device *instance, abandoners []string, akriRemains bool)
 	inUse := func(node string) bool { return len(c.possibleUsers(device, node)) > 0 }
 	if len(abandoners) == len(members) && device.Status.Identity == (api.Identity{}) && (len(members) > 0 || !akriRemains) && !c.anyNode(inUse) {
 		// The finalizers go first, or the Instance would stay. The next round deletes it.
-		if c.dropFinalizers(change); len(change.deeds) > 0 {
+		c.dropFinalizers(change)
+		if len(change.deeds) > 0 {
 			return change
 		}
 		return removal(instanceKind, &device.Meta, "no agent finds its device, and no pod uses it")

@@ -145,8 +145,10 @@ func (r *run) converge(ctx context.Context) error {
 		}
 		failure = nil
 		for _, change := range changes {
-			if failure = r.perform(ctx, change); failure != nil && !apierrors.IsConflict(failure) && !apierrors.IsNotFound(failure) {
-				if failures++; failures == maxFailures || kube.IsUnanswered(failure) || !async.Sleep(ctx, pollInterval<<failures, nil) {
+			failure = r.perform(ctx, change)
+			if failure != nil && !apierrors.IsConflict(failure) && !apierrors.IsNotFound(failure) {
+				failures++
+				if failures == maxFailures || kube.IsUnanswered(failure) || !async.Sleep(ctx, pollInterval<<failures, nil) {
 					return failure
 				}
 				break // Later changes may depend on this one.

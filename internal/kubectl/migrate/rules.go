@@ -57,7 +57,8 @@ func readAsAkri(source string) (rule akriRule) {
 			rule.dropped = rest
 			break
 		}
-		if rest = strings.TrimSpace(after); rest == "" {
+		rest = strings.TrimSpace(after)
+		if rest == "" {
 			return akriRule{refusal: "it ends in a comma"}
 		}
 	}

@@ -181,7 +181,8 @@ func (w *world) releaseOf(chart, status string, revision int, manifest string, h
 
 func (w *world) try(apply bool, nodes ...string) (Report, error) {
 	options := w.options
-	if options.Apply, options.Nodes = apply, nodes; options.Backup == "" {
+	options.Apply, options.Nodes = apply, nodes
+	if options.Backup == "" {
 		options.Backup = filepath.Join(w.TempDir(), "backup")
 	}
 	return Run(w.Context(), options)

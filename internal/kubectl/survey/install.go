@@ -33,7 +33,8 @@ func Install(ctx context.Context, client *kube.Client, config *rest.Config, name
 	add(s, &in.Bindings, plan{source: doctor.Bindings, gvr: admission.WithResource("validatingadmissionpolicybindings")})
 	add(s, &in.Webhooks, plan{source: doctor.Webhooks, gvr: admission.WithResource("validatingwebhookconfigurations")})
 	var err error
-	if in.Cluster, err = s.Read(ctx); err != nil {
+	in.Cluster, err = s.Read(ctx)
+	if err != nil {
 		return nil, err
 	}
 	note := func(source diagnose.Source, err error) error {

@@ -84,7 +84,8 @@ func Run(ctx context.Context, options Options, configurations []api.Configuratio
 		for _, report := range supervisor.Take() {
 			inv.Observe(report.Key, report.Result)
 			r.misses[report.Key] = report.Misses
-			if delete(pending, report.Key); report.Pending {
+			delete(pending, report.Key)
+			if report.Pending {
 				pending[report.Key] = true
 			}
 		}

@@ -39,7 +39,8 @@ func follow(t *testing.T, node, root string, c api.Configuration, steps ...func(
 	defer cancel()
 	var last try.View
 	err = try.Run(ctx, try.Options{Node: node, Handlers: builtIn, Patience: time.Minute}, []api.Configuration{c}, func(view try.View) bool {
-		if last = view; steps[0](view.Devices) {
+		last = view
+		if steps[0](view.Devices) {
 			steps = steps[1:]
 		}
 		return len(steps) > 0

@@ -54,7 +54,8 @@ func (s *Server) answer(w http.ResponseWriter, r *http.Request, request Request)
 		body, err = s.page(request)
 	} else {
 		var o *object
-		if o, err = s.perform(request); err == nil {
+		o, err = s.perform(request)
+		if err == nil {
 			body = shown(request, o)
 		}
 	}
@@ -110,7 +111,8 @@ func (s *Server) perform(request Request) (*object, error) {
 		if err := o.UnmarshalJSON(request.Body); err != nil {
 			return nil, err
 		}
-		if o.SetNamespace(cmp.Or(o.GetNamespace(), at.Namespace)); o.GetNamespace() != at.Namespace {
+		o.SetNamespace(cmp.Or(o.GetNamespace(), at.Namespace))
+		if o.GetNamespace() != at.Namespace {
 			return nil, errors.New("the namespace of the object does not match the namespace on the URL")
 		}
 		if request.Verb == "create" {

@@ -86,7 +86,8 @@ func list(objects map[address]*object, resource string) []*object {
 func (s *store) at(version int) map[address]*object {
 	objects := maps.Clone(s.objects)
 	for _, c := range slices.Backward(s.since(version)) {
-		if objects[c.address] = c.before; c.before == nil {
+		objects[c.address] = c.before
+		if c.before == nil {
 			delete(objects, c.address)
 		}
 	}
@@ -194,7 +195,8 @@ func (s *store) update(at address, subresource string, o *object) (*object, erro
 		o, status = before.DeepCopy(), o
 	}
 	if hasStatusSubresource(at.resource) {
-		if o.Object["status"] = status.Object["status"]; o.Object["status"] == nil {
+		o.Object["status"] = status.Object["status"]
+		if o.Object["status"] == nil {
 			delete(o.Object, "status")
 		}
 	}

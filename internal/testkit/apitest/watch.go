@@ -60,7 +60,8 @@ func (s *Server) openWatch(request Request) (*openWatch, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	o := &openWatch{request: request, selected: selected, wake: make(chan struct{}, 1)}
-	switch o.version, _ = strconv.Atoi(request.Query.Get("resourceVersion")); {
+	o.version, _ = strconv.Atoi(request.Query.Get("resourceVersion"))
+	switch {
 	case o.version == 0:
 		o.version = s.store.version
 		for _, present := range list(s.store.objects, request.Resource) {

@@ -180,7 +180,8 @@ func (r registrar) disconnect(ended *client) {
 	k, p := r.kubelet, r.process
 	var c *client
 	k.update(func() {
-		if c = p.clients[ended.key]; c == nil {
+		c = p.clients[ended.key]
+		if c == nil {
 			return
 		}
 		delete(p.clients, c.key)

@@ -28,10 +28,12 @@ func TestHostsMeetOnlyOnTheirLAN(t *testing.T) {
 		if !reaches("peer:80", 5*time.Second) || reaches("127.0.0.1:80", time.Second) {
 			t.Error("the listener is not in the peer alone")
 		}
-		if port.Cut(); reaches("peer:80", 100*time.Millisecond) {
+		port.Cut()
+		if reaches("peer:80", 100*time.Millisecond) {
 			t.Error("a cut port carries packets")
 		}
-		if port.Mend(); !reaches("peer:80", 5*time.Second) {
+		port.Mend()
+		if !reaches("peer:80", 5*time.Second) {
 			t.Error("a mended port carries nothing")
 		}
 		peer.Start(exec.Command("cat", "/proc/net/tcp", "/proc/net/tcp6")).Await(":0050 ")

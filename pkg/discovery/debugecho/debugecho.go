@@ -140,7 +140,8 @@ func (h *Handler) watch(ctx context.Context, session *fanout.Session[[]discovery
 		}
 		timer.Reset(backstop)
 		before := hidden
-		if hidden = availability(file); before != nil && hidden == nil && async.Sleep(ctx, rewrite, nil) {
+		hidden = availability(file)
+		if before != nil && hidden == nil && async.Sleep(ctx, rewrite, nil) {
 			hidden = availability(file)
 		}
 		joined, left := session.Changes()

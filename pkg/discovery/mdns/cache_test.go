@@ -135,7 +135,8 @@ func TestMissingTXT(t *testing.T) {
 		b.expect(time.Second/2, "")
 	}
 	plain.expect(time.Second, "192.0.2.10")
-	if filtered.expect(time.Minute, ""); len(filtered.result.Misses) != 1 || !strings.Contains(filtered.result.Misses[0], "has not given its TXT") {
+	filtered.expect(time.Minute, "")
+	if len(filtered.result.Misses) != 1 || !strings.Contains(filtered.result.Misses[0], "has not given its TXT") {
 		t.Errorf("got %+v", filtered.result)
 	}
 }
@@ -160,7 +161,8 @@ func TestCacheIsBounded(t *testing.T) {
 	for i := range 700 {
 		b.hear(service(strconv.Itoa(i), "192.0.2.10", 120, long...)...)
 	}
-	if b.wait(time.Millisecond); b.cache.bytes > maxCacheBytes+dnswire.MaxMessageBytes || len(b.result.Devices) < 400 || len(b.result.Warnings) != 1 {
+	b.wait(time.Millisecond)
+	if b.cache.bytes > maxCacheBytes+dnswire.MaxMessageBytes || len(b.result.Devices) < 400 || len(b.result.Warnings) != 1 {
 		t.Errorf("%d bytes, %d devices, %q", b.cache.bytes, len(b.result.Devices), b.result.Warnings)
 	}
 }
@@ -194,10 +196,12 @@ func TestListsArePartialForTheFirstGraceTime(t *testing.T) {
 	for _, identity := range b.result.Gone {
 		gone = append(gone, strings.TrimSuffix(identity.Serial, "._ipp._tcp.local"))
 	}
-	if b.wait(15 * time.Second); !b.result.Partial || !slices.Equal(gone, []string{"Heard", "Unheard", "excluded"}) {
+	b.wait(15 * time.Second)
+	if !b.result.Partial || !slices.Equal(gone, []string{"Heard", "Unheard", "excluded"}) {
 		t.Errorf("got %+v", b.result)
 	}
-	if b.expect(time.Second, "192.0.2.10"); b.result.Partial || b.result.Gone != nil {
+	b.expect(time.Second, "192.0.2.10")
+	if b.result.Partial || b.result.Gone != nil {
 		t.Errorf("after the grace time: %+v", b.result)
 	}
 }
@@ -208,7 +212,8 @@ func TestALostRecordAtTheStartChangesNoProperty(t *testing.T) {
 	for _, lost := range []int{2, 3} {
 		b := newBench(t, "ipAddresses: {items: [192.0.2.0/24]}")
 		b.hear(slices.Delete(slices.Clone(records), lost, lost+1)...)
-		if b.expect(1300*time.Millisecond, ""); !b.result.Pending || b.result.Gone != nil {
+		b.expect(1300*time.Millisecond, "")
+		if !b.result.Pending || b.result.Gone != nil {
 			t.Errorf("got %+v", b.result)
 		}
 		b.hear(records[lost])

@@ -94,7 +94,8 @@ func (e *engine) syncNetwork() {
 	fresh := e.network.Sync(selections)
 	caches := map[multicast.Link]*cache{}
 	for _, link := range e.network.Links() {
-		if caches[link] = e.caches[link]; caches[link] == nil {
+		caches[link] = e.caches[link]
+		if caches[link] == nil {
 			caches[link] = newCache()
 		}
 		if slices.Contains(fresh, link) {
@@ -128,7 +129,8 @@ func (e *engine) hear(now time.Time) (due time.Time) {
 		}
 		records, _ := dnswire.ParseResponse(packet.Data) // The records before a fault are good.
 		c.add(records, now)
-		if due = async.Earlier(due, c.due); c.changed {
+		due = async.Earlier(due, c.due)
+		if c.changed {
 			due = now
 		}
 	}

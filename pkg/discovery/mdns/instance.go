@@ -122,7 +122,8 @@ func readTXT(data dnswire.Data) []string {
 	seen := map[string]bool{}
 	for _, entry := range data.Strings() {
 		key, _, _ := strings.Cut(entry, "=")
-		if key = strings.ToLower(key); key != "" && !seen[key] && len(entries) < maxTXTEntries {
+		key = strings.ToLower(key)
+		if key != "" && !seen[key] && len(entries) < maxTXTEntries {
 			seen[key], entries = true, append(entries, entry)
 		}
 	}

@@ -113,10 +113,12 @@ func (w *watcher) list(now time.Time, caches []*cache) discovery.Result {
 			w.devices.Saw(gone, i.device(w.ips.Passes))
 		}
 	}
-	if w.lookAgain = heldUntil; w.partial {
+	w.lookAgain = heldUntil
+	if w.partial {
 		w.lookAgain = async.Earlier(w.lookAgain, w.wholeAt)
 	}
-	if w.lingering = w.devices.Len() > live; w.lingering {
+	w.lingering = w.devices.Len() > live
+	if w.lingering {
 		w.lookAgain = async.Earlier(w.lookAgain, now.Add(graceTick))
 	}
 	if slices.ContainsFunc(caches, func(c *cache) bool { return c.full }) {

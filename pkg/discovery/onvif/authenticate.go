@@ -45,14 +45,17 @@ func digestChallenge(header http.Header) challenge {
 			end := strings.IndexAny(line+" ", "=, \t")
 			word := strings.ToLower(line[:end])
 			rest, isParameter := strings.CutPrefix(strings.TrimLeft(line[end:], " \t"), "=")
-			if line = rest; !isParameter {
-				if current = (challenge{}); word == "digest" {
+			line = rest
+			if !isParameter {
+				current = (challenge{})
+				if word == "digest" {
 					offered = append(offered, current)
 				}
 				continue
 			}
 			var value string
-			if value, line = cutValue(strings.TrimLeft(line, " \t")); current != nil {
+			value, line = cutValue(strings.TrimLeft(line, " \t"))
+			if current != nil {
 				current[word] = value
 			}
 		}

@@ -158,7 +158,8 @@ func (e *engine) probe(message []byte) map[netip.AddrPort]error {
 func (e *engine) health(q *query, outcomes map[netip.AddrPort]error) (warnings []string, err error) {
 	asked := false
 	if q.multicast {
-		if warnings, err = e.network.Health(q.interfaces); err != nil {
+		warnings, err = e.network.Health(q.interfaces)
+		if err != nil {
 			warnings = append(warnings, err.Error())
 		}
 		asked = err == nil

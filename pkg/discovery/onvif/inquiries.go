@@ -94,7 +94,8 @@ func (s *inquiries) start() {
 		s.spawn(func(ctx context.Context) error {
 			done := outcome{inquiry: i}
 			done.err = async.Guard(func() (err error) {
-				if done.facts, err = call.networkInterfaces(ctx); errors.As(err, new(unanswered)) {
+				done.facts, err = call.networkInterfaces(ctx)
+				if errors.As(err, new(unanswered)) {
 					done.facts, err = call.networkInterfaces(ctx) // One lost reply must not cost the MAC address.
 				}
 				return err

@@ -85,7 +85,8 @@ func (w *watcher) judge(l *list, c camera, now time.Time, asked *inquiries) {
 		return
 	}
 	// Akri judges the address that a camera reports, which differs behind NAT. What it hid stays hidden.
-	if addresses = append(addresses, known.ips...); !w.ips.Passes(addresses...) {
+	addresses = append(addresses, known.ips...)
+	if !w.ips.Passes(addresses...) {
 		miss("ipAddresses", addresses)
 		return
 	}

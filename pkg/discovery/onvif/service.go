@@ -84,7 +84,8 @@ func (d *deviceService) networkInterfaces(ctx context.Context) (facts, error) {
 			}
 			token, skews = usernameToken(d.login, time.Now().Add(skews[0])), skews[1:]
 		}
-		if last, err = d.call(ctx, operation, token, authorization); err != nil {
+		last, err = d.call(ctx, operation, token, authorization)
+		if err != nil {
 			return facts{}, err
 		}
 	}

@@ -63,16 +63,19 @@ func parse(source string, mode details.Mode, interval time.Duration) (*query, []
 		{"uuids", s.UUIDs, compareUUID, &q.uuids},
 	} {
 		var more []string
-		if *f.into, more, err = f.spec.Compile(f.name, f.compare); err != nil {
+		*f.into, more, err = f.spec.Compile(f.name, f.compare)
+		if err != nil {
 			return nil, warnings, err
 		}
 		warnings = append(warnings, more...)
 	}
 	more, err := q.readTimes(s)
-	if warnings = append(warnings, more...); err != nil {
+	warnings = append(warnings, more...)
+	if err != nil {
 		return nil, warnings, err
 	}
-	if q.interfaces, err = multicast.Select(s.Interfaces); err != nil {
+	q.interfaces, err = multicast.Select(s.Interfaces)
+	if err != nil {
 		return nil, warnings, err
 	}
 	if err := q.readAddresses(s.Addresses); err != nil {
@@ -85,10 +88,12 @@ func parse(source string, mode details.Mode, interval time.Duration) (*query, []
 }
 
 func (q *query) readTimes(s settings) (warnings []string, err error) {
-	if q.grace, err = presence.Grace(s.Grace); err != nil {
+	q.grace, err = presence.Grace(s.Grace)
+	if err != nil {
 		return nil, err
 	}
-	if q.interval, err = details.Seconds("scanIntervalSeconds", s.Interval, q.interval, 1, maxIntervalSeconds); err != nil {
+	q.interval, err = details.Seconds("scanIntervalSeconds", s.Interval, q.interval, 1, maxIntervalSeconds)
+	if err != nil {
 		return nil, err
 	}
 	q.timeout, warnings, err = multicast.ScanTime(s.Timeout, time.Second)

@@ -94,7 +94,8 @@ func (h *Handler) ask(ctx context.Context, q question, maxAge time.Duration) rep
 func (r *replies) join(q question, maxAge time.Duration) (c *call, mine bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if c = r.recent[q]; c != nil {
+	c = r.recent[q]
+	if c != nil {
 		select {
 		case <-c.done:
 			if time.Since(c.ended) < maxAge {

@@ -75,7 +75,8 @@ func (f *fakeNetwork) dial(_ context.Context, to netip.AddrPort) (net.Conn, erro
 	go func() {
 		defer theirs.Close()
 		for _, answer := range conversation(found(apps...)) {
-			if _, _ = theirs.Read(make([]byte, chunkBytes)); !stalled {
+			_, _ = theirs.Read(make([]byte, chunkBytes))
+			if !stalled {
 				_, _ = theirs.Write(answer)
 			}
 		}

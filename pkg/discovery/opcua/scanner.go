@@ -193,7 +193,8 @@ func (s *scanner) locateSelf(ctx context.Context, app application, from netip.Ad
 		case at.selfish():
 		case found.local: // Unlike localhost, this works from a pod's own network.
 			address, err := s.confirm(ctx, app, at)
-			if leads = err == nil; leads {
+			leads = err == nil
+			if leads {
 				found.address = address
 			}
 		case at.port == from.Port():

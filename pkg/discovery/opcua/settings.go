@@ -65,10 +65,12 @@ func parseSettings(source string, mode details.Mode) (*settings, []string, error
 	slices.SortFunc(s.urls, func(a, b location) int { return strings.Compare(a.url, b.url) })
 	s.urls = slices.Compact(s.urls)
 
-	if s.interval, err = details.Seconds("scanIntervalSeconds", w.Interval, defaultInterval, 1, maxIntervalSeconds); err != nil {
+	s.interval, err = details.Seconds("scanIntervalSeconds", w.Interval, defaultInterval, 1, maxIntervalSeconds)
+	if err != nil {
 		return nil, warnings, err
 	}
-	if s.grace, err = presence.Grace(w.Grace); err != nil {
+	s.grace, err = presence.Grace(w.Grace)
+	if err != nil {
 		return nil, warnings, err
 	}
 	names, more, err := w.Names.Compile("applicationNames", details.CompareExact)

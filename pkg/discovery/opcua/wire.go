@@ -109,7 +109,8 @@ func (c *channel) call(kind string, requestType, replyType uint16, request ua.Re
 		if err != nil {
 			return nil, err
 		}
-		if size += headerBytes + chunk.Len(); size > maxReplyBytes {
+		size += headerBytes + chunk.Len()
+		if size > maxReplyBytes {
 			return nil, fmt.Errorf("its reply is larger than %d bytes", maxReplyBytes)
 		}
 		chunk.ReadUint32() // The channel.

@@ -150,7 +150,8 @@ func (e *engine) watch(always bool) (added map[string]bool) {
 	wanted, added := map[string]bool{}, map[string]bool{}
 	for _, s := range e.searches {
 		for folder := range s.interests {
-			if wanted[folder] = true; !e.watched[folder] {
+			wanted[folder] = true
+			if !e.watched[folder] {
 				added[folder] = true
 			}
 		}

@@ -66,7 +66,8 @@ func (w *walker) interest(folder string) *interest {
 }
 
 func (w *walker) resolve(name string) (match, error) {
-	if w.names++; w.names > maxNames || len(w.interests) > maxFolders {
+	w.names++
+	if w.names > maxNames || len(w.interests) > maxFolders {
 		return match{}, errTooBroad
 	}
 	target, info, err := w.root.Resolve(name, func(folder, name string) { w.interest(folder).names[name] = true })

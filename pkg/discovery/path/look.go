@@ -73,7 +73,8 @@ func (l *look) addGroup(g group) error {
 	most, mostRequired, supply := 0, 0, api.MaxDevices+1
 	for i, w := range g {
 		var err error
-		if found[i], err = l.find(w); err != nil {
+		found[i], err = l.find(w)
+		if err != nil {
 			return err
 		}
 		most = max(most, len(found[i]))
@@ -130,7 +131,8 @@ func (l *look) find(w wish) ([]match, error) {
 }
 
 func note(lines *[]string, line string) {
-	if line = text.Printable(text.Cut(line, maxLineBytes)); len(*lines) < maxLines && !slices.Contains(*lines, line) {
+	line = text.Printable(text.Cut(line, maxLineBytes))
+	if len(*lines) < maxLines && !slices.Contains(*lines, line) {
 		*lines = append(*lines, line)
 	}
 }

@@ -137,10 +137,12 @@ func (s pathSettings) wish(name string, permissions details.Text) (wish, error) 
 		permissions = s.Permissions
 	}
 	var err error
-	if w.permissions, err = details.Permissions(permissions); err != nil {
+	w.permissions, err = details.Permissions(permissions)
+	if err != nil {
 		return w, err
 	}
-	if w.pattern, err = absolute(s.Path, name); err != nil {
+	w.pattern, err = absolute(s.Path, name)
+	if err != nil {
 		return w, err
 	}
 	for part := range strings.SplitSeq(w.pattern, "/") {

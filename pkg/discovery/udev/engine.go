@@ -125,7 +125,8 @@ func (e *engine) pass() time.Time {
 		if e.failure == nil && s.ready && (s.dirty || !s.retryAt.IsZero() && !now.Before(s.retryAt)) {
 			member.Guard(func() {
 				result := s.result(view{Reader: reader, settler: &e.settler, now: now})
-				if e.fail(reader.Err()); e.failure == nil {
+				e.fail(reader.Err())
+				if e.failure == nil {
 					member.Send(result)
 				}
 			})

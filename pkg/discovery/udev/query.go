@@ -72,7 +72,8 @@ func parse(source string, mode details.Mode) (*query, []string, error) {
 		return nil, warnings, details.Position{}.Errorf("udevRules and usb have %d entries; the limit is %d", count, maxSelectors)
 	}
 	q := &query{grouped: s.GroupRecursive, busFolder: s.USBBusFolder}
-	if q.permissions, err = details.Permissions(s.Permissions); err != nil {
+	q.permissions, err = details.Permissions(s.Permissions)
+	if err != nil {
 		return nil, warnings, err
 	}
 	for i, unit := range s.USB {
@@ -97,7 +98,8 @@ func (q *query) addRules(sources []details.Text) error {
 		if fault, ok := errors.AsType[*udevrule.Error](err); ok {
 			return source.Within(fault.Column).Errorf("%s: %v", name, fault)
 		}
-		if size += rule.Size(); size > maxRulesSize {
+		size += rule.Size()
+		if size > maxRulesSize {
 			return source.Errorf("%s: the rules so far are too large as regular expressions; use fewer wildcards and repeats", name)
 		}
 		if term := rule.DatabaseTerm(); term != nil && q.databaseTerm == "" {

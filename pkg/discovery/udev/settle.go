@@ -48,7 +48,8 @@ func (s *settler) note(changes sysfs.Changes, now time.Time) {
 					a = activity{first: now}
 				}
 				a.last = now
-				if s.activity[above] = a; above.Gone() {
+				s.activity[above] = a
+				if above.Gone() {
 					delete(s.activity, above)
 				}
 			}

@@ -53,7 +53,8 @@ type device struct {
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	err := run(ctx)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		log.Fatal(err)
 	}
 }
@@ -124,7 +125,8 @@ func (a *agent) finalize(o *object) error {
 func (a *agent) announce(c *object, id string, properties map[string]string) error {
 	shared := c.Spec.DiscoveryHandler.Name == "debugEcho"
 	hash, _ := blake2b.New(3, nil)
-	if hash.Write([]byte(id)); !shared {
+	hash.Write([]byte(id))
+	if !shared {
 		hash.Write([]byte(a.node))
 	}
 	digest := hex.EncodeToString(hash.Sum(nil))
@@ -175,7 +177,8 @@ func (a *agent) setClaim(d *device, slot, usage string) error {
 	if err != nil {
 		return err
 	}
-	if a.observe(d, instance); usage == "" && d.claims[slot] != "" {
+	a.observe(d, instance)
+	if usage == "" && d.claims[slot] != "" {
 		return fmt.Errorf("the claim %s stays, though it was left out", slot)
 	}
 	return nil

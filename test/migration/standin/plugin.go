@@ -124,7 +124,8 @@ func (p *plugin) ListAndWatch(_ *pluginapi.Empty, stream pluginapi.DevicePlugin_
 		health, list := map[string]string{}, &pluginapi.ListAndWatchResponse{}
 		p.agent.mu.Lock()
 		for id, offer := range p.offers() {
-			if health[id] = pluginapi.Unhealthy; offer.healthy {
+			health[id] = pluginapi.Unhealthy
+			if offer.healthy {
 				health[id] = pluginapi.Healthy
 			}
 			list.Devices = append(list.Devices, &pluginapi.Device{ID: id, Health: health[id]})

@@ -74,7 +74,8 @@ func (r *Request) marshal() []byte {
 func (r *Request) unmarshal(data []byte) error {
 	r.Properties = map[string][]byte{}
 	return decode(data, func(f field) error {
-		if f.text(1, &r.Details); !f.holds(2) {
+		f.text(1, &r.Details)
+		if !f.holds(2) {
 			return nil
 		}
 		name, byteData, err := decodeEntry(f.content)
@@ -144,7 +145,8 @@ func (r *Response) unmarshal(data []byte) error {
 		}
 		r.Devices = append(r.Devices, Device{})
 		return decode(f.content, func(f field) error {
-			if entries++; entries > MaxEntries {
+			entries++
+			if entries > MaxEntries {
 				return fmt.Errorf("the list has more than %d IDs, properties, mounts and device specs", MaxEntries)
 			}
 			return r.Devices[len(r.Devices)-1].take(f)

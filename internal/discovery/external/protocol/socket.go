@@ -53,7 +53,8 @@ func (s *Socket) Serve(ctx context.Context) {
 	for delay := time.Duration(0); async.Sleep(ctx, delay, changed); async.Sleep(ctx, socketPace, nil) {
 		watcher.Set(filepath.Dir(s.Path))
 		err := async.Guard(func() error { return s.mend(ctx, &running, changed) })
-		if delay = socketBackstop; err != nil {
+		delay = socketBackstop
+		if err != nil {
 			delay = socketRetry
 		}
 		s.Looked(err)

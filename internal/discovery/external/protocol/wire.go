@@ -66,7 +66,8 @@ func decode(data []byte, take func(field) error) error {
 		id, kind, size := protowire.ConsumeTag(data)
 		f := field{id: id, kind: kind}
 		if size >= 0 {
-			switch data = data[size:]; kind {
+			data = data[size:]
+			switch kind {
 			case protowire.BytesType:
 				f.content, size = protowire.ConsumeBytes(data)
 			case protowire.VarintType:
@@ -89,7 +90,8 @@ func decode(data []byte, take func(field) error) error {
 // decodeEntry reads one entry of a map.
 func decodeEntry(data []byte) (key string, value []byte, err error) {
 	err = decode(data, func(f field) error {
-		if f.text(1, &key); f.holds(2) {
+		f.text(1, &key)
+		if f.holds(2) {
 			value = f.content
 		}
 		return nil

@@ -58,7 +58,8 @@ func (r Root) Resolve(hostPath string, visit func(folder, name string)) (string,
 		if err != nil {
 			return next, nil, err
 		}
-		if links++; links > maxLinks {
+		links++
+		if links > maxLinks {
 			return next, nil, fmt.Errorf("%s: %w", hostPath, syscall.ELOOP)
 		}
 		if path.IsAbs(target) {

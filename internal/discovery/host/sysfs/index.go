@@ -226,7 +226,8 @@ func (x *Index) remove(e *Entry) {
 		delete(x.records, e.record)
 	}
 	if e.USB != nil && e.USB.Serial != "" {
-		if x.serials[*e.USB] = slices.DeleteFunc(x.serials[*e.USB], func(twin *Entry) bool { return twin == e }); len(x.serials[*e.USB]) == 0 {
+		x.serials[*e.USB] = slices.DeleteFunc(x.serials[*e.USB], func(twin *Entry) bool { return twin == e })
+		if len(x.serials[*e.USB]) == 0 {
 			delete(x.serials, *e.USB)
 		}
 		x.touchTwins(e)

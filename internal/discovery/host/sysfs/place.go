@@ -62,7 +62,8 @@ func (r *Reader) Place(e *Entry) Place {
 		return place
 	}
 	for at := e; at != base && place.Serial == ""; at = at.Parent {
-		if place.Serial = tidy(cmp.Or(r.attr(at, "serial"), r.attr(at, "wwid"))); place.Serial != "" {
+		place.Serial = tidy(cmp.Or(r.attr(at, "serial"), r.attr(at, "wwid")))
+		if place.Serial != "" {
 			place.Part = r.labels(at, e, "/")
 		}
 	}
@@ -162,7 +163,8 @@ func (e *Entry) rank() int {
 		if stem(sibling) != kind {
 			continue
 		}
-		if taken[sibling.ordinal] = true; sibling.ordinal == 0 {
+		taken[sibling.ordinal] = true
+		if sibling.ordinal == 0 {
 			unranked = append(unranked, sibling)
 		}
 	}

@@ -106,7 +106,8 @@ func TestCompare(t *testing.T) {
 	want := []string{"1-1", "1-1/a", "1-2", "1-2.9", "1-2.10", "1-10", "video", "video2", "video10", "video19", "videoA"}
 	got := slices.Clone(want)
 	slices.Reverse(got)
-	if slices.SortFunc(got, Compare); !slices.Equal(got, want) {
+	slices.SortFunc(got, Compare)
+	if !slices.Equal(got, want) {
 		t.Errorf("got %q", got)
 	}
 }

@@ -68,7 +68,8 @@ func globMatches(glob, value string) bool {
 	starred := false
 	for {
 		if glob != "" && glob[0] == '*' {
-			if glob = glob[1:]; glob == "" {
+			glob = glob[1:]
+			if glob == "" {
 				return true
 			}
 			retryGlob, retryValue, starred = glob, value, true
@@ -128,7 +129,8 @@ func class(set string, r rune) (rest string, ok, closed bool) {
 		}
 		low, size := utf8.DecodeRuneInString(set)
 		high := low
-		if set = set[size:]; len(set) > 1 && set[0] == '-' && set[1] != ']' {
+		set = set[size:]
+		if len(set) > 1 && set[0] == '-' && set[1] != ']' {
 			high, size = utf8.DecodeRuneInString(set[1:])
 			set = set[1+size:]
 		}

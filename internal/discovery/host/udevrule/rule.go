@@ -93,7 +93,8 @@ func (r *Rule) Judge(reader *sysfs.Reader, e *sysfs.Entry, tolerance int) Verdic
 			verdict.Evidence += term.weight()
 			continue
 		}
-		if verdict.Failed++; verdict.Failed > tolerance {
+		verdict.Failed++
+		if verdict.Failed > tolerance {
 			return far
 		}
 		if verdict.First == nil || term.position < verdict.First.position {

@@ -138,7 +138,8 @@ func readName(message []byte, at int) (name Name, end int, err error) {
 			}
 			return Name(wire), end, nil
 		case size >= pointerMark && at+1 < len(message):
-			if pointers++; pointers == 1 {
+			pointers++
+			if pointers == 1 {
 				end = at + 2
 			}
 			at = (size-pointerMark)<<8 | int(message[at+1])

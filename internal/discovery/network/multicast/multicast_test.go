@@ -55,7 +55,8 @@ func TestPacketsKeepToTheirLink(t *testing.T) {
 				t.Fatalf("heard %d packets on %v", heard, n.Links())
 			}
 			for _, packet := range n.Take() {
-				if heard++; string(packet.Data) != packet.Link.String() || packet.From.Port() != 4000 {
+				heard++
+				if string(packet.Data) != packet.Link.String() || packet.From.Port() != 4000 {
 					t.Errorf("%s from %s was heard on %s", packet.Data, packet.From, packet.Link)
 				}
 			}

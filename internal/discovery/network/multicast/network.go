@@ -122,7 +122,8 @@ func (n *Network) Take() []Packet { return n.inbox.take() }
 // those that are new, have other addresses, or could not send before.
 func (n *Network) Sync(selections []Selection) (fresh []Link) {
 	var present []attachment
-	if present, n.listErr = attachments(selections); n.listErr != nil {
+	present, n.listErr = attachments(selections)
+	if n.listErr != nil {
 		n.retry.Reset(recheck)
 		return nil
 	}
@@ -154,7 +155,8 @@ func (n *Network) Sync(selections []Selection) (fresh []Link) {
 func (n *Network) complete(link Link, s *sockets) {
 	group := n.group(link)
 	if s.listener == nil {
-		if s.listener, s.deaf = openSocket(group, s.index, n.protocol.Hops); s.deaf == nil {
+		s.listener, s.deaf = openSocket(group, s.index, n.protocol.Hops)
+		if s.deaf == nil {
 			n.read(link, s.listener)
 		}
 	}
@@ -164,7 +166,8 @@ func (n *Network) complete(link Link, s *sockets) {
 			s.sender, s.mute = s.listener, s.deaf
 		}
 	case s.sender == nil:
-		if s.sender, s.mute = openSocket(anyPort(link.IPv6), s.index, n.protocol.Hops); s.mute == nil {
+		s.sender, s.mute = openSocket(anyPort(link.IPv6), s.index, n.protocol.Hops)
+		if s.mute == nil {
 			n.read(link, s.sender)
 		}
 	}
@@ -217,7 +220,8 @@ func (n *Network) Links() []Link {
 // Send multicasts data on a link, without waiting. Health tells of a failure.
 func (n *Network) Send(link Link, data []byte) {
 	if s := n.links[link]; s != nil && s.sender != nil {
-		if s.mute = sendNow(s.sender, data, n.group(link), s.index); s.mute != nil {
+		s.mute = sendNow(s.sender, data, n.group(link), s.index)
+		if s.mute != nil {
 			n.retry.Reset(recheck)
 		}
 	}

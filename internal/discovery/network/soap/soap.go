@@ -38,7 +38,8 @@ func Body(data []byte) (*Element, error) {
 		}
 		switch token := token.(type) {
 		case xml.StartElement:
-			if depth, count = depth+1, count+1; depth > maxDepth || count > maxElements {
+			depth, count = depth+1, count+1
+			if depth > maxDepth || count > maxElements {
 				return nil, fmt.Errorf("more than %d elements, or %d levels", maxElements, maxDepth)
 			}
 			child := &Element{Name: token.Name, attributes: token.Attr, parent: current}
@@ -53,7 +54,8 @@ func Body(data []byte) (*Element, error) {
 				current.text = append(current.text, token...)
 			}
 		case xml.EndElement:
-			switch depth--; {
+			depth--
+			switch {
 			case depth <= 0:
 				return nil, errors.New("a SOAP envelope without a Body")
 			case depth == 1 && current.Name.Local == "Body":

@@ -31,7 +31,8 @@ func (m *Memo) Parse(data []byte) (Message, error) {
 	message, ok := m.older[key]
 	if !ok {
 		var err error
-		if message, err = Parse(data); err != nil {
+		message, err = Parse(data)
+		if err != nil {
 			return message, err
 		}
 	}

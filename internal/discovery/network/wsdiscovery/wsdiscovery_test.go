@@ -54,11 +54,13 @@ func TestMemoIgnoresOnlyTheHeader(t *testing.T) {
 	}
 	first := parse("1", "a")
 	parse("1", "b")
-	if memo.Age(); parse("2", "a") != first {
+	memo.Age()
+	if parse("2", "a") != first {
 		t.Error("an equal body was read again")
 	}
 	memo.Age()
-	if memo.Age(); parse("3", "a") == first {
+	memo.Age()
+	if parse("3", "a") == first {
 		t.Error("a body was kept for ever")
 	}
 }
