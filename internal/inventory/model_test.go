@@ -20,6 +20,8 @@ import (
 	"github.com/petiole/petiole/pkg/discovery"
 )
 
+const modelRuntime = "containerd://2.2.10"
+
 // TestModel runs the inventory among a modelled cluster, kubelet and USB bus, and checks the
 // design's promises after each step. Pass -rapid.seed and -rapid.checks to search further.
 func TestModel(t *testing.T) {
@@ -27,14 +29,17 @@ func TestModel(t *testing.T) {
 	grants := 0
 	rapid.Check(t, func(t *rapid.T) {
 		w := &world{bench: newBench(t), objects: map[api.Key]configmap.Entry{}, plugged: map[string]discovery.Device{}, online: true}
-		w.SetRuntime("containerd://2.2.10")
+		w.SetRuntime(modelRuntime)
+		if rapid.Bool().Draw(t, "Akri ran here") {
+			w.succeedAkri(t)
+		}
 		w.edit(t)
 		w.plug(t)
 		t.Repeat(map[string]func(*rapid.T){
 			"": w.check, "edit": w.edit, "delete": w.remove, "store": w.storeNames, "cut": w.cut, "snapshot": w.snapshot,
 			"plug": w.plug, "plug again": w.plug, "unplug": w.unplug, "failed scan": w.failScan,
 			"admit": w.admit, "admit again": w.admit, "admit more": w.admit, "finish": w.finish, "poll": w.poll,
-			"wait": w.wait, "restart": w.restartAgent,
+			"wait": w.wait, "restart": w.restartAgent, "offer a held ID": w.offerHeldID, "reread Akri's Instance": w.rereadAkri,
 		})
 		w.converge(t)
 		grants += w.grants
@@ -63,7 +68,8 @@ type modelPod struct {
 	resource string
 	id       string
 	serial   string
-	grant    deviceplugin.Grant
+	// grant is empty if the pod is from Akri's time.
+	grant deviceplugin.Grant
 }
 
 type world struct {
@@ -79,6 +85,8 @@ type world struct {
 	checkpoint []deviceplugin.Record
 	// watched are the pods as the agent last heard of them, and nil before its first list.
 	watched map[string]Pod
+	// akri is the Instance that Akri left, if any.
+	akri    *api.Instance
 	counter int
 	grants  int
 	// healthyAt is when each ID was last listed as healthy.
@@ -232,6 +240,11 @@ func (w *world) admit(t *rapid.T) {
 	}
 	pick := rapid.SampledFrom(free).Draw(t, "id")
 	wasHeld := w.holds[pick] != nil
+	// The kubelet asks for a preference first. The pod that had the ID has ended, so there is no dispute.
+	reoffered := w.Reoffered(pick.resource, []string{pick.id}, nil)
+	if disputed := w.Dispute(pick.resource, reoffered, w.listing()); len(disputed) > 0 || wasHeld != (len(reoffered) > 0) {
+		t.Fatalf("%v, held %v, is reoffered as %v and disputed as %v", pick, wasHeld, reoffered, disputed)
+	}
 	grant, err := w.Allocate(pick.resource, []string{pick.id})
 	if err != nil {
 		if healthy[pick] && !wasHeld {
@@ -252,6 +265,37 @@ func (w *world) admit(t *rapid.T) {
 	}
 	if holders := w.holders(pod.config, pod.serial); holders > w.valid[pod.config] {
 		t.Fatalf("%s of %s now has %d holders, above its capacity of %d", pod.serial, pod.config, holders, w.valid[pod.config])
+	}
+}
+
+// listing is the kubelet's list of pod resources.
+func (w *world) listing() *deviceplugin.Listing {
+	listing := &deviceplugin.Listing{}
+	for _, pod := range w.pods {
+		listing.Holdings = append(listing.Holdings, deviceplugin.Holding{Pod: pod.key, Resource: pod.resource, ID: pod.id})
+	}
+	return listing
+}
+
+// offerHeldID is the kubelet's fault of forgetting that a running pod has an ID.
+func (w *world) offerHeldID(t *rapid.T) {
+	if len(w.pods) == 0 {
+		return
+	}
+	pod := rapid.SampledFrom(w.pods).Draw(t, "pod")
+	ids, listing := []string{pod.id}, w.listing()
+	if rapid.Bool().Draw(t, "the list fails") {
+		listing = nil
+	}
+	disputed := w.Dispute(pod.resource, w.Reoffered(pod.resource, ids, nil), listing)
+	if preferred := w.Prefer(pod.resource, ids, nil, 1); len(preferred) > 0 {
+		t.Fatalf("%v is preferred while %+v runs", preferred, pod)
+	}
+	if listing == nil {
+		return
+	}
+	if _, err := w.Allocate(pod.resource, ids); err == nil || !slices.Equal(disputed, ids) {
+		t.Fatalf("%v is disputed, and a second grant of the ID of %+v gave %v", disputed, pod, err)
 	}
 }
 
@@ -333,6 +377,9 @@ func (w *world) check(t *rapid.T) {
 	for _, pod := range w.pods {
 		if !healthy[ticket{pod.resource, pod.id}] {
 			t.Fatalf("%+v holds an ID that is not healthy: %v", pod, w.lists)
+		}
+		if len(pod.grant.Devices) == 0 {
+			continue
 		}
 		want := ""
 		if device, present := w.plugged[pod.serial]; present {

@@ -1,0 +1,65 @@
+package inventory
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"pgregory.net/rapid"
+
+	"github.com/petiole/petiole/pkg/api"
+)
+
+// succeedAkri is the first start on a node where a pod still has a stick from Akri.
+func (w *world) succeedAkri(t *rapid.T) {
+	entry, device := newEntry("one", "radio", 1), stick("A", "1-0", "ttyUSB0")
+	device.Properties["SERIAL"] = "A"
+	w.plugged["A"] = device
+	name := instanceOf("radio", device)
+	pod := modelPod{key: api.Key{Namespace: "default", Name: "old"}, config: entry.Key, serial: "A", resource: "akri.sh/" + name, id: name + "-0"}
+	usage := testNode
+	hasAlias := rapid.Bool().Draw(t, "by the pooled resource")
+	if hasAlias {
+		pod.resource, pod.id, usage = "akri.sh/radio", "radio-0", "C:radio-0:"+testNode
+	}
+	w.akri = &api.Instance{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "one", Name: name},
+		Spec: api.InstanceSpec{
+			ConfigurationName: "radio", CDIName: api.CDIName("radio", name[len("radio-"):]),
+			Nodes: []string{testNode}, DeviceUsage: map[string]string{name + "-0": usage},
+		},
+	}
+	var instances []api.Instance
+	if rapid.Bool().Draw(t, "the Instance is still there") {
+		instances = append(instances, *w.akri)
+	}
+	w.pods = append(w.pods, pod)
+	w.saveCheckpoint()
+
+	w.blank()
+	w.SetRuntime(modelRuntime)
+	w.reconcile(true)
+	if !w.NeedsInheritance() {
+		t.Fatalf("nothing asks for the Instances that explain %+v", pod)
+	}
+	listsFirst := rapid.Bool().Draw(t, "Instances come before Configurations")
+	if listsFirst {
+		w.InheritAll(instances)
+	}
+	w.write(entry)
+	w.Synced()
+	if !listsFirst {
+		if healthy := w.healthyIDs(); hasAlias && len(healthy) > 0 {
+			t.Fatalf("%v is offered before it is known which device %+v has", healthy, pod)
+		}
+		w.InheritAll(instances)
+	}
+	if healthy := w.healthyIDs(); len(healthy) != 1 || w.NeedsInheritance() {
+		t.Fatalf("%v is offered, and only the ID of %+v may be", healthy, pod)
+	}
+}
+
+// rereadAkri brings Akri's entry again, as a conflict does, when its pod may long have ended.
+func (w *world) rereadAkri(*rapid.T) {
+	if w.akri != nil && w.online {
+		w.Inherit(w.akri)
+		w.steer()
+	}
+}
