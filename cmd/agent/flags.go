@@ -14,11 +14,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/petiole/petiole/internal/agent"
+	"github.com/petiole/petiole/internal/backend/plugin/offer"
 	"github.com/petiole/petiole/internal/base/daemon"
 	"github.com/petiole/petiole/internal/base/text"
 	"github.com/petiole/petiole/internal/contract"
 	"github.com/petiole/petiole/internal/discovery/builtin"
-	"github.com/petiole/petiole/internal/inventory"
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -57,12 +57,12 @@ func newFlags(s *settings, getenv func(string) string) *flag.FlagSet {
 	flags.StringVar(&s.agent.HandlersDir, "handlers-dir", cmp.Or(getenv("DISCOVERY_HANDLERS_DIRECTORY"), "/var/lib/akri"), "the folder where external handlers register; empty for none")
 	flags.Var((*list)(&s.agent.ReplaceHandlers), "replace-handlers", "the built-in `handlers` whose place external ones take, with commas between")
 	flags.StringVar(&s.handlers.HostRoot, "host-root", "/", "the folder that holds the host's sys, dev and run/udev")
-	s.agent.AllowedDomains = inventory.DefaultDomains()
+	s.agent.AllowedDomains = offer.DefaultDomains()
 	flags.Var((*list)(&s.agent.AllowedDomains), "allowed-domains", "the `domains` that spec.resourceName may use beside akri.sh, with commas between")
 	flags.Var((*list)(&s.agent.Namespaces), "namespaces", "the `namespaces` whose Configurations are served, with commas between (default: all)")
 	flags.Var((*list)(&s.agent.ReferenceNamespaces), "reference-namespaces", "the `namespaces` whose Secrets and ConfigMaps any Configuration may use, with commas between")
 	flags.BoolVar(&s.agent.NamespacedNames, "namespaced-names", false, "name every new Configuration's resource <namespace>.akri.sh/<name>")
-	flags.IntVar(&s.agent.MaxResources, "max-resources", inventory.DefaultMaxResources, "how many resource names the node may have, which bounds the kubelet's memory and the Node's size")
+	flags.IntVar(&s.agent.MaxResources, "max-resources", offer.DefaultMaxResources, "how many resource names the node may have, which bounds the kubelet's memory and the Node's size")
 	flags.BoolVar(&s.agent.Early, "early", false, "serve from the state file with no credentials and no port, until a full agent takes over")
 	flags.BoolVar(&s.agent.NoNodePatch, "no-node-patch", false, "leave it to the kubelet to report changed counts, up to 10 s later")
 	flags.BoolVar(&s.agent.NoInotify, "no-inotify", false, "poll the kubelet's folder, as the agent does anyway when inotify fails")

@@ -1,102 +1,41 @@
-// Package agent owns a node's inventory, and wires it to discovery, the kubelet and the API server.
+// Package agent owns a node's inventory, and wires it to discovery, a back end and the API server.
 package agent
 
 import (
 	"context"
 	"errors"
-	"log/slog"
+	"net/http"
 	"sync"
-	"sync/atomic"
 	"time"
 
+	"github.com/petiole/petiole/internal/agent/health"
 	"github.com/petiole/petiole/internal/agent/state"
+	"github.com/petiole/petiole/internal/backend"
+	"github.com/petiole/petiole/internal/backend/cdi"
+	"github.com/petiole/petiole/internal/backend/plugin"
+	"github.com/petiole/petiole/internal/backend/plugin/offer"
 	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/base/loop"
 	"github.com/petiole/petiole/internal/base/work"
+	"github.com/petiole/petiole/internal/discovery/host/hostfs"
 	"github.com/petiole/petiole/internal/inventory"
 	"github.com/petiole/petiole/pkg/api"
-	"github.com/petiole/petiole/pkg/configmap"
-	"github.com/petiole/petiole/pkg/deviceplugin"
-	"github.com/petiole/petiole/pkg/discovery"
-	"github.com/petiole/petiole/pkg/kube"
 )
 
-// Options configure an Agent.
-type Options struct {
-	Node            string
-	PluginDir       string
-	PodResourcesDir string
-	StateDir        string
-	LinkDir         string
-	// CDIDir is where the runtime reads CDI specs. None is written if it is empty.
-	CDIDir string
-	// HostRoot holds the host's dev. It is needed with CDIDir.
-	HostRoot       string
-	AllowedDomains []string
-	// Namespaces are those whose Configurations are served, or empty for all.
-	Namespaces      []string
-	NamespacedNames bool
-	// MaxResources is the node's budget of resource names. It has a default when zero.
-	MaxResources int
-	NoInotify    bool
-	// NoNodePatch leaves it to the kubelet to tell the scheduler about changed counts.
-	NoNodePatch bool
-
-	// Early agents have no Client. They serve from the state file until a full agent is ready.
-	Early  bool
-	Client *kube.Client
-	// ProbeInterval and OutageGrace have the probe's defaults when zero.
-	ProbeInterval time.Duration
-	OutageGrace   time.Duration
-
-	// ReferenceNamespaces may hold the Secrets and ConfigMaps of any Configuration.
-	ReferenceNamespaces []string
-	// ReferenceRefresh is the time between reads of those, and 45 s when zero.
-	ReferenceRefresh time.Duration
-
-	Handlers discovery.Handlers
-	// LocalHandlers are those that answer at once, and need neither the network nor credentials.
-	LocalHandlers []string
-	// HandlersDir is where external handlers register. They are not served if it is empty.
-	HandlersDir string
-	// ReplaceHandlers are the built-in ones whose place an external one takes.
-	ReplaceHandlers []string
-	Log             *slog.Logger
-}
-
-// Agent serves one node.
+// Agent serves one node. It only makes the parts and starts them; none of them knows it.
 type Agent struct {
 	options Options
-	log     *slog.Logger
-	metrics *metrics
-	health  *health
+	health  *health.Monitor
+	handler http.Handler
 
-	// Only the main loop uses these. Others go through ask.
-	inventory *inventory.Inventory
-	configs   configmap.Map
-	handlers  discovery.Handlers
-	resolved  map[api.Key]resolution
-	outage    *api.Outage
-	startup   startup
-	// borrowed are the resource names outside akri.sh that this agent has served.
-	borrowed map[string]struct{}
-
-	calls chan func()
-	// busySince is when the main loop began its present step, and nil while it waits.
-	busySince atomic.Pointer[time.Time]
-	// running is set once the main loop answers.
-	running atomic.Bool
-
-	supervisor *discovery.Supervisor
-	plugins    *deviceplugin.Server
-	links      state.LinkDir
-	specs      *specWriter
-	saver      *saver
-	refusals   refusals
-	holders    *holderWatch
-	// retries are the Configurations whose handling panicked; relinks, the links that could not be written.
-	retries, relinks *work.Queue[api.Key]
+	loop    *loop.Loop
+	core    loop.Owned[*core]
+	backend backend.Server
+	saver   *saver
 	// cluster is nil in an early agent.
 	cluster *cluster
+	// tasks feed the main loop.
+	tasks health.Tasks
 }
 
 // New returns an Agent that has not started.
@@ -104,133 +43,134 @@ func New(options Options) (*Agent, error) {
 	if options.Log == nil || options.Early != (options.Client == nil) {
 		return nil, errors.New("an agent needs a logger, and an API client unless it is an early one")
 	}
-	a := &Agent{options: options, log: options.Log, calls: make(chan func()), links: state.LinkDir(options.LinkDir)}
-	a.handlers, a.resolved = builtIn(options), map[api.Key]resolution{}
-	a.borrowed = map[string]struct{}{}
-	a.health = newHealth(a.log, a.healthChanged)
-	a.metrics = newMetrics(a)
-	a.refusals.changed = async.NewSignal()
-	a.startup.scanned = make(chan struct{})
-	a.retries = work.NewQueue(a.queueOptions("configurations", nil, work.Options{}), a.retryConfiguration)
-	a.relinks = work.NewQueue(a.queueOptions("links", checkLinks, work.Options{}), a.retryLinks)
-
-	var noCDI string
-	a.specs, noCDI = newSpecWriter(a)
-
-	var err error
-	a.inventory, err = inventory.New(inventory.Options{
-		Node: options.Node, LinkDir: options.LinkDir, Now: time.Now, LocalHandlers: options.LocalHandlers,
-		AllowedDomains: options.AllowedDomains, NamespacedNames: options.NamespacedNames, NoCDI: noCDI, MaxResources: options.MaxResources,
+	metrics := newMetrics()
+	monitor, err := health.New(health.Options{Node: options.Node, Log: options.Log, Client: options.Client, CountPanic: metrics.countPanic})
+	if err != nil {
+		return nil, err
+	}
+	specs, noCDI := openCDI(options)
+	inv, err := inventory.New(inventory.Options{
+		Node: options.Node, LinkDir: options.LinkDir, LocalHandlers: options.LocalHandlers, NoCDI: noCDI, Now: time.Now,
 	})
 	if err != nil {
 		return nil, err
 	}
-	a.supervisor, err = discovery.NewSupervisor(a.handlers)
+	c, err := newCore(options, inv, monitor, metrics)
 	if err != nil {
 		return nil, err
 	}
-	a.saver, err = newSaver(a)
+	a := &Agent{options: options, health: monitor}
+	a.loop = loop.New(c.flush, func(err error) { monitor.Panicked("main loop", nil, err) })
+	a.core = loop.Own(a.loop, c)
+	ownedInventory := loop.Own(a.loop, inv)
+	metrics.registry.MustRegister(newGauges(monitor, ownedInventory))
+	a.handler = newHandler(metrics.registry, monitor, a.loop)
+
+	a.saver, err = newSaver(options.StateDir, a.core, monitor)
 	if err != nil {
 		return nil, err
 	}
-	a.holders, err = newHolderWatch(a)
-	if err != nil {
-		return nil, err
+	host := backend.Host{
+		Node: options.Node, Log: options.Log, Health: monitor, Loop: a.loop, CDI: specs, Client: options.Client,
+		SaveNow: a.saver.saveNow, OnAllocate: metrics.observeAllocate, OnKubeletRestart: func() {},
 	}
 	if !options.Early {
-		a.cluster, err = newCluster(a)
-		if err != nil {
-			return nil, err
-		}
+		a.cluster = newCluster(options, a.core, ownedInventory, monitor, a.saver.saveNow)
+		host.Claim, host.OnKubeletRestart = a.cluster.instances.Claim, a.cluster.runtime.readSoon
 	}
-	a.plugins, err = deviceplugin.NewServer(a.pluginOptions())
+	c.backend, a.backend, err = plugin.New(host, inv, plugin.Options{
+		PluginDir: options.PluginDir, PodResourcesDir: options.PodResourcesDir, NoInotify: options.NoInotify, NoNodePatch: options.NoNodePatch,
+		Offer: offer.Options{AllowedDomains: options.AllowedDomains, NamespacedNames: options.NamespacedNames, MaxResources: options.MaxResources},
+	})
 	if err != nil {
 		return nil, err
 	}
+	c.saveSoon, c.cluster = a.saver.saveSoon, a.cluster
+	// A retry counts as a write, so that a panic which returns with each new scan is paced too.
+	c.retries = stepQueue(a.core, monitor.QueueOptions("configurations", nil, work.Options{}), true, (*core).retryConfiguration)
+	c.relinks = stepQueue(a.core, monitor.QueueOptions("links", health.Links, work.Options{}), false, (*core).retryLinks)
+	a.tasks = health.Tasks{"retries": c.retries.Run, "links": c.relinks.Run, "discovery": followDiscovery(a.core, c.supervisor)}
 	return a, nil
 }
+
+// openCDI returns nil, and the reason, if this node is to do without CDI.
+func openCDI(options Options) (dir *cdi.Dir, whyNot string) {
+	if options.CDIDir == "" {
+		return nil, "CDI is turned off by --cdi-dir"
+	}
+	root, err := hostfs.NewRoot(options.HostRoot)
+	if err != nil {
+		return nil, err.Error()
+	}
+	links := state.LinkDir(options.LinkDir)
+	dir, err = cdi.Open(options.CDIDir, links.Markers(), links.Empty(), root)
+	if err != nil {
+		options.Log.Warn("serving without CDI", "error", err)
+		return nil, err.Error()
+	}
+	return dir, ""
+}
+
+// stepQueue returns a queue whose work is one step of the main loop.
+func stepQueue(owned loop.Owned[*core], options work.Options, paced bool, step func(*core, api.Key) error) *work.Queue[api.Key] {
+	return work.NewQueue(options, func(ctx context.Context, key api.Key) (wrote bool, err error) {
+		return paced, owned.Try(ctx, func(c *core) error { return step(c, key) })
+	})
+}
+
+// Handler serves /metrics, /healthz and /readyz.
+func (a *Agent) Handler() http.Handler { return a.handler }
 
 // Run serves until ctx ends, or until an early agent has handed over. It leaves Instances, links
 // and running pods as they are.
 func (a *Agent) Run(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	// The rest outlives the plugins, so that an Allocate in flight is answered and saved.
+	// The rest outlives the back end's server, so that an Allocate in flight is answered and saved.
 	backCtx, stopBack := context.WithCancel(context.WithoutCancel(ctx))
 	var back sync.WaitGroup
-	defer a.supervisor.Close()
+	defer a.core.WhileStopped(func(c *core) { c.supervisor.Close() })
 	defer back.Wait()
 	defer stopBack()
 
-	turn, err := a.takeTurn(ctx)
-	if turn == nil {
-		return err
+	lock := lockNode(ctx, a.options, a.health)
+	if lock == nil {
+		return nil
 	}
-	defer turn.end()
+	defer lock.release()
 	if a.options.Early {
-		a.spawn(backCtx, &back, "handover", func(ctx context.Context) { turn.awaitSuccessor(ctx, stop) })
+		a.tasks["handover"] = func(ctx context.Context) { lock.awaitSuccessor(ctx, stop) }
 	}
-
-	var outside *externals
 	if a.options.HandlersDir != "" {
-		outside, err = loadExternals(a)
-		if err != nil {
+		if err := loadExternalHandlers(a.options, a.core, a.health, a.tasks); err != nil {
 			return err
 		}
 	}
-	if a.specs != nil {
-		a.spawn(backCtx, &back, "CDI sources", a.specs.start())
-		a.spawn(backCtx, &back, "CDI specs", a.specs.queue.Run)
-	}
-	var core sync.WaitGroup
-	hadState := a.restore(backCtx)
-	a.running.Store(true)
-	a.spawn(backCtx, &core, "main loop", a.loop)
-	a.spawn(backCtx, &core, "saver", a.saver.run)
-	a.spawn(backCtx, &back, "holder watch", a.holders.run)
-	a.spawn(backCtx, &back, "retries", a.retries.Run)
-	a.spawn(backCtx, &back, "links", a.relinks.Run)
-	if outside != nil && !a.options.Early {
-		a.spawn(backCtx, &back, "handler registration", outside.registry.Run)
-		a.spawn(backCtx, &back, "external handlers", outside.follow)
-	}
+	var hadState bool
+	var scanned <-chan struct{}
+	a.core.WhileStopped(func(c *core) {
+		c.restore(a.saver.store)
+		hadState, scanned = c.startup.informed, c.startup.scanned
+	})
+	var owners sync.WaitGroup
+	a.health.Spawn(backCtx, &owners, health.Tasks{"main loop": a.loop.Run, "saver": a.saver.run})
+	a.health.Spawn(backCtx, &back, a.tasks)
 
 	// A predecessor's state is fresh, and each millisecond without a plugin can cost a pod.
-	if !turn.handedOver {
-		async.Sleep(ctx, firstScanWait, a.startup.scanned)
+	if !lock.handedOver {
+		async.Sleep(ctx, firstScanWait, scanned)
 	}
 	if a.cluster != nil {
-		a.cluster.start(backCtx, &back, hadState)
+		a.cluster.start(backCtx, &back, a.backend, hadState)
 	}
-	a.health.set(checkStarted, nil)
-	err = a.serveKubelet(ctx)
+	a.backend.Start(backCtx, &back)
+	a.health.Set(health.Started, nil)
+	err := a.backend.Serve(ctx)
 
-	a.running.Store(false)
 	stopBack()
-	core.Wait()
-	a.saver.saveLast()
+	owners.Wait()
+	if err := a.saver.saveLast(); err != nil {
+		a.options.Log.Warn("the state could not be saved at shutdown", "error", err)
+	}
 	return err
-}
-
-func (a *Agent) spawn(ctx context.Context, group *sync.WaitGroup, name string, task func(context.Context)) {
-	work.Spawn(ctx, group, task, func(err error) { a.panicked(name, nil, err) })
-}
-
-// queueOptions has a queue report its panics under name, and its failures under c, which may be nil.
-func (a *Agent) queueOptions(name string, c *check, options work.Options) work.Options {
-	options.OnPanic = func(err error) { a.panicked(name, nil, err) }
-	if c != nil {
-		options.OnFailing = func(err error) { a.setAPICheck(c, err) }
-	}
-	if a.options.Client != nil {
-		options.Recovered = a.options.Client.Recovered
-	}
-	return options
-}
-
-// setAPICheck leaves out a failure that a known outage explains.
-func (a *Agent) setAPICheck(c *check, err error) {
-	if !work.IsOutage(err) || a.health.get(checkAPI).passed() {
-		a.health.set(c, err)
-	}
 }

@@ -3,145 +3,124 @@ package agent
 import (
 	"context"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/petiole/petiole/internal/agent/health"
+	"github.com/petiole/petiole/internal/agent/instances"
+	"github.com/petiole/petiole/internal/backend"
 	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/base/loop"
 	"github.com/petiole/petiole/internal/base/work"
 	"github.com/petiole/petiole/internal/inventory"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/kube"
 )
 
-// recallWait is how long an agent without saved state waits to learn of earlier claims, before it
+// recallWait is how long an agent without saved state waits to learn of earlier holds, before it
 // offers devices all the same.
 const recallWait = 3 * time.Second
 
-// cluster is the agent's API half. Nothing else waits for it.
+// cluster is the agent's API half: it watches Configurations and the Node, and passes changes to the writers.
+// Nothing else waits for it.
 type cluster struct {
-	agent      *Agent
+	node       string
+	namespaces []string
 	client     *kube.Client
-	recorder   *kube.Recorder
-	instances  *instanceWriter
-	shared     *sharedWriter
-	references *work.Queue[api.Key]
-	names      *work.Queue[api.Key]
-	sweeper    *sweeper
-	counts     *countWriter
-	runtime    *runtimeReader
-	report     *reportWriter
-	connection async.Signal
-	// watchNews keeps an older view of the watches from overwriting a newer one.
-	watchNews sync.Mutex
+	core       loop.Owned[*core]
+	health     *health.Monitor
+
+	availability *availability
+	references   *referenceResolver
+	runtime      *runtimeReader
+	instances    *instances.Writer
+	names        *work.Queue[api.Key]
+	refusals     *refusals
+	report       *reportWriter
 }
 
-func newCluster(a *Agent) (*cluster, error) {
-	client := a.options.Client
-	recorder, err := kube.NewRecorder(client, kube.RecorderOptions{Component: "petiole-agent", Node: a.options.Node})
-	if err != nil {
-		return nil, err
+func newCluster(
+	options Options, owned loop.Owned[*core], inv loop.Owned[*inventory.Inventory], monitor *health.Monitor, saveNow func(context.Context),
+) *cluster {
+	refusals := &refusals{health: monitor, changed: async.NewSignal()}
+	return &cluster{
+		node: options.Node, namespaces: options.Namespaces, client: options.Client, core: owned, health: monitor,
+		availability: &availability{
+			client: options.Client, core: owned, health: monitor, saveNow: saveNow, connection: async.NewSignal(),
+			probing: kube.ProbeOptions{Interval: options.ProbeInterval, Grace: options.OutageGrace},
+		},
+		references: newReferenceResolver(options, owned, monitor),
+		runtime:    newRuntimeReader(options, inv, monitor),
+		instances:  instances.New(instances.Options{Node: options.Node, Client: options.Client, Inventory: inv, QueueOptions: refusals.queueOptions}),
+		names:      newNameQueue(options.Client, owned, refusals.queueOptions("resource names", health.Names, work.Options{Workers: 2})),
+		refusals:   refusals,
+		report:     newReportWriter(options, owned, monitor),
 	}
-	c := &cluster{
-		agent:      a,
-		client:     client,
-		connection: async.NewSignal(),
-		recorder:   recorder,
-		shared:     newSharedWriter(a),
-		counts:     newCountWriter(a),
-		sweeper:    newSweeper(a),
-		runtime:    newRuntimeReader(a),
-		report:     newReportWriter(a),
-	}
-	c.instances = newInstanceWriter(a, c.shared)
-	c.references = work.NewQueue(a.queueOptions("references", checkReferences, work.Options{Workers: 2}), c.resolveReferences)
-	c.names = work.NewQueue(a.refusals.options(a, "resource names", checkNames, work.Options{Workers: 2}), c.storeName)
-	return c, nil
 }
 
-func (c *cluster) start(ctx context.Context, group *sync.WaitGroup, hadState bool) {
+func (c *cluster) start(ctx context.Context, group *sync.WaitGroup, server backend.Server, hadState bool) {
 	c.client.OnWatchChange(func() {
 		if ctx.Err() == nil { // A watch that ends at shutdown has not recovered.
-			c.watchesChanged()
+			c.availability.watchesChanged()
 		}
 	})
-	for name, task := range map[string]func(context.Context){
-		"configuration watch": func(ctx context.Context) { c.watchConfigurations(ctx, hadState) },
+	c.health.Spawn(ctx, group, c.instances.Tasks())
+	c.health.Spawn(ctx, group, health.Tasks{
+		"configuration watch": func(ctx context.Context) { c.watchConfigurations(ctx, server, hadState) },
 		"node watch":          c.watchNode,
-		"pod watch":           c.agent.holders.pods.run,
 		"runtime":             c.runtime.queue.Run,
-		"probe":               c.probe,
-		"events":              c.recorder.Run,
-		"instance watch":      c.instances.watch,
-		"instances":           c.instances.queue.Run,
-		"shared instances":    c.shared.queue.Run,
-		"references":          c.references.Run,
+		"probe":               c.availability.probe,
+		"connection":          c.availability.followConnection,
+		"events":              c.health.SendEvents,
+		"references":          c.references.queue.Run,
 		"refusals":            c.followRefusals,
-		"connection":          c.followConnection,
 		"resource names":      c.names.Run,
-		"dead names":          c.sweeper.queue.Run,
-		"node counts":         c.counts.queue.Run,
-		"repeated counts":     c.counts.repeatOnce,
+		"health":              c.report.followHealth,
 		"agent status watch":  c.report.watch,
 		"agent status":        c.report.queue.Run,
-	} {
-		c.agent.spawn(ctx, group, name, task)
-	}
+	})
 }
 
-// changed runs in the main loop.
-func (c *cluster) changed(changes inventory.Changes) {
-	if slices.ContainsFunc(changes.Resources, func(r inventory.Resource) bool { return r.Gone }) {
-		c.sweeper.later()
-	}
-	for _, key := range changes.Instances {
-		c.instances.queue.Add(key)
-	}
-	for _, key := range changes.Shared {
-		c.shared.queue.Add(key)
-	}
+func (c *cluster) changed(inv *inventory.Inventory, changes inventory.Changes) {
+	c.instances.Changed(changes)
 	for _, key := range changes.Configurations {
-		if c.agent.inventory.NameToStore(key) != "" {
+		if inv.NameToStore(key) != "" {
 			c.names.Add(key)
 		}
 	}
 	if len(changes.Configurations) > 0 {
-		c.reconsider()
+		c.configurationsChanged()
 	}
 	if changes.Runtime {
 		c.report.changed()
 	}
 }
 
-// reconsider follows any news of Configurations.
-func (c *cluster) reconsider() {
-	c.instances.queue.Unpark()
-	c.shared.queue.Unpark()
+func (c *cluster) configurationsChanged() {
+	c.instances.Unpark()
 	c.report.changed()
 }
 
-func (c *cluster) watchConfigurations(ctx context.Context, hadState bool) {
-	a := c.agent
+func (c *cluster) watchConfigurations(ctx context.Context, server backend.Server, hadState bool) {
 	c.client.Configurations().Watch(ctx, kube.Selector{}, func(event kube.Event[api.Configuration]) {
 		if !hadState {
 			hadState = true
-			c.awaitEarlierClaims(ctx)
+			awaitAll(ctx, recallWait, c.instances.Recalled, server.HoldersKnown(), c.runtime.known)
 		}
-		a.tell(ctx, func() { a.takeConfigurations(event) })
+		c.core.Tell(ctx, func(state *core) { state.takeConfigurations(event, c.namespaces) })
 		if event.Kind == kube.Restarted {
-			c.reconsider()
-			c.sweeper.queue.Add(struct{}{})
-			a.holders.wake()
+			c.configurationsChanged()
+			server.Resync()
 		}
 	})
 }
 
-func (c *cluster) awaitEarlierClaims(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, recallWait)
+func awaitAll(ctx context.Context, limit time.Duration, channels ...<-chan struct{}) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	for _, done := range []chan struct{}{c.instances.recalled, c.agent.holders.asked, c.runtime.known} {
+	for _, done := range channels {
 		select {
 		case <-done:
 		case <-ctx.Done():
@@ -150,22 +129,21 @@ func (c *cluster) awaitEarlierClaims(ctx context.Context) {
 }
 
 func (c *cluster) watchNode(ctx context.Context) {
-	a := c.agent
 	var seen types.UID
-	c.client.Nodes().Watch(ctx, byName(a.options.Node), func(event kube.Event[kube.Node]) {
+	c.client.Nodes().Watch(ctx, byName(c.node), func(event kube.Event[kube.Node]) {
 		node := only(event)
 		if event.Kind == kube.Restarted || node != nil && node.Meta.UID != seen {
 			c.runtime.queue.Add(struct{}{})
 		}
 		if node == nil {
-			a.health.set(checkNode, fmt.Errorf("there is no Node %q; check --node-name", a.options.Node))
+			c.health.Set(health.Node, fmt.Errorf("there is no Node %q; check --node-name", c.node))
 			c.report.ownedBy("")
 			return
 		}
 		seen = node.Meta.UID
-		a.health.set(checkNode, nil)
+		c.health.Set(health.Node, nil)
 		c.report.ownedBy(node.Meta.UID)
-		a.tell(ctx, func() { a.inventory.SetLabels(node.Meta.Labels) })
+		c.core.Tell(ctx, func(state *core) { state.inventory.SetLabels(node.Meta.Labels) })
 	})
 }
 
@@ -180,24 +158,4 @@ func only[T any](event kube.Event[T]) *kube.Item[T] {
 		return &event.Snapshot[0]
 	}
 	return nil
-}
-
-// storeName writes status.resourceName, on condition that the object is as this agent saw it.
-func (c *cluster) storeName(ctx context.Context, key api.Key) (wrote bool, err error) {
-	a := c.agent
-	patch, err := ask(ctx, a, func() []byte {
-		entry, _ := a.configs.Get(key)
-		name := a.inventory.NameToStore(key)
-		if name == "" || entry.ResourceVersion == "" {
-			return nil
-		}
-		return fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q},"status":{"resourceName":%q}}`, entry.ResourceVersion, name)
-	})
-	if patch == nil {
-		return false, err
-	}
-	if err := c.client.Configurations().MergePatch(ctx, key, patch, "status"); err != nil {
-		return false, fmt.Errorf("storing the resource name of %s: %w", key, err)
-	}
-	return true, nil
 }

@@ -5,18 +5,13 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/petiole/petiole/internal/agent/health"
 	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/base/loop"
 	"github.com/petiole/petiole/internal/discovery/external"
 	"github.com/petiole/petiole/pkg/configmap"
 	"github.com/petiole/petiole/pkg/discovery"
 )
-
-// externals adds the handlers that run as programs of their own to the built-in ones.
-type externals struct {
-	agent    *Agent
-	registry *external.Registry
-	news     async.Signal
-}
 
 // builtIn returns the handlers that no external one is to replace.
 func builtIn(options Options) discovery.Handlers {
@@ -25,40 +20,42 @@ func builtIn(options Options) discovery.Handlers {
 	return handlers
 }
 
-// loadExternals runs before the main loop, once this agent has the node to itself.
-func loadExternals(a *Agent) (*externals, error) {
-	e := &externals{agent: a, news: async.NewSignal()}
-	var err error
-	e.registry, err = external.New(external.Options{
-		Dir: a.options.HandlersDir, StateDir: a.options.StateDir, Log: a.log,
-		BuiltIn: slices.Collect(maps.Keys(a.options.Handlers)), Replace: a.options.ReplaceHandlers,
-		OnChange: func(string) { e.news.Raise() },
-		OnFault:  func(err error) { a.health.set(checkHandlers, err) },
+// loadExternalHandlers adds the handlers that run as programs of their own, and the tasks that follow them.
+// It runs before the main loop, once this agent has the node to itself.
+func loadExternalHandlers(options Options, owned loop.Owned[*core], monitor *health.Monitor, tasks health.Tasks) error {
+	registered := async.NewSignal()
+	registry, err := external.New(external.Options{
+		Dir: options.HandlersDir, StateDir: options.StateDir, Log: options.Log,
+		BuiltIn: slices.Collect(maps.Keys(options.Handlers)), Replace: options.ReplaceHandlers,
+		OnChange: func(string) { registered.Raise() },
+		OnFault:  func(err error) { monitor.Set(health.Handlers, err) },
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
-	e.adopt()
-	return e, nil
+	addHandlers := func(c *core) { c.addHandlers(registry) }
+	owned.WhileStopped(addHandlers)
+	if !options.Early {
+		tasks["handler registration"] = registry.Run
+		tasks["external handlers"] = func(ctx context.Context) {
+			for registered.Wait(ctx) {
+				owned.Tell(ctx, addHandlers)
+			}
+		}
+	}
+	return nil
 }
 
-func (e *externals) follow(ctx context.Context) {
-	for e.news.Wait(ctx) {
-		e.agent.tell(ctx, e.adopt)
-	}
-}
-
-// adopt takes in new names, and judges again the Configurations that were waiting for them.
-func (e *externals) adopt() {
-	a := e.agent
-	for _, name := range e.registry.Names() {
-		if a.handlers[name] != nil {
+// addHandlers takes in new names, and judges again the Configurations that were waiting for them.
+func (c *core) addHandlers(registry *external.Registry) {
+	for _, name := range registry.Names() {
+		if c.handlers[name] != nil {
 			continue
 		}
-		a.handlers[name] = e.registry.Handler(name)
-		for _, entry := range a.configs.All() {
+		c.handlers[name] = registry.Handler(name)
+		for _, entry := range c.configs.All() {
 			if entry.Spec.DiscoveryHandler.Name == name {
-				a.take(configmap.Change{Kind: configmap.Changed, Entry: entry})
+				c.take(configmap.Change{Kind: configmap.Changed, Entry: entry})
 			}
 		}
 	}

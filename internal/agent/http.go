@@ -6,50 +6,52 @@ import (
 	"strings"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/petiole/petiole/internal/agent/health"
 	"github.com/petiole/petiole/internal/base/daemon"
+	"github.com/petiole/petiole/internal/base/loop"
 	"github.com/petiole/petiole/internal/base/text"
 )
 
 // stuckAfter is far above any step of the main loop, which does not wait on the network or the disk.
 const stuckAfter = 30 * time.Second
 
-// Handler serves /metrics, /healthz and /readyz.
-func (a *Agent) Handler() http.Handler {
+func newHandler(registry *prometheus.Registry, monitor *health.Monitor, mainLoop *loop.Loop) http.Handler {
 	const concurrentScrapes = 4
 	mux := http.NewServeMux()
 	// A gzip writer costs a megabyte.
-	mux.Handle("GET /metrics", promhttp.HandlerFor(a.metrics.registry, promhttp.HandlerOpts{
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{
 		DisableCompression: true, MaxRequestsInFlight: concurrentScrapes,
 	}))
-	mux.HandleFunc("GET /healthz", a.serveLiveness)
-	mux.HandleFunc("GET /readyz", a.serveReadiness)
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { serveLiveness(w, mainLoop.Busy()) })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, request *http.Request) { serveReadiness(w, request, monitor) })
 	return mux
 }
 
-// serveLiveness fails only for what a restart would mend.
-func (a *Agent) serveLiveness(w http.ResponseWriter, _ *http.Request) {
-	if since := a.busySince.Load(); since != nil && time.Since(*since) > stuckAfter {
-		daemon.Reply(w, http.StatusServiceUnavailable, fmt.Sprintf("the main loop has been stuck for %s\n", time.Since(*since).Round(time.Second)))
+// serveLiveness fails only for what a restart would fix.
+func serveLiveness(w http.ResponseWriter, busy time.Duration) {
+	if busy > stuckAfter {
+		daemon.Reply(w, http.StatusServiceUnavailable, fmt.Sprintf("the main loop has been stuck for %s\n", busy.Round(time.Second)))
 		return
 	}
 	daemon.Reply(w, http.StatusOK, "ok\n")
 }
 
-func (a *Agent) serveReadiness(w http.ResponseWriter, request *http.Request) {
+func serveReadiness(w http.ResponseWriter, request *http.Request, monitor *health.Monitor) {
 	var lines strings.Builder
 	ready := true
-	for _, c := range allChecks() {
-		switch found := a.health.get(c); {
-		case found.passed():
-			fmt.Fprintf(&lines, "[+]%s ok\n", c.name)
-		case found.unknown:
-			fmt.Fprintf(&lines, "[?]%s unknown: %s\n", c.name, text.Printable(found.message))
-			ready = ready && !c.gatesReadiness
+	for _, c := range health.All() {
+		switch result := monitor.Get(c); {
+		case result.Passed():
+			fmt.Fprintf(&lines, "[+]%s ok\n", c.Name)
+		case result.Unknown:
+			fmt.Fprintf(&lines, "[?]%s unknown: %s\n", c.Name, text.Printable(result.Message))
+			ready = ready && !c.GatesReadiness
 		default:
-			fmt.Fprintf(&lines, "[-]%s failed: %s\n", c.name, text.Printable(found.message))
-			ready = ready && !c.gatesReadiness
+			fmt.Fprintf(&lines, "[-]%s failed: %s\n", c.Name, text.Printable(result.Message))
+			ready = ready && !c.GatesReadiness
 		}
 	}
 	switch {

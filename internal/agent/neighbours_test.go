@@ -63,10 +63,10 @@ func (r *rig) allocatable(resource corev1.ResourceName) string {
 
 func TestAStoppingAgentTellsTheSchedulerAndAdmitsThePodOnItsWay(t *testing.T) {
 	r := newRig(t)
+	r.putPod("late", pooled)
 	p := r.serveEcho()
 	r.eventually("the count", func() bool { return r.allocatable(pooled) == "1" })
-	r.putPod("late", pooled)
-	r.eventually("the pod to be seen", func() bool { return p.holders.pods.anyArriving(p.cluster.counts.offers) })
+	<-p.backend.HoldersKnown() // It has seen the pod.
 	go p.stop()
 	r.eventually("the counts to be withdrawn", func() bool { return r.allocatable(pooled) == "0" && r.allocatable(own) == "0" })
 	_, err := r.kubelet.Admit(inDefault("late"), pooled, 1)

@@ -18,42 +18,28 @@ import (
 // reportTextBytes is shared by all messages, and keeps the object well within etcd's limit.
 const reportTextBytes = 512 << 10
 
-// buildReport runs in the main loop. It keeps from before what has not changed or is not known.
-func (a *Agent) buildReport(before api.AgentReport) api.AgentReport {
+// buildReport keeps from before what has not changed or is not known.
+func (c *core) buildReport(before api.AgentReport) api.AgentReport {
 	report := api.AgentReport{Version: version.String(), Conditions: slices.Clone(before.Conditions), LastOutage: before.LastOutage}
-	report.Runtime = a.inventory.Runtime()
-	if a.outage != nil {
+	report.Runtime = c.inventory.RuntimeStatus()
+	if c.outage != nil {
 		// The API server keeps whole seconds.
 		report.LastOutage = &api.Outage{
-			Start:    a.outage.Start.Rfc3339Copy(),
-			Duration: metav1.Duration{Duration: a.outage.Duration.Round(time.Second)},
-			Cause:    text.Cut(a.outage.Cause, api.MaxMessageBytes),
+			Start:    c.outage.Start.Rfc3339Copy(),
+			Duration: metav1.Duration{Duration: c.outage.Duration.Round(time.Second)},
+			Cause:    text.Cut(c.outage.Cause, api.MaxMessageBytes),
 		}
 	}
 	for _, kind := range []string{
 		api.ConditionAPIAvailable, api.ConditionAPISynced, api.ConditionKubeletConnected,
 		api.ConditionHandlersRegistered, api.ConditionStateSaved, api.ConditionHoldersTracked,
 	} {
-		meta.SetStatusCondition(&report.Conditions, a.health.condition(kind))
+		meta.SetStatusCondition(&report.Conditions, c.health.Condition(kind))
 	}
-	reports := a.inventory.Reports()
+	reports := c.inventory.Reports()
 	report.Configurations = withinBudget(reports)
-	meta.SetStatusCondition(&report.Conditions, servedCondition(reports, a.startup.informed))
+	meta.SetStatusCondition(&report.Conditions, servedCondition(reports, c.startup.informed))
 	return report
-}
-
-func (h *health) condition(kind string) metav1.Condition {
-	condition := metav1.Condition{Type: kind, Status: metav1.ConditionTrue, Reason: "OK"}
-	for _, c := range allChecks() {
-		switch found := h.get(c); {
-		case c.condition != kind || found.passed():
-		case found.unknown:
-			condition.Status, condition.Reason, condition.Message = metav1.ConditionUnknown, "Starting", found.message
-		default:
-			return metav1.Condition{Type: kind, Status: metav1.ConditionFalse, Reason: c.reason, Message: text.Cut(found.message, api.MaxMessageBytes)}
-		}
-	}
-	return condition
 }
 
 func servedCondition(reports []inventory.Report, informed bool) metav1.Condition {
@@ -92,7 +78,7 @@ func withinBudget(reports []inventory.Report) []api.ConfigurationReport {
 	return bounded
 }
 
-// sameReport spares the Configurations reflection, which took a fifth of the time among a thousand.
+// sameReport spares the Configurations reflection, which is slow among a thousand.
 func sameReport(a, b api.AgentReport) bool {
 	same := slices.EqualFunc(a.Configurations, b.Configurations, func(a, b api.ConfigurationReport) bool {
 		return a.Namespace == b.Namespace && a.Name == b.Name && a.UID == b.UID && a.ObservedGeneration == b.ObservedGeneration &&

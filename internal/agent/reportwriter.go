@@ -10,7 +10,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/petiole/petiole/internal/agent/health"
 	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/base/loop"
 	"github.com/petiole/petiole/internal/base/work"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/kube"
@@ -24,23 +26,32 @@ const (
 
 // reportWriter keeps this node's AgentStatus true, and writes it only on change.
 type reportWriter struct {
-	agent *Agent
-	api   kube.Resource[api.AgentStatus]
-	queue *work.Queue[struct{}]
+	node          string
+	core          loop.Owned[*core]
+	healthChanged async.Signal
+	api           kube.Resource[api.AgentStatus]
+	queue         *work.Queue[struct{}]
 
 	mu       sync.Mutex
 	observed *api.AgentStatus
-	// written is the version of this agent's last write, whose echo is no news.
+	// written is the version of this agent's last write, which needs no pass when the watch brings it.
 	written string
 	// owner is the Node's UID. orphaned is true while a Node that was seen is gone.
 	owner    types.UID
 	orphaned bool
 }
 
-func newReportWriter(a *Agent) *reportWriter {
-	w := &reportWriter{agent: a, api: a.options.Client.AgentStatuses()}
-	w.queue = work.NewQueue(a.queueOptions("agent status", checkReport, work.Options{Burst: reportBurst, Interval: reportInterval}), w.reconcile)
+func newReportWriter(options Options, owned loop.Owned[*core], monitor *health.Monitor) *reportWriter {
+	w := &reportWriter{node: options.Node, core: owned, healthChanged: monitor.Changed, api: options.Client.AgentStatuses()}
+	paced := work.Options{Burst: reportBurst, Interval: reportInterval}
+	w.queue = work.NewQueue(monitor.QueueOptions("agent status", health.Report, paced), w.reconcile)
 	return w
+}
+
+func (w *reportWriter) followHealth(ctx context.Context) {
+	for w.healthChanged.Wait(ctx) {
+		w.changed()
+	}
 }
 
 func (w *reportWriter) changed() { w.queue.Add(struct{}{}) }
@@ -55,7 +66,7 @@ func (w *reportWriter) ownedBy(node types.UID) {
 }
 
 func (w *reportWriter) watch(ctx context.Context) {
-	w.api.Watch(ctx, byName(w.agent.options.Node), func(event kube.Event[api.AgentStatus]) {
+	w.api.Watch(ctx, byName(w.node), func(event kube.Event[api.AgentStatus]) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.observed = nil
@@ -72,7 +83,8 @@ func (w *reportWriter) reconcile(ctx context.Context, _ struct{}) (wrote bool, e
 	async.Sleep(ctx, reportDelay, nil)
 	w.mu.Lock()
 	current, owner, orphaned := w.observed, w.owner, w.orphaned
-	w.written = "" // An echo that is still to come is news again, since this pass compares with what it replaces.
+	// If the watch has yet to bring the last write, current is older than the object. So that event must start another pass.
+	w.written = ""
 	w.mu.Unlock()
 	if orphaned {
 		return false, nil // Nothing would ever delete it.
@@ -83,9 +95,9 @@ func (w *reportWriter) reconcile(ctx context.Context, _ struct{}) (wrote bool, e
 			return wrote, err
 		}
 	}
-	current, err = w.api.Get(ctx, api.Key{Name: w.agent.options.Node})
+	current, err = w.api.Get(ctx, api.Key{Name: w.node})
 	if apierrors.IsNotFound(err) {
-		current, err = &api.AgentStatus{ObjectMeta: metav1.ObjectMeta{Name: w.agent.options.Node}}, nil
+		current, err = &api.AgentStatus{ObjectMeta: metav1.ObjectMeta{Name: w.node}}, nil
 	}
 	if err != nil {
 		return false, err
@@ -94,8 +106,7 @@ func (w *reportWriter) reconcile(ctx context.Context, _ struct{}) (wrote bool, e
 }
 
 func (w *reportWriter) write(ctx context.Context, current *api.AgentStatus, owner types.UID) (wrote bool, err error) {
-	a := w.agent
-	report, err := ask(ctx, a, func() api.AgentReport { return a.buildReport(current.Status) })
+	report, err := loop.Ask(ctx, w.core, func(c *core) api.AgentReport { return c.buildReport(current.Status) })
 	if err != nil {
 		return false, err
 	}
@@ -105,7 +116,7 @@ func (w *reportWriter) write(ctx context.Context, current *api.AgentStatus, owne
 		Status:     report,
 	}
 	if owner != "" {
-		next.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: a.options.Node, UID: owner}}
+		next.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: w.node, UID: owner}}
 	}
 	switch {
 	case current.ResourceVersion == "":

@@ -8,7 +8,10 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/petiole/petiole/internal/agent/health"
+	"github.com/petiole/petiole/internal/base/loop"
 	"github.com/petiole/petiole/internal/base/work"
+	"github.com/petiole/petiole/internal/inventory"
 	"github.com/petiole/petiole/pkg/kube"
 )
 
@@ -17,9 +20,10 @@ const nodeStatusDelay = 15 * time.Second
 
 // runtimeReader learns which container runtime the Node names. The watch of the Node brings only its metadata.
 type runtimeReader struct {
-	agent *Agent
-	nodes kube.Resource[nodeRuntime]
-	queue *work.Queue[struct{}]
+	node      string
+	inventory loop.Owned[*inventory.Inventory]
+	nodes     kube.Resource[nodeRuntime]
+	queue     *work.Queue[struct{}]
 	// known is closed after the first answer.
 	known     chan struct{}
 	markKnown sync.Once
@@ -33,30 +37,24 @@ type nodeRuntime struct {
 	} `json:"status"`
 }
 
-func newRuntimeReader(a *Agent) *runtimeReader {
-	r := &runtimeReader{agent: a, known: make(chan struct{})}
-	r.nodes = kube.NewResource[nodeRuntime](a.options.Client, schema.GroupVersionResource{Version: "v1", Resource: "nodes"}).Cached()
-	r.queue = work.NewQueue(a.queueOptions("runtime", nil, work.Options{}), r.read) // The Node's watch reports the same failures.
+func newRuntimeReader(options Options, inv loop.Owned[*inventory.Inventory], monitor *health.Monitor) *runtimeReader {
+	r := &runtimeReader{node: options.Node, inventory: inv, known: make(chan struct{})}
+	r.nodes = kube.NewResource[nodeRuntime](options.Client, schema.GroupVersionResource{Version: "v1", Resource: "nodes"}).Cached()
+	r.queue = work.NewQueue(monitor.QueueOptions("runtime", nil, work.Options{}), r.read) // The Node's watch reports the same failures.
 	return r
 }
 
 func (r *runtimeReader) read(ctx context.Context, _ struct{}) (wrote bool, err error) {
-	a := r.agent
-	nodes, err := r.nodes.List(ctx, byName(a.options.Node))
+	nodes, err := r.nodes.List(ctx, byName(r.node))
 	if err != nil {
 		return false, fmt.Errorf("reading the Node's runtime: %w", err)
 	}
 	for _, node := range nodes {
-		a.tell(ctx, func() { a.inventory.SetRuntime(node.Status.NodeInfo.ContainerRuntimeVersion) })
+		r.inventory.Tell(ctx, func(inv *inventory.Inventory) { inv.SetRuntime(node.Status.NodeInfo.ContainerRuntimeVersion) })
 	}
 	r.markKnown.Do(func() { close(r.known) })
 	return false, nil
 }
 
-// kubeletRestarted looks again, since that is when a runtime is replaced.
-func (a *Agent) kubeletRestarted() {
-	a.holders.wake()
-	if a.cluster != nil {
-		a.cluster.runtime.queue.AddAfter(struct{}{}, nodeStatusDelay)
-	}
-}
+// readSoon follows a restart of the kubelet, since that is when a runtime is replaced.
+func (r *runtimeReader) readSoon() { r.queue.AddAfter(struct{}{}, nodeStatusDelay) }

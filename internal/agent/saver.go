@@ -2,20 +2,20 @@ package agent
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
+	"github.com/petiole/petiole/internal/agent/health"
 	"github.com/petiole/petiole/internal/agent/state"
 	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/base/loop"
 	"github.com/petiole/petiole/internal/base/work"
 )
 
 const (
 	// saveDelay gathers a burst of changes into one write.
 	saveDelay = 50 * time.Millisecond
-	// A flapping device must not wear out a memory card. Claims are saved at once regardless.
+	// A flapping device must not wear out a memory card. Grants are saved at once regardless.
 	saveBurst, saveInterval = 20, 5 * time.Second
 	// slowDisk is how long an Allocate waits for the disk. Refusing would end the pod for good.
 	slowDisk = 2 * time.Second
@@ -25,16 +25,20 @@ const (
 
 // saver writes the state file, off the main loop.
 type saver struct {
-	agent       *Agent
+	core        loop.Owned[*core]
+	health      *health.Monitor
 	store       *state.Store
 	soon, now   async.Signal
 	mu          sync.Mutex
 	nextAttempt chan struct{} // Closed when a save that begins from here on is done, well or not.
 }
 
-func newSaver(a *Agent) (*saver, error) {
-	store, err := state.NewStore(a.options.StateDir)
-	return &saver{agent: a, store: store, soon: async.NewSignal(), now: async.NewSignal(), nextAttempt: make(chan struct{})}, err
+func newSaver(dir string, owned loop.Owned[*core], monitor *health.Monitor) (*saver, error) {
+	store, err := state.NewStore(dir)
+	return &saver{
+		core: owned, health: monitor, store: store,
+		soon: async.NewSignal(), now: async.NewSignal(), nextAttempt: make(chan struct{}),
+	}, err
 }
 
 func (s *saver) saveSoon() { s.soon.Raise() }
@@ -63,7 +67,7 @@ func (s *saver) run(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		s.agent.health.set(checkState, err)
+		s.health.Set(health.State, err)
 		if err != nil {
 			penalty = retry.Next()
 			s.soon.Raise()
@@ -81,21 +85,22 @@ func (s *saver) attempt(ctx context.Context) error {
 	s.mu.Unlock()
 	release := sync.OnceFunc(func() { close(waiting) })
 	defer release()
-	file, err := ask(ctx, s.agent, s.snapshot)
+	file, err := loop.Ask(ctx, s.core, (*core).snapshot)
 	if err != nil {
 		return err
 	}
 	return s.store.Save(file, release)
 }
 
-func (s *saver) snapshot() state.File {
-	a := s.agent
-	return state.File{Outage: a.outage, Informed: a.startup.informed, BorrowedNames: slices.Sorted(maps.Keys(a.borrowed)), Saved: a.inventory.Saved()}
+// saveLast is for when the main loop and run have ended.
+func (s *saver) saveLast() error {
+	var file state.File
+	s.core.WhileStopped(func(c *core) { file = c.snapshot() })
+	return s.store.Save(file, func() {})
 }
 
-// saveLast is for when the main loop and run have ended.
-func (s *saver) saveLast() {
-	if err := s.store.Save(s.snapshot(), func() {}); err != nil {
-		s.agent.log.Warn("the state could not be saved at shutdown", "error", err)
-	}
+func (c *core) snapshot() state.File {
+	file := state.File{Outage: c.outage, Informed: c.startup.informed, Inventory: c.inventory.Saved()}
+	c.backend.Save(&file)
+	return file
 }

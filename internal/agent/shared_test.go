@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/petiole/petiole/internal/agent/instances"
 	"github.com/petiole/petiole/internal/testkit/apitest"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
@@ -230,7 +231,7 @@ func TestNodesThatDisagreeDoNotTakeTurnsToWrite(t *testing.T) {
 	b.waitMembers(0, "node-a", "node-b")
 	before := b.api.Count(instanceUpdates)
 	b.bus.plug(cameraAt("another view"))
-	b.waitHealthy(pooled, 1) // This takes newInstanceWait.
+	b.waitHealthy(pooled, 1) // This takes instances.NewInstanceWait.
 	if writes := b.api.Count(instanceUpdates) - before; writes > sharedBurst/3 {
 		t.Errorf("%d writes", writes)
 	}
@@ -312,7 +313,7 @@ func TestRecreatedConfigurationWaitsForOtherNodesHolders(t *testing.T) {
 
 func (r *rig) wantNoGrantPastTheShortWait() {
 	r.Helper()
-	deadline := time.Now().Add(newInstanceWait + time.Second)
+	deadline := time.Now().Add(instances.NewInstanceWait + time.Second)
 	r.eventually("the wait for an uncontested Instance to pass", func() bool { return time.Now().After(deadline) })
 	if ids := r.kubelet.Healthy(pooled); len(ids) > 0 {
 		r.Errorf("%v is offered before the holder is back", ids)

@@ -1,14 +1,15 @@
 package agent
 
 import (
-	"context"
 	"errors"
 	"time"
 
+	"github.com/petiole/petiole/internal/agent/health"
+	"github.com/petiole/petiole/internal/agent/state"
 	"github.com/petiole/petiole/internal/inventory"
+	"github.com/petiole/petiole/internal/inventory/stored"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
-	"github.com/petiole/petiole/pkg/kube"
 )
 
 // firstScanWait is how long a slow handler may delay the first lists, which are better complete.
@@ -25,58 +26,53 @@ type startup struct {
 	pruned   bool
 }
 
-// restore starts from the state file, before the main loop runs. It reports whether that told
-// which Configurations there are.
-func (a *Agent) restore(ctx context.Context) bool {
-	if err := a.links.Restrict(); err != nil {
-		a.log.Warn("the link folder stays open to other users", "error", err)
+// restore starts from the state file, before the main loop runs.
+func (c *core) restore(store *state.Store) {
+	if err := c.links.Restrict(); err != nil {
+		c.log.Warn("the link directory stays open to other users", "error", err)
 	}
-	file, err := a.saver.store.Load()
+	file, err := store.Load()
 	if err != nil {
-		a.log.Warn("starting without saved state; claims will be rebuilt from the Instances and the kubelet", "error", err)
-		a.record(kube.Notice{About: a.nodeReference(), Warning: true, Reason: "StateFileSetAside", Message: err.Error()})
+		c.log.Warn("starting without saved state; holds will be rebuilt from the Instances and the kubelet", "error", err)
+		c.health.WarnOnNode("StateFileSetAside", err.Error())
 	}
-	if file != nil {
-		a.outage = file.Outage
-		for _, name := range file.BorrowedNames {
-			a.borrowed[name] = struct{}{}
-		}
-		a.refuseOutdatedSpecs(file.Configurations)
-		a.configs.Replace(a.inventory.Restore(file.Saved))
+	c.backend.Restore(file, func() {
+		c.outage = file.Outage
+		c.refuseOutdatedSpecs(file.Configurations)
+		c.configs.Replace(c.inventory.Restore(file.Inventory))
 		if file.Informed {
-			a.informed()
+			c.informed()
 		}
-		a.log.Info("restored the saved state", "configurations", len(file.Configurations))
-	}
-	a.holders.restore()
-	a.flush(ctx)
-	return a.startup.informed
+		c.log.Info("restored the saved state", "configurations", len(file.Configurations))
+	})
+	c.flush()
 }
 
 // refuseOutdatedSpecs finds the saved specs that an earlier release accepted, and this one does not.
-func (a *Agent) refuseOutdatedSpecs(saved []inventory.SavedConfiguration) {
+func (c *core) refuseOutdatedSpecs(saved []stored.Configuration) {
 	for i := range saved {
-		c := &saved[i]
-		if c.Spec == nil {
+		record := &saved[i]
+		if record.Spec == nil {
 			continue
 		}
+		key := api.Key(record.Key)
 		var faults []*api.FieldError
-		_ = a.contain(c.Key, func() { _, faults = a.handlers.Validate(c.Spec) }) // It has reported any panic.
+		_ = c.contain(key, func() { _, faults = c.handlers.Validate(record.Spec) }) // It has reported any panic.
 		if len(faults) > 0 && !errors.Is(faults[0], discovery.ErrNoHandler) {
-			a.log.Warn("a saved spec is no longer valid, and only keeps its holders' devices", "configuration", c.String(), "error", faults[0])
-			c.Refuse()
+			c.log.Warn("a saved spec is no longer valid, and only keeps its holders' devices", "configuration", key.String(), "error", faults[0])
+			record.Refuse()
 		}
 	}
 }
 
-func (a *Agent) informed() {
-	a.startup.informed = true
-	a.health.set(checkConfigurations, nil)
+func (c *core) informed() {
+	c.startup.informed = true
+	c.health.Set(health.Configurations, nil)
 }
 
-func (a *Agent) advanceStartup() {
-	s := &a.startup
-	if s.signaled && (s.pruned || !s.informed) || a.inventory.Scanning(a.options.LocalHandlers...) {
+func (c *core) advanceStartup() {
+	s := &c.startup
+	if s.signaled && (s.pruned || !s.informed) || c.inventory.Scanning(c.localHandlers...) {
 		return
 	}
 	if !s.signaled {
@@ -85,18 +81,16 @@ func (a *Agent) advanceStartup() {
 	}
 	if s.informed {
 		s.pruned = true
-		a.pruneLinks(a.links.Instances())
-		if a.specs != nil {
-			a.specs.queue.Add(struct{}{})
-		}
+		c.pruneLinks()
+		c.backend.Prune()
 	}
 }
 
 // pruneLinks removes what an earlier process linked for devices that this one does not know.
-func (a *Agent) pruneLinks(linked []api.Key) {
-	for _, instance := range linked {
-		if !a.inventory.Knows(instance) && a.links.Set(inventory.Links{Instance: instance}) != nil {
-			a.relinks.Add(instance)
+func (c *core) pruneLinks() {
+	for _, instance := range c.links.Instances() {
+		if c.inventory.Device(instance) == nil {
+			c.setLinks(inventory.Links{Instance: instance})
 		}
 	}
 }

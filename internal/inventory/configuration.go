@@ -2,7 +2,6 @@ package inventory
 
 import (
 	"errors"
-	"fmt"
 	"maps"
 	"reflect"
 	"slices"
@@ -16,76 +15,109 @@ import (
 	"github.com/petiole/petiole/pkg/discovery"
 )
 
-// config is a Configuration on this node. It outlives the object while pods hold its devices.
-type config struct {
-	key        api.Key
-	uid        types.UID
-	created    time.Time
+// Config is a Configuration on this node. It outlives the object while pods hold its devices.
+type Config struct {
+	Key        api.Key
+	UID        types.UID
+	Created    time.Time
 	generation int64
-	deleted    bool
+	// StoredName is status.resourceName.
+	StoredName string
 
-	// spec is the last valid one, and nil if there never was one.
-	spec *api.ConfigurationSpec
-	// inherited marks a spec that belongs to a deleted object of the same name, or that an earlier release
-	// accepted and this one refuses. It only keeps the holders' links true.
-	inherited bool
-	// hasBrokers is all that is kept of spec.brokerSpec.
-	hasBrokers bool
+	// Spec is the last valid one, and nil if there never was one.
+	Spec *api.ConfigurationSpec
+	// HasBrokers is all that is kept of spec.brokerSpec.
+	HasBrokers bool
+	// These three decide its State.
+	deleted, inherited, Selected bool
 	// withheld marks a restored spec that lacks the values of its discoveryProperties.
 	withheld bool
-	selected bool
 	// handlerNeededOn is the node selector of a spec that lacks only its handler. Other nodes need none.
 	handlerNeededOn map[string]string
-	rejection       fault
+	rejection       Fault
 	warnings        []string
 	propertyFault   string
 	// writeFault says why the API server refuses one of its objects.
-	writeFault fault
+	writeFault Fault
 
-	naming
 	restriction
 	scan scan
 
 	// devices are in the order of their digests, absent ones included.
-	devices []*device
-	holds   int
+	devices []*Device
+	// Held counts the slots that this node's pods hold.
+	Held int
 
 	announced announcement
-	// guess is about one of Akri's claims, and waits until the Configuration is known and can be told.
-	guess string
+	// postponed is a warning that waits until the object is known, since an Event needs its UID.
+	postponed Notice
 }
 
-type fault struct {
-	reason  api.Reason
-	message string
+// Fault is a reason, with its cause in words. The zero value is no fault.
+type Fault struct {
+	Reason  api.Reason
+	Message string
 }
 
-// serving is true while the Configuration may grant slots.
-func (c *config) serving() bool { return c.spec != nil && !c.deleted && !c.inherited && c.selected }
+// State is the first of these that holds for a Config. Only a Serving one grants slots; the others keep their holders.
+type State int
+
+const (
+	// Deleted objects, and those that have not been seen yet, are known from their holders alone.
+	Deleted State = iota
+	// NoSpec has never been valid.
+	NoSpec
+	// Inherited has no valid spec but that of a deleted object of the same name, or one that only an earlier
+	// release accepted. That spec keeps the holders' links true.
+	Inherited
+	// NotSelected is for other nodes, or waits for this one's labels.
+	NotSelected
+	// Serving grants slots.
+	Serving
+)
+
+// State returns where c stands.
+func (c *Config) State() State {
+	switch {
+	case c.deleted:
+		return Deleted
+	case c.Spec == nil:
+		return NoSpec
+	case c.inherited:
+		return Inherited
+	case !c.Selected:
+		return NotSelected
+	}
+	return Serving
+}
+
+// Serving is true while the Configuration may grant slots.
+func (c *Config) Serving() bool { return c.State() == Serving }
 
 // tracking is true while discovery must run. Holders need it even after a deletion, since a link
 // that nobody keeps true could lead to another device.
-func (c *config) tracking() bool { return c.serving() || c.spec != nil && c.holds > 0 }
+func (c *Config) tracking() bool { return c.Serving() || c.Spec != nil && c.Held > 0 }
 
-// sortedDevices returns a copy, so that devices may come and go during a loop over it.
-func (c *config) sortedDevices() []*device { return slices.Clone(c.devices) }
+// Devices returns a copy, so that devices may come and go during a loop over it.
+func (c *Config) Devices() []*Device { return slices.Clone(c.devices) }
 
 // find returns where the device with a digest is among the devices, or belongs.
-func (c *config) find(digest string) (at int, found bool) {
-	return slices.BinarySearchFunc(c.devices, digest, func(d *device, digest string) int { return strings.Compare(d.digest, digest) })
+func (c *Config) find(digest string) (at int, found bool) {
+	return slices.BinarySearchFunc(c.devices, digest, func(d *Device, digest string) int { return strings.Compare(d.Digest, digest) })
 }
 
-func (c *config) device(digest string) *device {
+// Device returns the one with a digest, or nil.
+func (c *Config) Device(digest string) *Device {
 	if at, found := c.find(digest); found {
 		return c.devices[at]
 	}
 	return nil
 }
 
-func (inv *Inventory) configFor(key api.Key) *config {
+func (inv *Inventory) configFor(key api.Key) *Config {
 	c := inv.configs[key]
 	if c == nil {
-		c = &config{key: key, deleted: true}
+		c = &Config{Key: key, deleted: true}
 		inv.configs[key] = c
 	}
 	return c
@@ -96,60 +128,58 @@ func (inv *Inventory) configFor(key api.Key) *config {
 func (inv *Inventory) Apply(entry configmap.Entry, warnings []string, faults []*api.FieldError) {
 	c := inv.configFor(entry.Key)
 	c.restrict(entry)
-	if c.uid != entry.UID {
-		c.inherited, c.announced = c.spec != nil, announcement{}
+	if c.UID != entry.UID {
+		c.inherited, c.announced = c.Spec != nil, announcement{}
 	}
-	c.uid, c.created, c.generation, c.stored = entry.UID, entry.Created, entry.Generation, entry.StoredName
+	c.UID, c.Created, c.generation, c.StoredName = entry.UID, entry.Created, entry.Generation, entry.StoredName
 	c.deleted, c.warnings = false, warnings
 	c.rejection = inv.judge(entry, faults)
-	if c.rejection.reason == "" {
+	if c.rejection.Reason == "" {
 		spec := withoutBrokers(entry.Spec)
-		if c.spec != nil && !c.withheld && !reflect.DeepEqual(c.spec.DiscoveryHandler, spec.DiscoveryHandler) {
+		if c.Spec != nil && !c.withheld && !reflect.DeepEqual(c.Spec.DiscoveryHandler, spec.DiscoveryHandler) {
 			inv.rescan(c, scan{afterEdit: true})
 		}
-		if c.spec == nil || !reflect.DeepEqual(c.spec.DiscoveryHandler.DiscoveryProperties, spec.DiscoveryHandler.DiscoveryProperties) {
+		if c.Spec == nil || !reflect.DeepEqual(c.Spec.DiscoveryHandler.DiscoveryProperties, spec.DiscoveryHandler.DiscoveryProperties) {
 			c.propertyFault = ""
 		}
-		c.spec, c.inherited, c.withheld, c.hasBrokers = &spec, false, false, entry.Spec.BrokerSpec != nil
+		c.Spec, c.inherited, c.withheld, c.HasBrokers = &spec, false, false, entry.Spec.BrokerSpec != nil
 	} else if c.withheld && !c.inherited {
-		c.borrowProperties(entry.Spec.DiscoveryHandler)
+		c.restoreProperties(entry.Spec.DiscoveryHandler)
 	}
 	c.handlerNeededOn = nil
-	if c.rejection.reason == api.ReasonNoHandler {
+	if c.rejection.Reason == api.ReasonNoHandler {
 		c.handlerNeededOn = entry.Spec.NodeSelector
 	}
 	inv.settle(c)
 }
 
-// borrowProperties completes a restored spec from a faulty one, if the fault lies elsewhere.
-func (c *config) borrowProperties(from api.DiscoveryHandler) {
-	spec := *c.spec
+// restoreProperties completes a restored spec from a faulty one, if the fault lies elsewhere.
+func (c *Config) restoreProperties(from api.DiscoveryHandler) {
+	spec := *c.Spec
 	spec.DiscoveryHandler.DiscoveryProperties = from.DiscoveryProperties
 	if from.Name == spec.DiscoveryHandler.Name && len(spec.Validate()) == 0 {
-		c.spec, c.withheld = &spec, false
+		c.Spec, c.withheld = &spec, false
 	}
 }
 
-func (inv *Inventory) judge(entry configmap.Entry, faults []*api.FieldError) fault {
+func (inv *Inventory) judge(entry configmap.Entry, faults []*api.FieldError) Fault {
 	if entry.Unreadable != "" {
-		return fault{api.ReasonInvalid, "the object cannot be read: " + entry.Unreadable}
+		return Fault{api.ReasonInvalid, "the object cannot be read: " + entry.Unreadable}
 	}
 	if len(faults) == 1 && errors.Is(faults[0], discovery.ErrNoHandler) {
-		return fault{api.ReasonNoHandler, faults[0].Error()}
+		return Fault{api.ReasonNoHandler, faults[0].Error()}
 	}
 	if len(faults) > 0 {
 		messages := make([]string, len(faults))
 		for i, f := range faults {
 			messages[i] = f.Error()
 		}
-		return fault{api.ReasonInvalid, strings.Join(messages, "; ")}
+		return Fault{api.ReasonInvalid, strings.Join(messages, "; ")}
 	}
-	if name := entry.Spec.ResourceName; name != "" && !api.InDomains(name, inv.options.AllowedDomains) {
-		allowed := strings.Join(append([]string{api.Group}, inv.options.AllowedDomains...), ", ")
-		return fault{api.ReasonInvalid, fmt.Sprintf(
-			"spec.resourceName: the domain of %q is not allowed; use one of %s, or add it to the agent's --allowed-domains", name, allowed)}
+	if refusal := inv.backend.Check(&entry.Spec); refusal != nil {
+		return Fault{api.ReasonInvalid, refusal.Error()}
 	}
-	return fault{}
+	return Fault{}
 }
 
 // withoutBrokers drops what the agent does not use, and what may hold a password.
@@ -158,7 +188,7 @@ func withoutBrokers(spec api.ConfigurationSpec) api.ConfigurationSpec {
 	return spec
 }
 
-// Delete takes in a Configuration's deletion. Its holders keep their IDs and links.
+// Delete takes in a Configuration's deletion. Its holders keep their slots and links.
 func (inv *Inventory) Delete(key api.Key) {
 	if c := inv.configs[key]; c != nil {
 		c.deleted = true
@@ -179,6 +209,9 @@ func (inv *Inventory) Synced() {
 	}
 }
 
+// IsSynced is true once Synced has been called.
+func (inv *Inventory) IsSynced() bool { return inv.synced }
+
 // SetLabels takes in the Node's labels.
 func (inv *Inventory) SetLabels(labels map[string]string) {
 	if inv.labels != nil && maps.Equal(inv.labels, labels) {
@@ -186,7 +219,7 @@ func (inv *Inventory) SetLabels(labels map[string]string) {
 	}
 	inv.labels = map[string]string{}
 	maps.Copy(inv.labels, labels)
-	inv.dirty.save = true
+	inv.pending.save = true
 	for _, key := range sortedKeys(inv.configs) {
 		if c := inv.configs[key]; c.usesLabels() || c.handlerNeededOn != nil {
 			inv.settle(c)
@@ -204,49 +237,40 @@ func (inv *Inventory) selects(selector map[string]string) bool {
 }
 
 // awaitsLabels is true while it is unknown whether the Configuration selects this node.
-func (inv *Inventory) awaitsLabels(c *config) bool {
+func (inv *Inventory) awaitsLabels(c *Config) bool {
 	return inv.labels == nil && c.usesLabels()
 }
 
-func (c *config) usesLabels() bool {
-	return c.spec != nil && (len(c.spec.NodeSelector) > 0 || c.spec.SharingScope != "")
+func (c *Config) usesLabels() bool {
+	return c.Spec != nil && (len(c.Spec.NodeSelector) > 0 || c.Spec.SharingScope != "")
 }
 
 // settle derives everything that depends on one Configuration.
-func (inv *Inventory) settle(c *config) {
-	c.selected = c.spec != nil && !inv.awaitsLabels(c) && inv.selects(c.spec.NodeSelector)
+func (inv *Inventory) settle(c *Config) {
+	c.Selected = c.Spec != nil && !inv.awaitsLabels(c) && inv.selects(c.Spec.NodeSelector)
 	if !c.tracking() && !inv.awaitsLabels(c) {
 		inv.rescan(c, scan{})
-		for _, d := range c.sortedDevices() {
+		for _, d := range c.Devices() {
 			inv.depart(d)
 		}
 	}
 	if c.tracking() {
 		inv.reinterpret(c)
 	}
-	inv.contend(c)
-	inv.refreshAll(c)
-	if c.deleted && c.holds == 0 {
-		for _, d := range c.sortedDevices() {
+	inv.backend.ConfigChanged(c)
+	inv.RefreshAll(c)
+	if c.deleted && c.Held == 0 {
+		for _, d := range c.Devices() {
 			inv.forget(d)
 		}
-		delete(inv.configs, c.key)
+		delete(inv.configs, c.Key)
 	}
-}
-
-func (inv *Inventory) refreshAll(c *config) {
-	for _, d := range c.sortedDevices() {
-		inv.touchRivals(d)
-		inv.refresh(d)
-	}
-	inv.dirty.configs.add(c.key)
-	inv.dirty.save = true
 }
 
 // Discovery returns what must be discovered for key, or nil for nothing.
 func (inv *Inventory) Discovery(key api.Key) *api.DiscoveryHandler {
 	if c := inv.configs[key]; c != nil && c.tracking() && !c.withheld {
-		return &c.spec.DiscoveryHandler
+		return &c.Spec.DiscoveryHandler
 	}
 	return nil
 }
@@ -256,7 +280,7 @@ func (inv *Inventory) Discovery(key api.Key) *api.DiscoveryHandler {
 func (inv *Inventory) Scanning(handlers ...string) bool {
 	for _, c := range inv.configs {
 		if c.tracking() && !c.scan.done && !c.scan.silent && c.scan.failure == "" &&
-			(len(handlers) == 0 || slices.Contains(handlers, c.spec.DiscoveryHandler.Name)) {
+			(len(handlers) == 0 || slices.Contains(handlers, c.Spec.DiscoveryHandler.Name)) {
 			return true
 		}
 	}

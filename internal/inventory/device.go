@@ -1,215 +1,150 @@
 package inventory
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
+	"github.com/petiole/petiole/internal/base/set"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 )
 
-// device is one device of one Configuration. It is remembered while away, so that it keeps its name.
-type device struct {
-	config *config
-	digest string
-	// instance is the Instance's name, and the stem of the IDs.
-	instance string
-	// found is the handler's latest word on it.
-	found discovery.Device
+// Device is one device of one Configuration. It is remembered while away, so that it keeps its name.
+type Device struct {
+	Config *Config
+	Digest string
+	// Name is its Instance's.
+	Name string
+	// Found is what the handler last reported of it.
+	Found discovery.Device
 	// twin is set once its serial has been seen twice. From then on its port decides.
 	twin    bool
-	present bool
+	Present bool
 	left    time.Time
-	// verified is false until this process has scanned for it. Its links are left alone until then.
-	verified bool
+	// Verified is false until this process has scanned for it. Its links are left alone until then.
+	Verified bool
 
-	holds map[ticket]*hold
-	// listed are its IDs in the kubelet's lists.
-	listed []ticket
-	// unnamed is set while the node's budget has no room for a resource of its own.
-	unnamed bool
+	holds map[HoldKey]*Hold
+	// resource and linksInUse come from the back end.
+	resource   string
+	linksInUse map[string]bool
 
 	// sharing is nil for a local device.
 	sharing *sharing
-	// agreed is this node's view as the shared Instance last had it, and proposed its view in the latest draft.
+	// agreed is this node's view as the shared Instance last had it, and proposed its view in the latest write.
 	agreed, proposed *facts
 }
 
-func (d *device) key() api.Key { return api.Key{Namespace: d.config.key.Namespace, Name: d.instance} }
+// Key names its Instance.
+func (d *Device) Key() api.Key { return api.Key{Namespace: d.Config.Key.Namespace, Name: d.Name} }
 
-// offered is true while new pods may be given the device.
-func (d *device) offered() bool {
-	return d.present && d.config.serving() && d.config.resource != "" && !d.config.unfunded && (d.sharing == nil || d.sharing.named)
+// Offerable is true while d may be offered to new pods, even if it has no room now.
+func (d *Device) Offerable() bool {
+	return d.Present && d.Config.Serving() && (d.sharing == nil || d.sharing.named)
 }
 
-// holders counts the taken slots, on all nodes.
-func (d *device) holders() int {
-	if d.sharing == nil {
-		return len(d.holds)
-	}
-	return len(d.holds) + d.sharing.elsewhere
-}
-
-func (inv *Inventory) freeSlots(d *device) int {
-	if !inv.claimable(d) {
-		return 0
-	}
-	return max(0, inv.room(d))
-}
-
-func (inv *Inventory) touchInstance(d *device) {
-	if d.sharing != nil {
-		inv.dirty.shared.add(d.sharing.key)
-	} else {
-		inv.dirty.instances.add(d.key())
-	}
-}
-
-func (inv *Inventory) touchSpecs(d *device) {
-	for _, a := range d.answers() {
-		inv.dirty.specs.add(a.name)
-		for _, sibling := range inv.siblingsOf(a) {
-			inv.dirty.specs.add(sibling.name)
-		}
-	}
+// ByAge returns devices in order, those of the oldest Configuration first.
+func ByAge(devices set.Of[*Device]) []*Device {
+	return slices.SortedFunc(maps.Keys(devices), func(a, b *Device) int {
+		return cmp.Or(a.Config.Created.Compare(b.Config.Created), a.Key().Compare(b.Key()))
+	})
 }
 
 // properties are the handler's, overridden by the Configuration's.
-func (d *device) properties() map[string]string {
+func (d *Device) properties() map[string]string {
 	merged := map[string]string{}
-	maps.Copy(merged, d.found.Properties)
-	maps.Copy(merged, d.config.spec.BrokerProperties)
+	maps.Copy(merged, d.Found.Properties)
+	maps.Copy(merged, d.Config.Spec.BrokerProperties)
 	return merged
 }
 
-// fingerprint changes with what a running container cannot follow: a local device's node numbers,
-// or a shared one's address. It is saved, so its form must not change.
-func (d *device) fingerprint() string {
-	const fingerprintBytes = 6
-	var parts []string
-	for _, node := range d.found.Nodes {
-		parts = append(parts, node.Path)
-	}
-	if d.sharing != nil {
-		parts = append(parts, d.found.ID)
-		// Those that a scan fills in late, such as a MAC address, do not strand a pod.
-		for _, name := range slices.Sorted(maps.Keys(d.found.Properties)) {
-			if strings.HasSuffix(name, "_URL") || strings.HasSuffix(name, "_PORT") || name == "MDNS_IP_ADDRESS" {
-				parts = append(parts, d.found.Properties[name])
-			}
-		}
-	}
-	return api.Digest(strings.Join(parts, "\x00"), "", fingerprintBytes)
-}
-
-func (inv *Inventory) remember(c *config, digest string) *device {
-	d := &device{config: c, digest: digest, instance: api.InstanceName(c.key.Name, digest)}
+func (inv *Inventory) remember(c *Config, digest string) *Device {
+	d := &Device{Config: c, Digest: digest, Name: api.InstanceName(c.Key.Name, digest)}
 	at, _ := c.find(digest)
 	c.devices = slices.Insert(c.devices, at, d)
-	inv.instances[d.key()] = d
+	inv.instances[d.Key()] = d
 	return d
 }
 
 // forget drops a device that nobody holds.
-func (inv *Inventory) forget(d *device) {
+func (inv *Inventory) forget(d *Device) {
 	inv.depart(d)
-	if at, found := d.config.find(d.digest); found {
-		d.config.devices = slices.Delete(d.config.devices, at, at+1)
+	if at, found := d.Config.find(d.Digest); found {
+		d.Config.devices = slices.Delete(d.Config.devices, at, at+1)
 	}
-	delete(inv.instances, d.key())
+	delete(inv.instances, d.Key())
 	if d.sharing != nil {
 		delete(inv.shared, d.sharing.key)
 	}
+	inv.backend.DeviceForgotten(d)
 	inv.touchInstance(d)
-	inv.dirty.save = true
+	inv.pending.save = true
 }
 
 // arrive records that d is present, as found.
-func (inv *Inventory) arrive(d *device, found discovery.Device) {
-	if d.present && sameDevice(&d.found, &found) {
+func (inv *Inventory) arrive(d *Device, found discovery.Device) {
+	if d.Present && sameDevice(&d.Found, &found) {
 		inv.verify(d)
 		return
 	}
-	if !d.present && len(d.holds) > 0 && d.found.ID != "" {
-		inv.notify(d.config, false, "DeviceReturned", fmt.Sprintf("%s is back on node %s", d.instance, inv.options.Node))
-	} else if before, after := mainNode(d.found), mainNode(found); len(d.holds) > 0 && before != "" && before != after {
-		inv.notify(d.config, true, "DeviceRenumbered", fmt.Sprintf("%s on node %s went from %s to %s; %s must restart to reach it",
-			d.instance, inv.options.Node, before, after, d.holderNames()))
+	if !d.Present && len(d.holds) > 0 && d.Found.ID != "" {
+		inv.Notify(d.Config, false, "DeviceReturned", fmt.Sprintf("%s is back on node %s", d.Name, inv.options.Node))
+	} else if before, after := mainFile(d.Found), mainFile(found); len(d.holds) > 0 && before != "" && before != after {
+		inv.Notify(d.Config, true, "DeviceRenumbered", fmt.Sprintf("%s on node %s went from %s to %s; %s must restart to reach it",
+			d.Name, inv.options.Node, before, after, d.HolderNames()))
 	}
-	if d.sharing != nil && len(d.holds) > 0 && d.found.ID != "" && !maps.Equal(d.found.Properties, found.Properties) {
+	if d.sharing != nil && len(d.holds) > 0 && d.Found.ID != "" && !maps.Equal(d.Found.Properties, found.Properties) {
 		until := "it is replaced"
 		if d.allHoldersUseCDI() {
 			until = "its container restarts"
 		}
-		inv.notify(d.config, true, "DeviceChanged", fmt.Sprintf("%s has new properties, such as its address; %s keeps the old ones until %s",
-			d.instance, d.holderNames(), until))
+		inv.Notify(d.Config, true, "DeviceChanged", fmt.Sprintf("%s has new properties, such as its address; %s keeps the old ones until %s",
+			d.Name, d.HolderNames(), until))
 	}
 	inv.share(d, found)
-	inv.leaveNodes(d)
-	d.found, d.present, d.verified = found, true, true
-	inv.useNodes(d)
-	inv.dirty.links.add(d.key())
-	inv.refresh(d)
+	inv.leaveFiles(d)
+	d.Found, d.Present, d.Verified = found, true, true
+	inv.useFiles(d)
+	inv.pending.links.Add(d.Key())
+	inv.Refresh(d)
 }
 
-// sameDevice is called for every device of every scan, where reflection took a tenth of the time.
+// sameDevice avoids reflection, since it is called for every device of every scan.
 func sameDevice(a, b *discovery.Device) bool {
 	return a.ID == b.ID && a.Identity == b.Identity && a.Shared == b.Shared && a.Attachment == b.Attachment &&
 		slices.Equal(a.Nodes, b.Nodes) && slices.Equal(a.Mounts, b.Mounts) && maps.Equal(a.Properties, b.Properties)
 }
 
 // depart records that d is away.
-func (inv *Inventory) depart(d *device) {
-	inv.verify(d)
-	if !d.present {
+func (inv *Inventory) depart(d *Device) {
+	if !d.Present {
+		inv.verify(d)
 		return
 	}
 	if len(d.holds) > 0 {
-		inv.notify(d.config, true, "DeviceAbsent", fmt.Sprintf("%s is gone from node %s, and is held by %s",
-			d.instance, inv.options.Node, d.holderNames()))
+		inv.Notify(d.Config, true, "DeviceAbsent", fmt.Sprintf("%s is gone from node %s, and is held by %s",
+			d.Name, inv.options.Node, d.HolderNames()))
 	}
-	inv.leaveNodes(d)
-	d.present, d.left = false, inv.options.Now()
-	inv.dirty.links.add(d.key())
-	inv.refresh(d)
+	inv.leaveFiles(d)
+	d.Present, d.Verified, d.left = false, true, inv.options.Now()
+	inv.pending.links.Add(d.Key())
+	inv.Refresh(d)
 }
 
-func (inv *Inventory) verify(d *device) {
-	if !d.verified {
-		d.verified = true
-		inv.dirty.links.add(d.key())
-		inv.touchSpecs(d)
-		inv.touchInstance(d)
+func (inv *Inventory) verify(d *Device) {
+	if !d.Verified {
+		d.Verified = true
+		inv.pending.links.Add(d.Key())
+		inv.Refresh(d)
 	}
 }
 
-func mainNode(found discovery.Device) string {
+func mainFile(found discovery.Device) string {
 	if len(found.Nodes) == 0 {
 		return ""
 	}
 	return found.Nodes[0].Path
-}
-
-func (d *device) holderNames() string {
-	const shown = 5
-	var names []string
-	for _, h := range d.sortedHolds() {
-		name := "the holder of " + h.id
-		if h.pod != (api.Key{}) {
-			name = "pod " + h.pod.String()
-		}
-		if !slices.Contains(names, name) {
-			names = append(names, name)
-		}
-	}
-	if s := d.sharing; s != nil && s.elsewhere > 0 {
-		names = append(names, fmt.Sprintf("%d on other nodes", s.elsewhere))
-	}
-	if len(names) > shown {
-		names = append(names[:shown], fmt.Sprintf("%d more", len(names)-shown))
-	}
-	return strings.Join(names, ", ")
 }

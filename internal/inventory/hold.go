@@ -2,112 +2,153 @@ package inventory
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/petiole/petiole/pkg/api"
 )
 
-// Mark is a point in the order of grants. A list begun at a Mark says nothing about later grants.
-type Mark uint64
+// HoldKey is the back end's name for a hold. The inventory only compares it, shows it and saves it.
+type HoldKey struct{ Resource, ID string }
 
-// hold is a taken slot.
-type hold struct {
-	ticket
-	device *device
-	slot   int
-	// pooled is true if the resource is a pooled one.
-	pooled bool
-	// token is that of the last answer, until the kubelet's record of it has been seen.
-	token string
-	// podUID is from that record, and pod from the API server. Both are empty until then.
-	podUID  string
-	pod     api.Key
-	granted Mark
-	// grantedAt is the time of that.
-	grantedAt time.Time
-	// answers are by name. There are several if a pod's containers got this ID with different others.
-	answers map[string]*answer
+// Hold is a taken slot. The back end may set Slot and Pod while it restores one, and Pooled and Tentative as it takes one.
+type Hold struct {
+	HoldKey
+	Device *Device
+	Slot   int
+	// Pooled is true if the pod asked for any of the Configuration's devices, and not for this one.
+	Pooled bool
+	// Pod is empty until the holder is known.
+	Pod api.Key
+	// Tentative is set from the grant of a shared device until its claim is in the Instance.
+	Tentative bool
 	// given is the device's fingerprint as the container has it, or empty if that is not known.
 	given string
 	// cdi is set once the runtime has started the container with its CDI spec.
 	cdi bool
-	// tentative is set from Allocate until the claim is in the shared Instance.
-	tentative bool
-	// reoffer is what was learnt of the holder when the kubelet last offered the ID to another.
-	reoffer reoffer
 }
 
-// Mark returns the present point in the order of grants.
-func (inv *Inventory) Mark() Mark { return inv.grants }
-
-// Holding reports whether any slot is taken.
-func (inv *Inventory) Holding() bool { return len(inv.holds) > 0 }
-
-func (d *device) sortedHolds() []*hold {
+// Holds returns those of this node, by slot.
+func (d *Device) Holds() []*Hold {
 	if len(d.holds) == 0 {
 		return nil // Most have none, and sorting nothing still allocates.
 	}
-	return slices.SortedFunc(maps.Values(d.holds), func(a, b *hold) int { return cmp.Compare(a.slot, b.slot) })
+	return slices.SortedFunc(maps.Values(d.holds), func(a, b *Hold) int { return cmp.Compare(a.Slot, b.Slot) })
 }
 
-// slotIndex returns the number at the end of one of d's IDs.
-func (d *device) slotIndex(id string) (int, bool) {
-	suffix, found := strings.CutPrefix(id, d.instance+"-")
-	index, err := strconv.Atoi(suffix)
-	return index, found && err == nil && index >= 0
+// Holders counts the taken slots, on all nodes.
+func (d *Device) Holders() int {
+	if d.sharing == nil {
+		return len(d.holds)
+	}
+	return len(d.holds) + d.sharing.elsewhere
 }
 
-// take gives t a slot of d: the one in its ID if that is free, else the lowest. The caller refreshes d.
-func (inv *Inventory) take(d *device, t ticket) *hold {
+// Take gives key a slot of d: the preferred one if that is free, else the lowest. It does not check for Room,
+// since a pod that runs has its device anyway. The caller refreshes d.
+func (inv *Inventory) Take(d *Device, key HoldKey, preferred int) *Hold {
 	used := make(map[int]bool, len(d.holds))
 	for _, h := range d.holds {
-		used[h.slot] = true
+		used[h.Slot] = true
 	}
-	slot, ours := d.slotIndex(t.id)
-	if !ours || used[slot] {
+	slot := preferred
+	if used[slot] {
 		for slot = 0; used[slot]; {
 			slot++
 		}
 	}
-	inv.grants++
-	h := &hold{ticket: t, device: d, slot: slot, pooled: !strings.HasSuffix(t.resource, "-"+d.digest), granted: inv.grants}
+	h := &Hold{HoldKey: key, Device: d, Slot: slot}
 	if d.holds == nil {
-		d.holds = map[ticket]*hold{}
+		d.holds = map[HoldKey]*Hold{}
 	}
-	d.holds[t], inv.holds[t] = h, h
-	d.config.holds++
-	inv.resourceFor(d.config, t.resource).holds++
-	inv.dirty.resources.add(t.resource)
-	inv.dirty.links.add(d.key())
-	inv.dirty.taken = true
+	d.holds[key] = h
+	inv.holds.Add(h)
+	d.Config.Held++
+	inv.pending.links.Add(d.Key())
 	inv.touchRivals(d)
 	return h
 }
 
-func (inv *Inventory) free(h *hold) {
-	d, r := h.device, inv.resources[h.resource]
-	for _, a := range h.answers {
-		inv.dropAnswer(a)
+// Granted says that a new container has been given these slots of d.
+func (inv *Inventory) Granted(d *Device, keys []HoldKey) {
+	for _, key := range keys {
+		h := d.holds[key]
+		h.Pod, h.given, h.cdi = api.Key{}, d.Fingerprint(), false
 	}
-	inv.dirty.links.add(d.key())
+	inv.Refresh(d)
+	if d.sharing != nil {
+		delete(inv.pending.shared, d.sharing.key) // The claim writes it, and a second writer would only conflict.
+	}
+}
+
+// SetPod names a slot's holder.
+func (inv *Inventory) SetPod(h *Hold, pod api.Key) {
+	if h.Pod != pod {
+		h.Pod = pod
+		inv.touchInstance(h.Device)
+		inv.pending.save = true
+	}
+}
+
+// StartedWithCDI says that the runtime has started h's container with a CDI spec. current is true if
+// that spec had the device as it is now.
+func (inv *Inventory) StartedWithCDI(h *Hold, current bool) {
+	if !h.cdi || current && h.given != h.Device.Fingerprint() {
+		inv.ObserveInjection(api.InjectionCDI)
+	}
+	h.cdi = true
+	if current {
+		h.given = h.Device.Fingerprint()
+	}
+	inv.touchInstance(h.Device)
+	inv.pending.save = true
+}
+
+// Free ends a hold.
+func (inv *Inventory) Free(h *Hold) {
+	d, c := h.Device, h.Device.Config
+	inv.pending.links.Add(d.Key())
 	inv.touchRivals(d)
-	delete(d.holds, h.ticket)
-	delete(inv.holds, h.ticket)
-	d.config.holds--
-	r.holds--
-	inv.budget.stirred = inv.budget.stirred || inv.budget.outranked(plainNeed)
-	inv.dirty.resources.add(h.resource)
-	inv.refresh(d)
-	if d.config.holds == 0 && !d.config.serving() {
-		inv.settle(d.config)
-	} else if d.sharing != nil && len(d.holds) == 0 && d.config.scan.latest != nil {
-		inv.reinterpret(d.config) // Its sharing scope may have changed meanwhile.
+	delete(d.holds, h.HoldKey)
+	delete(inv.holds, h)
+	c.Held--
+	inv.Refresh(d)
+	if c.Held == 0 && !c.Serving() {
+		inv.settle(c)
+	} else if d.sharing != nil && len(d.holds) == 0 && c.scan.latest != nil {
+		inv.reinterpret(c) // Its sharing scope may have changed meanwhile.
 	}
-	if r.holds == 0 {
-		inv.award(h.resource)
+}
+
+func (d *Device) allHoldersUseCDI() bool {
+	for _, h := range d.holds {
+		if !h.cdi {
+			return false
+		}
 	}
+	return true
+}
+
+// HolderNames says in words who holds d.
+func (d *Device) HolderNames() string {
+	const shown = 5
+	var names []string
+	for _, h := range d.Holds() {
+		name := "the holder of " + h.ID
+		if h.Pod != (api.Key{}) {
+			name = "pod " + h.Pod.String()
+		}
+		if !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	if s := d.sharing; s != nil && s.elsewhere > 0 {
+		names = append(names, fmt.Sprintf("%d on other nodes", s.elsewhere))
+	}
+	if len(names) > shown {
+		names = append(names[:shown], fmt.Sprintf("%d more", len(names)-shown))
+	}
+	return strings.Join(names, ", ")
 }

@@ -11,7 +11,7 @@ import (
 // sighting is a device in a scan, with the record that it belongs to, if any.
 type sighting struct {
 	found discovery.Device
-	known *device
+	known *Device
 	twin  bool
 }
 
@@ -20,7 +20,7 @@ func (s sighting) seniority() int {
 	switch {
 	case s.known != nil && len(s.known.holds) > 0:
 		return 0
-	case s.known != nil && s.known.present:
+	case s.known != nil && s.known.Present:
 		return 1
 	}
 	return 2
@@ -28,24 +28,24 @@ func (s sighting) seniority() int {
 
 func (s sighting) unchanged() bool {
 	d := s.known
-	return d != nil && d.present && d.verified && (d.twin || !s.twin) && sameDevice(&d.found, &s.found)
+	return d != nil && d.Present && d.Verified && (d.twin || !s.twin) && sameDevice(&d.Found, &s.found)
 }
 
 func byID(a, b sighting) int { return cmp.Compare(a.found.ID, b.found.ID) }
 
 // recognise pairs each found device with its record: by serial, or by port when the serial is
 // missing or has ever been seen twice.
-func (c *config) recognise(devices []discovery.Device, afterEdit bool) []sighting {
+func (c *Config) recognise(devices []discovery.Device, afterEdit bool) []sighting {
 	serials := map[string]int{}
 	for _, found := range devices {
 		serials[found.Identity.Serial]++
 	}
 	records := c.devices
-	byIdentity := make(map[api.Identity]*device, len(records))
-	bySerial := map[string]*device{}
+	byIdentity := make(map[api.Identity]*Device, len(records))
+	bySerial := map[string]*Device{}
 	for _, d := range records {
-		serial := d.found.Identity.Serial
-		byIdentity[d.found.Identity] = d
+		serial := d.Found.Identity.Serial
+		byIdentity[d.Found.Identity] = d
 		if d.twin || bySerial[serial] != nil {
 			serials[serial] += 2
 		}
@@ -70,26 +70,26 @@ func (c *config) recognise(devices []discovery.Device, afterEdit bool) []sightin
 
 // pairAcrossEdit keeps a device one device when new details give it an identity of another shape,
 // as grouping does. Otherwise its holders would be stranded, and it would be granted again.
-func pairAcrossEdit(sightings []sighting, records []*device) {
-	taken := map[*device]bool{}
+func pairAcrossEdit(sightings []sighting, records []*Device) {
+	taken := map[*Device]bool{}
 	for _, s := range sightings {
 		taken[s.known] = true
 	}
-	byNode := map[string]*device{}
+	byNode := map[string]*Device{}
 	for _, d := range records {
-		for _, node := range d.found.Nodes {
+		for _, node := range d.Found.Nodes {
 			// An unverified record may be from before a reboot, when the nodes had other numbers.
-			if other := byNode[node.Path]; d.present && d.verified && d.sharing == nil && !taken[d] && !node.Common && (other == nil || len(other.holds) == 0) {
+			if other := byNode[node.Path]; d.Present && d.Verified && d.sharing == nil && !taken[d] && !node.Common && (other == nil || len(other.holds) == 0) {
 				byNode[node.Path] = d
 			}
 		}
 	}
 	for i := range sightings {
 		s := &sightings[i]
-		if s.known != nil && s.known.present || s.found.Shared {
+		if s.known != nil && s.known.Present || s.found.Shared {
 			continue
 		}
-		var best *device
+		var best *Device
 		for _, node := range s.found.Nodes {
 			if d := byNode[node.Path]; d != nil && !taken[d] && (best == nil || len(d.holds) > len(best.holds)) {
 				best = d
@@ -97,7 +97,7 @@ func pairAcrossEdit(sightings []sighting, records []*device) {
 		}
 		if best != nil && (s.known == nil || len(s.known.holds) == 0 && len(best.holds) > 0) {
 			if s.known != nil {
-				s.known.found.Identity = api.Identity{} // Two records must not answer to one identity.
+				s.known.Found.Identity = api.Identity{} // Two records must not answer to one identity.
 			}
 			s.known, taken[best] = best, true
 		}
@@ -105,7 +105,7 @@ func pairAcrossEdit(sightings []sighting, records []*device) {
 }
 
 // newDigest names a newcomer with Akri's digest, or with a longer one if that is taken.
-func (inv *Inventory) newDigest(c *config, found discovery.Device, size int) string {
+func (inv *Inventory) newDigest(c *Config, found discovery.Device, size int) string {
 	for ; ; size++ {
 		id := found.ID
 		if size > api.DigestBytes {
@@ -113,45 +113,45 @@ func (inv *Inventory) newDigest(c *config, found discovery.Device, size int) str
 			id += "\x00" + found.Identity.Serial + "\x00" + found.Identity.Port
 		}
 		digest := api.Digest(id, inv.place(c, found), size)
-		key := api.Key{Namespace: c.key.Namespace, Name: api.InstanceName(c.key.Name, digest)}
-		if inv.instances[key] == nil && (c.resource == "" || inv.occupant(c, api.DeviceResource(c.resource, digest)) == nil) {
+		key := api.Key{Namespace: c.Key.Namespace, Name: api.InstanceName(c.Key.Name, digest)}
+		if inv.instances[key] == nil && !inv.backend.NameIsTaken(c, digest) {
 			return digest
 		}
 	}
 }
 
 // place is what a device's digest covers beside its ID.
-func (inv *Inventory) place(c *config, found discovery.Device) string {
+func (inv *Inventory) place(c *Config, found discovery.Device) string {
 	if found.Shared {
-		return inv.labels[c.spec.SharingScope]
+		return inv.labels[c.Spec.SharingScope]
 	}
 	return inv.options.Node
 }
 
 // Rename gives a longer digest to the device whose Instance name belongs to another device. It fails
-// for a held device, whose IDs cannot change.
+// for a held device, whose holders know it by its name.
 func (inv *Inventory) Rename(instance api.Key) bool {
 	const maxDigestLength = 16
 	old := inv.instances[instance]
-	if old == nil || !old.present || len(old.holds) > 0 || len(old.digest) >= maxDigestLength {
+	if old == nil || !old.Present || len(old.holds) > 0 || len(old.Digest) >= maxDigestLength {
 		return false
 	}
-	inv.moveTo(old, inv.newDigest(old.config, old.found, len(old.digest)/2+1))
+	inv.moveTo(old, inv.newDigest(old.Config, old.Found, len(old.Digest)/2+1))
 	return true
 }
 
 // moveTo replaces an unheld device's record with one under another digest.
-func (inv *Inventory) moveTo(old *device, digest string) *device {
-	present := old.present
+func (inv *Inventory) moveTo(old *Device, digest string) *Device {
+	present := old.Present
 	inv.forget(old)
-	d := inv.remember(old.config, digest)
-	d.found, d.twin, d.left, d.verified = old.found, old.twin, old.left, true
-	inv.share(d, d.found)
+	d := inv.remember(old.Config, digest)
+	d.Found, d.twin, d.left, d.Verified = old.Found, old.twin, old.left, true
+	inv.share(d, d.Found)
 	if d.sharing != nil {
-		d.sharing.failedClaims, d.sharing.settledClaims = old.sharing.failedClaims, old.sharing.settledClaims
+		d.sharing.failedClaim, d.sharing.fencedClaim = old.sharing.failedClaim, old.sharing.fencedClaim
 	}
 	if present {
-		inv.arrive(d, d.found)
+		inv.arrive(d, d.Found)
 	}
 	return d
 }

@@ -22,34 +22,40 @@ const (
 	// Blocked links keep a container from starting. A missing link would not: CRI-O skips the device,
 	// and both it and containerd make a directory for the mount.
 	Blocked = "blocked"
-	// Empty links lead to an empty directory, which gives a container no node and no error.
+	// Empty links lead to an empty directory, which gives a container no device file and no error.
 	Empty = "empty"
 )
 
 // The names of links start with these. They are part of the answers that kubelets have saved, so
 // neither they nor what follows may ever change.
 const (
-	NodeLinkPrefix  = "node-"
+	FileLinkPrefix  = "node-"
 	MountLinkPrefix = "mount-"
 	linkHashBytes   = 4
 )
 
-func nodeLink(node discovery.Node) string {
-	return NodeLinkPrefix + api.Digest(node.Role, "", linkHashBytes)
+func fileLink(node discovery.Node) string {
+	return FileLinkPrefix + api.Digest(node.Role, "", linkHashBytes)
 }
 
 func mountLink(mount discovery.Mount) string {
 	return MountLinkPrefix + api.Digest(mount.ContainerPath, "", linkHashBytes)
 }
 
-func (inv *Inventory) linkPath(d *device, name string) string {
-	return path.Join(inv.options.LinkDir, d.config.key.Namespace, d.instance, name)
+// LinkOf returns the path of the link to one of d's device files.
+func (inv *Inventory) LinkOf(d *Device, file discovery.Node) string {
+	return inv.LinkPath(d, fileLink(file))
+}
+
+// LinkPath returns the path of one of d's links.
+func (inv *Inventory) LinkPath(d *Device, name string) string {
+	return path.Join(inv.options.LinkDir, d.Config.Key.Namespace, d.Name, name)
 }
 
 // mountSource is a link for what can be unplugged, or the runtime would make a directory in the host's /dev.
-func (inv *Inventory) mountSource(d *device, mount discovery.Mount) string {
-	if belowDev(mount.HostPath) {
-		return inv.linkPath(d, mountLink(mount))
+func (inv *Inventory) mountSource(d *Device, mount discovery.Mount) string {
+	if BelowDev(mount.HostPath) {
+		return inv.LinkPath(d, mountLink(mount))
 	}
 	return mount.HostPath
 }
@@ -57,39 +63,39 @@ func (inv *Inventory) mountSource(d *device, mount discovery.Mount) string {
 // Links returns the links that an Instance must have.
 func (inv *Inventory) Links(instance api.Key) Links {
 	d := inv.instances[instance]
-	if d == nil || !d.present && len(d.holds) == 0 {
+	if d == nil || !d.Present && len(d.holds) == 0 {
 		return Links{Instance: instance}
 	}
 	targets := map[string]string{}
-	for _, node := range d.found.Nodes {
-		targets[nodeLink(node)] = d.target(node)
+	for _, node := range d.Found.Nodes {
+		targets[fileLink(node)] = d.target(node)
 	}
-	for _, mount := range d.found.Mounts {
-		if belowDev(mount.HostPath) {
+	for _, mount := range d.Found.Mounts {
+		if BelowDev(mount.HostPath) {
 			targets[mountLink(mount)] = mount.HostPath
 		}
 	}
-	for name, allNameCDI := range inv.linksInAnswers(d) {
+	for name, allNameCDI := range d.linksInUse {
 		switch {
 		case targets[name] != "":
 		// The device no longer has this part. With CDI the container starts with the parts that it has.
-		case d.verified && allNameCDI && inv.Runtime().Injection == api.InjectionCDI:
+		case d.Verified && allNameCDI && inv.RuntimeStatus().Injection == api.InjectionCDI:
 			targets[name] = Empty
 		default:
 			targets[name] = Blocked
 		}
 	}
-	if !d.present {
+	if !d.Present {
 		for name := range targets {
 			targets[name] = Blocked
 		}
 	}
-	return Links{Instance: instance, Targets: targets, Provisional: !d.verified, Dangle: inv.runtime.isContainerd()}
+	return Links{Instance: instance, Targets: targets, Provisional: !d.Verified, Dangle: inv.runtime.isContainerd()}
 }
 
-func (d *device) target(node discovery.Node) string {
+func (d *Device) target(node discovery.Node) string {
 	switch {
-	case !d.verified && !node.Common: // After a reboot its number may be another device's.
+	case !d.Verified && !node.Common: // After a reboot its number may be another device's.
 		return Blocked
 	case node.StablePath != "" && !d.twin: // Twins share one by-id link.
 		return node.StablePath
@@ -97,37 +103,9 @@ func (d *device) target(node discovery.Node) string {
 	return node.Path
 }
 
-// linksInAnswers returns d's links that saved answers name, each with whether all of those also name a CDI device.
-func (inv *Inventory) linksInAnswers(d *device) map[string]bool {
-	links := map[string]bool{}
-	for _, a := range d.answers() {
-		note := func(hostPath string) {
-			name := path.Base(hostPath)
-			if soFar, seen := links[name]; hostPath == inv.linkPath(d, name) {
-				links[name] = a.needsSpec() && (soFar || !seen)
-			}
-		}
-		if a.grant == nil {
-			continue
-		}
-		for _, spec := range a.grant.Devices {
-			note(spec.HostPath)
-		}
-		for _, mount := range a.grant.Mounts {
-			note(mount.HostPath)
-		}
-	}
-	return links
+// SetLinksInUse names the links of d that containers follow at their next start, whether or not d still has
+// those parts. Each is true if all of those containers also have a CDI spec.
+func (inv *Inventory) SetLinksInUse(d *Device, links map[string]bool) {
+	d.linksInUse = links
+	inv.pending.links.Add(d.Key())
 }
-
-func (d *device) allHoldersUseCDI() bool {
-	for _, h := range d.holds {
-		if !h.cdi {
-			return false
-		}
-	}
-	return true
-}
-
-// Knows reports whether an Instance's device is present or remembered.
-func (inv *Inventory) Knows(instance api.Key) bool { return inv.instances[instance] != nil }

@@ -1,29 +1,30 @@
-package inventory
+package inventory_test
 
 import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"pgregory.net/rapid"
 
+	"github.com/petiole/petiole/internal/testkit/inventorytest"
 	"github.com/petiole/petiole/pkg/api"
 )
 
 // succeedAkri is the first start on a node where a pod still has a stick from Akri.
 func (w *world) succeedAkri(t *rapid.T) {
-	entry, device := newEntry("one", "radio", 1), stick("A", "1-0", "ttyUSB0")
+	entry, device := inventorytest.NewEntry("one", "radio", 1), inventorytest.Stick("A", "1-0", "ttyUSB0")
 	device.Properties["SERIAL"] = "A"
 	w.plugged["A"] = device
-	name := instanceOf("radio", device)
+	name := inventorytest.InstanceOf("radio", device)
 	pod := modelPod{key: api.Key{Namespace: "default", Name: "old"}, config: entry.Key, serial: "A", resource: "akri.sh/" + name, id: name + "-0"}
-	usage := testNode
+	usage := inventorytest.Node
 	hasAlias := rapid.Bool().Draw(t, "by the pooled resource")
 	if hasAlias {
-		pod.resource, pod.id, usage = "akri.sh/radio", "radio-0", "C:radio-0:"+testNode
+		pod.resource, pod.id, usage = "akri.sh/radio", "radio-0", "C:radio-0:"+inventorytest.Node
 	}
 	w.akri = &api.Instance{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "one", Name: name},
 		Spec: api.InstanceSpec{
 			ConfigurationName: "radio", CDIName: api.CDIName("radio", name[len("radio-"):]),
-			Nodes: []string{testNode}, DeviceUsage: map[string]string{name + "-0": usage},
+			Nodes: []string{inventorytest.Node}, DeviceUsage: map[string]string{name + "-0": usage},
 		},
 	}
 	var instances []api.Instance
@@ -33,15 +34,15 @@ func (w *world) succeedAkri(t *rapid.T) {
 	w.pods = append(w.pods, pod)
 	w.saveCheckpoint()
 
-	w.blank()
+	w.Blank()
 	w.SetRuntime(modelRuntime)
 	w.reconcile(true)
-	if !w.NeedsInheritance() {
+	if !w.NeedsTakeover() {
 		t.Fatalf("nothing asks for the Instances that explain %+v", pod)
 	}
 	listsFirst := rapid.Bool().Draw(t, "Instances come before Configurations")
 	if listsFirst {
-		w.InheritAll(instances)
+		w.TakeOverAll(instances)
 	}
 	w.write(entry)
 	w.Synced()
@@ -49,9 +50,9 @@ func (w *world) succeedAkri(t *rapid.T) {
 		if healthy := w.healthyIDs(); hasAlias && len(healthy) > 0 {
 			t.Fatalf("%v is offered before it is known which device %+v has", healthy, pod)
 		}
-		w.InheritAll(instances)
+		w.TakeOverAll(instances)
 	}
-	if healthy := w.healthyIDs(); len(healthy) != 1 || w.NeedsInheritance() {
+	if healthy := w.healthyIDs(); len(healthy) != 1 || w.NeedsTakeover() {
 		t.Fatalf("%v is offered, and only the ID of %+v may be", healthy, pod)
 	}
 }
@@ -59,7 +60,7 @@ func (w *world) succeedAkri(t *rapid.T) {
 // rereadAkri brings Akri's entry again, as a conflict does, when its pod may long have ended.
 func (w *world) rereadAkri(*rapid.T) {
 	if w.akri != nil && w.online {
-		w.Inherit(w.akri)
+		w.Inventory.TakeOver(w.akri)
 		w.steer()
 	}
 }

@@ -1,4 +1,4 @@
-package inventory
+package inventory_test
 
 import (
 	"errors"
@@ -13,7 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"pgregory.net/rapid"
 
-	"github.com/petiole/petiole/internal/agent/cdi"
+	"github.com/petiole/petiole/internal/backend/cdi"
+	"github.com/petiole/petiole/internal/backend/plugin/offer"
+	"github.com/petiole/petiole/internal/testkit/inventorytest"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/configmap"
 	"github.com/petiole/petiole/pkg/deviceplugin"
@@ -28,7 +30,7 @@ func TestModel(t *testing.T) {
 	seedRapid(t)
 	grants := 0
 	rapid.Check(t, func(t *rapid.T) {
-		w := &world{bench: newBench(t), objects: map[api.Key]configmap.Entry{}, plugged: map[string]discovery.Device{}, online: true}
+		w := &world{Bench: inventorytest.NewBench(t), objects: map[api.Key]configmap.Entry{}, plugged: map[string]discovery.Device{}, online: true}
 		w.SetRuntime(modelRuntime)
 		if rapid.Bool().Draw(t, "Akri ran here") {
 			w.succeedAkri(t)
@@ -62,6 +64,8 @@ func seedRapid(t *testing.T) {
 	}
 }
 
+type ticket struct{ resource, id string }
+
 type modelPod struct {
 	key      api.Key
 	config   api.Key
@@ -73,7 +77,7 @@ type modelPod struct {
 }
 
 type world struct {
-	*bench
+	*inventorytest.Bench
 	// objects is the API server's truth, and seen the agent's view. They part while it is offline.
 	objects map[api.Key]configmap.Entry
 	seen    configmap.Map
@@ -84,7 +88,7 @@ type world struct {
 	// checkpoint is the kubelet's. It keeps ended pods until the next allocation is saved.
 	checkpoint []deviceplugin.Record
 	// watched are the pods as the agent last heard of them, and nil before its first list.
-	watched map[string]Pod
+	watched map[string]offer.Pod
 	// akri is the Instance that Akri left, if any.
 	akri    *api.Instance
 	counter int
@@ -95,15 +99,16 @@ type world struct {
 
 func (w *world) next() int { w.counter++; return w.counter }
 
-func drawKey(t *rapid.T) api.Key {
-	return rapid.SampledFrom([]api.Key{{Namespace: "one", Name: "radio"}, {Namespace: "two", Name: "radio"}, {Namespace: "one", Name: "other"}}).Draw(t, "key")
-}
+// modelKeys are in order.
+var modelKeys = []api.Key{{Namespace: "one", Name: "other"}, {Namespace: "one", Name: "radio"}, {Namespace: "two", Name: "radio"}}
+
+func drawKey(t *rapid.T) api.Key { return rapid.SampledFrom(modelKeys).Draw(t, "key") }
 
 func (w *world) edit(t *rapid.T) {
 	key := drawKey(t)
 	entry, exists := w.objects[key]
 	if !exists {
-		entry = newEntry(key.Namespace, key.Name, 1)
+		entry = inventorytest.NewEntry(key.Namespace, key.Name, 1)
 		entry.UID, entry.Created = types.UID(fmt.Sprint(w.next())), time.Unix(int64(w.counter), 0).UTC()
 	}
 	entry.Generation++
@@ -130,9 +135,9 @@ func (w *world) remove(t *rapid.T) {
 }
 
 func (w *world) storeNames(*rapid.T) {
-	for _, key := range sortedKeys(w.objects) {
-		if name := w.NameToStore(key); name != "" && w.online {
-			entry := w.objects[key]
+	for _, key := range modelKeys {
+		entry, exists := w.objects[key]
+		if name := w.NameToStore(key); exists && name != "" && w.online {
 			entry.StoredName = name
 			w.write(entry)
 		}
@@ -168,18 +173,18 @@ func (w *world) deliver(changes []configmap.Change) {
 
 // steer starts and stops discovery as the agent does. A handler that is left alone says nothing new.
 func (w *world) steer() {
-	w.flush()
-	for _, key := range sortedKeys(w.configs) {
-		if _, running := w.running[key]; !running && w.Discovery(key) != nil {
-			w.running.add(key)
-			w.scan(key, slices.Collect(maps.Values(w.plugged))...)
+	w.Flush()
+	for _, key := range modelKeys {
+		if !w.Running.Has(key) && w.Discovery(key) != nil {
+			w.Running.Add(key)
+			w.Scan(key, slices.Collect(maps.Values(w.plugged))...)
 		}
 	}
 }
 
 func (w *world) scanAll() {
-	for _, key := range sortedKeys(w.configs) {
-		w.scan(key, slices.Collect(maps.Values(w.plugged))...)
+	for _, key := range modelKeys {
+		w.Scan(key, slices.Collect(maps.Values(w.plugged))...)
 	}
 }
 
@@ -188,7 +193,7 @@ func (w *world) plug(t *rapid.T) {
 	serial := rapid.SampledFrom([]string{"A", "B", "C"}).Draw(t, "serial")
 	delete(w.plugged, serial)
 	for n := 0; ; n++ {
-		device := stick(serial, fmt.Sprint("1-", n), fmt.Sprint("ttyUSB", n))
+		device := inventorytest.Stick(serial, fmt.Sprint("1-", n), fmt.Sprint("ttyUSB", n))
 		if w.serialAt(device.Nodes[0].Path) == "" {
 			device.Properties["SERIAL"] = serial
 			w.plugged[serial] = device
@@ -214,7 +219,7 @@ func (w *world) unplug(t *rapid.T) {
 
 func (w *world) failScan(t *rapid.T) {
 	w.Observe(drawKey(t), discovery.Result{Err: errors.New("failed")})
-	if changes := w.flush(); len(changes.Resources)+len(changes.Links)+len(changes.Instances) > 0 {
+	if changes := w.Flush(); len(changes.Resources)+len(changes.Links)+len(changes.Instances) > 0 {
 		t.Fatalf("a failed scan changed %+v", changes)
 	}
 }
@@ -227,8 +232,8 @@ func (w *world) holder(resource, id string) int {
 func (w *world) admit(t *rapid.T) {
 	var free []ticket
 	healthy := map[ticket]bool{}
-	for _, name := range slices.Sorted(maps.Keys(w.lists)) {
-		for _, device := range w.lists[name] {
+	for _, name := range slices.Sorted(maps.Keys(w.Lists)) {
+		for _, device := range w.Lists[name] {
 			if w.holder(name, device.ID) < 0 {
 				free = append(free, ticket{name, device.ID})
 				healthy[ticket{name, device.ID}] = device.Healthy
@@ -239,15 +244,14 @@ func (w *world) admit(t *rapid.T) {
 		return
 	}
 	pick := rapid.SampledFrom(free).Draw(t, "id")
-	wasHeld := w.holds[pick] != nil
 	// The kubelet asks for a preference first. The pod that had the ID has ended, so there is no dispute.
 	reoffered := w.Reoffered(pick.resource, []string{pick.id}, nil)
-	if disputed := w.Dispute(pick.resource, reoffered, w.listing()); len(disputed) > 0 || wasHeld != (len(reoffered) > 0) {
-		t.Fatalf("%v, held %v, is reoffered as %v and disputed as %v", pick, wasHeld, reoffered, disputed)
+	if disputed := w.Dispute(pick.resource, reoffered, w.listing()); len(disputed) > 0 {
+		t.Fatalf("%v is disputed, and no pod has it", pick)
 	}
 	grant, err := w.Allocate(pick.resource, []string{pick.id})
 	if err != nil {
-		if healthy[pick] && !wasHeld {
+		if healthy[pick] && len(reoffered) == 0 {
 			t.Fatalf("%v was offered as free, and refused: %v", pick, err)
 		}
 		return
@@ -318,21 +322,21 @@ func (w *world) finish(t *rapid.T) {
 func (w *world) saveCheckpoint() {
 	w.checkpoint = nil
 	for _, pod := range w.pods {
-		w.checkpoint = append(w.checkpoint, recordOf(pod.key, pod.grant, pod.resource, pod.id))
+		w.checkpoint = append(w.checkpoint, inventorytest.RecordOf(pod.key, pod.grant, pod.resource, pod.id))
 	}
 }
 
 func (w *world) poll(t *rapid.T) { w.reconcile(rapid.Bool().Draw(t, "the watch is in step")) }
 
 func (w *world) reconcile(inStep bool) {
-	living := map[string]Pod{}
+	living := map[string]offer.Pod{}
 	for _, pod := range w.pods {
-		living["uid-"+pod.key.Name] = podFor(pod.key, pod.resource)
+		living["uid-"+pod.key.Name] = inventorytest.PodFor(pod.key, pod.resource)
 	}
 	if w.online && inStep {
 		w.watched = living
 	}
-	view := Holders{Begun: w.Mark(), Records: w.checkpoint, Pods: maps.Clone(w.watched)}
+	view := offer.Holders{Begun: w.Mark(), Records: w.checkpoint, Pods: maps.Clone(w.watched)}
 	if w.SetHolders(view).NeedsProof && w.online {
 		maps.Copy(view.Pods, living)
 		view.Proof = true
@@ -342,13 +346,13 @@ func (w *world) reconcile(inStep bool) {
 }
 
 func (w *world) wait(t *rapid.T) {
-	w.pass(time.Duration(rapid.IntRange(1, 12).Draw(t, "seconds")) * time.Second)
+	w.Pass(time.Duration(rapid.IntRange(1, 12).Draw(t, "seconds")) * time.Second)
 }
 
 func (w *world) healthyIDs() map[ticket]bool {
-	w.flush()
+	w.Flush()
 	ids := map[ticket]bool{}
-	for name, list := range w.lists {
+	for name, list := range w.Lists {
 		for _, device := range list {
 			if device.Healthy {
 				ids[ticket{name, device.ID}] = true
@@ -362,10 +366,10 @@ func (w *world) restartAgent(t *rapid.T) {
 	before := w.healthyIDs()
 	w.seen, w.online, w.healthyAt = configmap.Map{}, false, nil
 	w.saveCheckpoint() // That takes the kubelet less time than a restart takes the agent.
-	w.seen.Replace(w.restart())
+	w.seen.Replace(w.Restart())
 	w.watched = nil
-	w.SetHolders(Holders{Begun: w.Mark(), Records: w.checkpoint})
-	maps.DeleteFunc(w.specs, func(_ string, left cdi.Spec) bool { return w.Spec(left.Name).State == cdi.Unused })
+	w.SetHolders(offer.Holders{Begun: w.Mark(), Records: w.checkpoint})
+	maps.DeleteFunc(w.Specs, func(_ string, left cdi.Spec) bool { return w.Spec(left.Name).State == cdi.Unused })
 	if after := w.healthyIDs(); !maps.Equal(before, after) {
 		t.Fatalf("a restart without the API server changed the offer from %v to %v", before, after)
 	}
@@ -376,7 +380,7 @@ func (w *world) check(t *rapid.T) {
 	healthy := w.healthyIDs()
 	for _, pod := range w.pods {
 		if !healthy[ticket{pod.resource, pod.id}] {
-			t.Fatalf("%+v holds an ID that is not healthy: %v", pod, w.lists)
+			t.Fatalf("%+v holds an ID that is not healthy: %v", pod, w.Lists)
 		}
 		if len(pod.grant.Devices) == 0 {
 			continue
@@ -385,17 +389,17 @@ func (w *world) check(t *rapid.T) {
 		if device, present := w.plugged[pod.serial]; present {
 			want = device.Nodes[0].Path
 		}
-		if got := w.reach(pod.grant); got != want {
+		if got := w.Reach(pod.grant); got != want {
 			t.Fatalf("%+v reaches %q, want %q", pod, got, want)
 		}
-		spec, resolves := w.specs[pod.grant.CDIDevices[0]]
+		spec, resolves := w.Specs[pod.grant.CDIDevices[0]]
 		if resolves != (want != "") || slices.ContainsFunc(spec.Nodes, func(n cdi.Node) bool { return n.HostPath != want }) {
 			t.Fatalf("%+v has the CDI spec %+v, want one for %q", pod, spec, want)
 		}
 	}
 	for id, at := range w.healthyAt {
-		listed := slices.ContainsFunc(w.lists[id.resource], func(d deviceplugin.Device) bool { return d.ID == id.id })
-		if !listed && w.now.Sub(at) < linger {
+		listed := slices.ContainsFunc(w.Lists[id.resource], func(d deviceplugin.Device) bool { return d.ID == id.id })
+		if !listed && w.Now.Sub(at) < offer.Linger {
 			t.Fatalf("%v was dropped while the kubelet could be allocating it", id)
 		}
 	}
@@ -403,7 +407,7 @@ func (w *world) check(t *rapid.T) {
 		w.healthyAt = map[ticket]time.Time{}
 	}
 	for id := range healthy {
-		w.healthyAt[id] = w.now
+		w.healthyAt[id] = w.Now
 	}
 }
 
@@ -414,10 +418,10 @@ func (w *world) converge(t *rapid.T) {
 	w.reconcile(true)
 	w.storeNames(t)
 	w.storeNames(t)
-	w.pass(linger)
-	w.flush()
-	if w.Holding() || len(w.specs) > 0 {
-		t.Fatalf("slots or specs have leaked: %v, %v", w.holds, w.specs)
+	w.Pass(offer.Linger)
+	w.Flush()
+	if w.Holding() || len(w.Specs) > 0 {
+		t.Fatalf("slots or specs have leaked: %+v, %v", w.Reports(), w.Specs)
 	}
 	want, instances := map[string]int{}, 0
 	for key, capacity := range w.valid {
@@ -428,7 +432,7 @@ func (w *world) converge(t *rapid.T) {
 		want[name] = capacity * len(w.plugged)
 		instances += len(w.plugged)
 	}
-	for name, list := range w.lists {
+	for name, list := range w.Lists {
 		if count, isPooled := want[name]; isPooled && count != len(list) || !isPooled && len(list) == 0 {
 			t.Fatalf("%s lists %v; the pooled counts must be %v", name, list, want)
 		}

@@ -26,23 +26,23 @@ func isPhysical(hostPath string) bool {
 	return !slices.Contains(openToMany, hostPath) && !strings.HasPrefix(hostPath, "/dev/dma_heap") && path.Dir(hostPath) != "/dev/bus/usb"
 }
 
-// useNodes enters a present device in the index of who has which host node.
-func (inv *Inventory) useNodes(d *device) {
-	for _, node := range d.found.Nodes {
+// useFiles enters a present device in the index of who has which host node.
+func (inv *Inventory) useFiles(d *Device) {
+	for _, node := range d.Found.Nodes {
 		if isPhysical(node.Path) {
 			inv.users[node.Path] = append(inv.users[node.Path], d)
-			inv.dirty.configs.add(inv.users[node.Path][0].config.key)
+			inv.pending.configs.Add(inv.users[node.Path][0].Config.Key)
 		}
 	}
 	inv.touchRivals(d)
 }
 
-func (inv *Inventory) leaveNodes(d *device) {
+func (inv *Inventory) leaveFiles(d *Device) {
 	inv.touchRivals(d)
-	if !d.present {
+	if !d.Present {
 		return
 	}
-	for _, node := range d.found.Nodes {
+	for _, node := range d.Found.Nodes {
 		users := inv.users[node.Path]
 		at := slices.Index(users, d)
 		if at < 0 {
@@ -59,56 +59,56 @@ func (inv *Inventory) leaveNodes(d *device) {
 			users = users[:1]
 		}
 		for _, other := range users {
-			inv.dirty.configs.add(other.config.key)
+			inv.pending.configs.Add(other.Config.Key)
 		}
 	}
 }
 
 // rivals returns the devices of other Configurations that have one of d's physical nodes. One that is held
 // counts while absent too: it may only have stopped matching, or be back before its own next scan.
-func (inv *Inventory) rivals(d *device) (rivals []*device) {
-	if len(inv.configs) < 2 || !d.present && len(d.holds) == 0 {
+func (inv *Inventory) rivals(d *Device) (rivals []*Device) {
+	if len(inv.configs) < 2 || !d.Present && len(d.holds) == 0 {
 		return nil
 	}
-	add := func(other *device) {
-		if other.config != d.config && !slices.Contains(rivals, other) {
+	add := func(other *Device) {
+		if other.Config != d.Config && !slices.Contains(rivals, other) {
 			rivals = append(rivals, other)
 		}
 	}
-	if !d.present {
+	if !d.Present {
 		for _, other := range inv.instances {
-			if other.present && isSameHardware(d, other) {
+			if other.Present && isSameHardware(d, other) {
 				add(other)
 			}
 		}
 		return rivals
 	}
-	for _, node := range d.found.Nodes {
+	for _, node := range d.Found.Nodes {
 		for _, other := range inv.usersOf(node) {
 			add(other)
 		}
 	}
-	for _, h := range inv.holds {
-		if !h.device.present && isSameHardware(h.device, d) {
-			add(h.device)
+	for h := range inv.holds {
+		if !h.Device.Present && isSameHardware(h.Device, d) {
+			add(h.Device)
 		}
 	}
 	return rivals
 }
 
 // isSameHardware does not go by paths alone, since the next stick gets those of one that is away.
-func isSameHardware(away, present *device) bool {
-	a, b := away.found.Identity, present.found.Identity
+func isSameHardware(away, present *Device) bool {
+	a, b := away.Found.Identity, present.Found.Identity
 	sameUnit := a == b || a.Serial != "" && a.Serial == b.Serial && !away.twin && !present.twin
-	return slices.ContainsFunc(away.found.Nodes, func(was discovery.Node) bool {
-		return isPhysical(was.Path) && slices.ContainsFunc(present.found.Nodes, func(is discovery.Node) bool {
+	return slices.ContainsFunc(away.Found.Nodes, func(was discovery.Node) bool {
+		return isPhysical(was.Path) && slices.ContainsFunc(present.Found.Nodes, func(is discovery.Node) bool {
 			return was.StablePath != "" && was.StablePath == is.StablePath || sameUnit && (was.Path == is.Path || was.Role != "" && was.Role == is.Role && a != api.Identity{})
 		})
 	})
 }
 
 // usersOf includes those of a directory that has the node, and those of the nodes in a directory.
-func (inv *Inventory) usersOf(node discovery.Node) (users []*device) {
+func (inv *Inventory) usersOf(node discovery.Node) (users []*Device) {
 	if !isPhysical(node.Path) {
 		return nil
 	}
@@ -130,25 +130,25 @@ func isBelow(name, dir string) bool {
 }
 
 // touchRivals has the devices whose room depends on d's holders refreshed along with the next device.
-func (inv *Inventory) touchRivals(d *device) {
+func (inv *Inventory) touchRivals(d *Device) {
 	if len(d.holds) == 0 {
 		return
 	}
 	for _, rival := range inv.rivals(d) {
-		inv.dirty.rivals.add(rival)
+		inv.pending.rivals.Add(rival)
 		if len(rival.holds) > 0 {
 			for _, other := range inv.rivals(rival) {
-				inv.dirty.rivals.add(other)
+				inv.pending.rivals.Add(other)
 			}
 		}
 	}
 }
 
-// room is how many more holders d can take, and negative if it has too many. Each holder of one of its nodes,
+// Room is how many more holders d can take, and negative if it has too many. Each holder of one of its nodes,
 // through any Configuration, must be left with no more company than its own capacity allows.
-func (inv *Inventory) room(d *device) int {
+func (inv *Inventory) Room(d *Device) int {
 	if len(inv.holds)+len(inv.foreign) == 0 {
-		return d.config.spec.Slots() - d.holders()
+		return d.Config.Spec.Slots() - d.Holders()
 	}
 	room := inv.ownRoom(d)
 	for _, rival := range inv.rivals(d) {
@@ -159,37 +159,37 @@ func (inv *Inventory) room(d *device) int {
 	return room
 }
 
-func (inv *Inventory) ownRoom(d *device) int {
-	room := d.config.spec.Slots() - d.holders() - len(inv.foreignHolders(d))
+func (inv *Inventory) ownRoom(d *Device) int {
+	room := d.Config.Spec.Slots() - d.Holders() - len(inv.foreignHolders(d))
 	for _, rival := range inv.rivals(d) {
 		room -= len(rival.holds)
 	}
 	return room
 }
 
-// describeHolders includes those who hold d's nodes through another Configuration or another plugin.
-func (inv *Inventory) describeHolders(d *device) string {
+// DescribeHolders includes those who hold d's nodes through another Configuration or another plugin.
+func (inv *Inventory) DescribeHolders(d *Device) string {
 	var parts []string
-	if d.holders() > 0 {
-		parts = append(parts, d.holderNames())
+	if d.Holders() > 0 {
+		parts = append(parts, d.HolderNames())
 	}
 	for _, rival := range inv.rivals(d) {
 		if len(rival.holds) > 0 {
-			parts = append(parts, fmt.Sprintf("%s through Configuration %s", rival.holderNames(), rival.config.key))
+			parts = append(parts, fmt.Sprintf("%s through Configuration %s", rival.HolderNames(), rival.Config.Key))
 		}
 	}
 	for _, use := range inv.foreignHolders(d) {
-		parts = append(parts, fmt.Sprintf("pod %s through %s", use.pod, use.resource))
+		parts = append(parts, fmt.Sprintf("pod %s through %s", use.Pod, use.Resource))
 	}
 	return strings.Join(parts, ", ")
 }
 
 // overlap warns of a node of d that another Configuration also hands out.
-func (inv *Inventory) overlap(d *device) string {
-	for _, node := range d.found.Nodes {
+func (inv *Inventory) overlap(d *Device) string {
+	for _, node := range d.Found.Nodes {
 		for _, other := range inv.users[node.Path] {
-			if other.config != d.config {
-				return fmt.Sprintf("Configuration %s also matches %s, so the holders of each count against the capacity of both", other.config.key, node.Path)
+			if other.Config != d.Config {
+				return fmt.Sprintf("Configuration %s also matches %s, so the holders of each count against the capacity of both", other.Config.Key, node.Path)
 			}
 		}
 	}

@@ -1,7 +1,6 @@
 package inventory
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
@@ -26,95 +25,112 @@ type Report struct {
 func (inv *Inventory) Reports() []Report {
 	reports := make([]Report, 0, len(inv.configs))
 	for _, key := range sortedKeys(inv.configs) {
-		if report, concerned := inv.report(inv.configs[key]); concerned {
-			reports = append(reports, report)
+		if c := inv.configs[key]; inv.concernsNode(c) {
+			reports = append(reports, inv.report(c, inv.statusOf(c)))
 		}
 	}
 	return reports
 }
 
-func (inv *Inventory) report(c *config) (report Report, concerned bool) {
-	rejected := c.rejection.reason != "" && inv.selects(c.handlerNeededOn)
-	if c.deleted || !c.serving() && !rejected && !inv.awaitsLabels(c) {
-		return Report{}, false
+func (inv *Inventory) concernsNode(c *Config) bool {
+	rejected := c.rejection.Reason != "" && inv.selects(c.handlerNeededOn)
+	return !c.deleted && (c.Serving() || rejected || inv.awaitsLabels(c))
+}
+
+func (inv *Inventory) statusOf(c *Config) Status {
+	if c == nil || !c.Serving() {
+		return Status{}
 	}
-	report.Held = c.holds
+	return inv.backend.Status(c)
+}
+
+// NameToStore returns what status.resourceName must be set to, or "" if it needs no write.
+func (inv *Inventory) NameToStore(key api.Key) string {
+	c := inv.configs[key]
+	if name := inv.statusOf(c).Resource; name != "" && name != c.StoredName {
+		return name
+	}
+	return ""
+}
+
+func (inv *Inventory) report(c *Config, status Status) (report Report) {
+	report.Held = c.Held
 	report.ConfigurationReport = api.ConfigurationReport{
-		Namespace: c.key.Namespace, Name: c.key.Name, UID: c.uid, ObservedGeneration: c.generation,
+		Namespace: c.Key.Namespace, Name: c.Key.Name, UID: c.UID, ObservedGeneration: c.generation,
 		Warnings: slices.Concat(c.warnings, c.scan.warnings),
 	}
-	if c.serving() {
-		report.ResourceName = c.resource
+	if c.Serving() {
+		report.ResourceName = status.Resource
 		for _, d := range c.devices {
-			if d.present || len(d.holds) > 0 {
+			if d.Present || len(d.holds) > 0 {
 				report.Instances++
 				if d.sharing != nil {
 					report.Shared++
 				}
 			}
-			if !d.present {
+			if !d.Present {
 				continue
 			}
 			report.Devices++
-			report.Slots += c.spec.Slots()
+			report.Slots += c.Spec.Slots()
 			if warning := inv.overlap(d); warning != "" && len(report.Warnings) < maxWarnings {
 				report.Warnings = append(report.Warnings, warning)
 			}
 		}
 	}
 	report.Warnings = report.Warnings[:min(len(report.Warnings), maxWarnings)]
-	state := inv.stateOf(c, report.Devices)
-	report.Reason, report.Message = state.reason, state.message
-	return report, true
+	state := inv.verdict(c, status, report.Devices)
+	report.Reason, report.Message = state.Reason, state.Message
+	return report
 }
 
-func (inv *Inventory) stateOf(c *config, devices int) fault {
-	switch shortfall := inv.shortfall(c); {
-	case c.rejection.reason != "" && c.serving() && c.withheld:
-		return fault{c.rejection.reason, c.rejection.message + " (discovery is stopped: the last valid discoveryProperties are not saved)"}
-	case c.rejection.reason != "" && c.serving():
-		return fault{c.rejection.reason, c.rejection.message + " (the last valid spec keeps serving)"}
-	case c.rejection.reason != "":
+func (inv *Inventory) verdict(c *Config, status Status, devices int) Fault {
+	switch {
+	case c.rejection.Reason != "" && c.Serving() && c.withheld:
+		return Fault{c.rejection.Reason, c.rejection.Message + " (discovery is stopped: the last valid discoveryProperties are not saved)"}
+	case c.rejection.Reason != "" && c.Serving():
+		return Fault{c.rejection.Reason, c.rejection.Message + " (the last valid spec keeps serving)"}
+	case c.rejection.Reason != "":
 		return c.rejection
 	case inv.awaitsLabels(c):
-		return fault{api.ReasonDiscovering, "waiting for the Node's labels"}
-	case c.resource == "":
-		return fault{api.ReasonNameTaken, inv.lostName(c)}
-	case c.writeFault.reason != "":
+		return Fault{api.ReasonDiscovering, "waiting for the Node's labels"}
+	case status.Refusal.Reason != "":
+		return status.Refusal
+	case c.writeFault.Reason != "":
 		return c.writeFault
 	case c.propertyFault != "":
-		return fault{api.ReasonDiscoveryFailed, c.propertyFault}
+		return Fault{api.ReasonDiscoveryFailed, c.propertyFault}
 	case c.scan.failure != "":
-		return fault{api.ReasonDiscoveryFailed, c.scan.failure}
-	case c.scan.refusal.reason != "":
+		return Fault{api.ReasonDiscoveryFailed, c.scan.failure}
+	case c.scan.refusal.Reason != "":
 		return c.scan.refusal
-	case shortfall.reason != "":
-		return shortfall
+	case status.Shortfall.Reason != "":
+		return status.Shortfall
 	case !c.scan.done && !c.scan.silent:
-		return fault{reason: api.ReasonDiscovering}
+		return Fault{Reason: api.ReasonDiscovering}
 	case devices == 0:
-		return fault{api.ReasonNothingMatched, strings.Join(c.scan.misses[:min(len(c.scan.misses), maxMisses)], "; ")}
+		return Fault{api.ReasonNothingMatched, strings.Join(c.scan.misses[:min(len(c.scan.misses), maxMisses)], "; ")}
 	}
-	return fault{reason: api.ReasonDevicesFound}
+	return Fault{Reason: api.ReasonDevicesFound}
 }
 
 // SetWriteFaults takes in why the API server refuses this node's local Instances, its shared ones and the
 // storing of resource names, each by the key of its change. One such fault concerns only its own Configuration.
 func (inv *Inventory) SetWriteFaults(instances, shared, names map[api.Key]error) {
-	faults := map[*config]fault{}
-	note := func(c *config, reason api.Reason, err error) {
-		if old, known := faults[c]; !known || err.Error() < old.message {
-			faults[c] = fault{reason, err.Error()}
+	faults := map[*Config]Fault{}
+	note := func(c *Config, reason api.Reason, err error) {
+		if old, known := faults[c]; !known || err.Error() < old.Message {
+			faults[c] = Fault{reason, err.Error()}
 		}
 	}
 	for key, err := range instances {
 		if d := inv.instances[key]; d != nil {
-			note(d.config, api.ReasonInstanceNotWritten, err)
+			note(d.Config, api.ReasonInstanceNotWritten, err)
 		}
 	}
 	for key, err := range shared {
 		if d := inv.shared[key]; d != nil {
-			note(d.config, api.ReasonInstanceNotWritten, err)
+			note(d.Config, api.ReasonInstanceNotWritten, err)
 		}
 	}
 	for key, err := range names {
@@ -123,45 +139,7 @@ func (inv *Inventory) SetWriteFaults(instances, shared, names map[api.Key]error)
 	for key, c := range inv.configs {
 		if c.writeFault != faults[c] {
 			c.writeFault = faults[c]
-			inv.dirty.configs.add(key)
+			inv.pending.configs.Add(key)
 		}
-	}
-}
-
-// announcement is what users have been told, so that Events mark changes only.
-type announcement struct {
-	failure  fault
-	warnings []string
-	fallback bool
-}
-
-func (inv *Inventory) announce(c *config) {
-	report, concerned := inv.report(c)
-	if !concerned {
-		c.announced = announcement{}
-		return
-	}
-	before, on := c.announced, "on node "+inv.options.Node
-	c.announced.warnings = report.Warnings
-	if c.guess != "" {
-		inv.notify(c, true, "ClaimGuessed", on+": "+c.guess)
-		c.guess = ""
-	}
-	switch state := (fault{report.Reason, report.Message}); {
-	case state.reason.Failed() && state != before.failure:
-		c.announced.failure = state
-		inv.notify(c, true, string(state.reason), on+": "+state.message)
-	case !state.reason.Failed() && state.reason != api.ReasonDiscovering && before.failure.reason != "":
-		c.announced.failure = fault{}
-		inv.notify(c, false, "Recovered", fmt.Sprintf("%s: %s is over", on, before.failure.reason))
-	}
-	for _, warning := range report.Warnings {
-		if !slices.Contains(before.warnings, warning) {
-			inv.notify(c, true, "ConfigurationWarning", on+": "+warning)
-		}
-	}
-	c.announced.fallback = c.serving() && c.resource != "" && c.resource != c.wanted[0]
-	if c.announced.fallback && !before.fallback {
-		inv.notify(c, true, "ResourceNameFallback", fmt.Sprintf("%s, so pods must request %s", inv.lostName(c), c.resource))
 	}
 }

@@ -3,6 +3,7 @@ package inventory
 import (
 	"strings"
 
+	"github.com/petiole/petiole/internal/base/set"
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -12,22 +13,30 @@ const (
 	crio       = "cri-o://"
 )
 
-// Runtime is what is known of the node's container runtime. It is part of the state file's format.
+// Runtime is what is known of the node's container runtime.
 type Runtime struct {
 	// Version is the Node's containerRuntimeVersion.
-	Version string `json:"version,omitempty"`
+	Version string
 	// Observed is the way in which the last container got its device, if one has shown that.
-	Observed api.Injection `json:"observed,omitempty"`
+	Observed api.Injection
 }
 
-func (r Runtime) isCRIO() bool { return strings.HasPrefix(r.Version, crio) }
+// IsCRIO is true of CRI-O.
+func (r Runtime) IsCRIO() bool { return strings.HasPrefix(r.Version, crio) }
 
 func (r Runtime) isContainerd() bool { return strings.HasPrefix(r.Version, containerd) }
 
-func (r Runtime) predatesCDI() bool { return strings.HasPrefix(r.Version, containerd+"1.6.") }
+// PredatesCDI is true of a containerd that is too old for CDI.
+func (r Runtime) PredatesCDI() bool { return strings.HasPrefix(r.Version, containerd+"1.6.") }
 
 // acceptsCDI is true of those that apply a CDI name or else ignore it. Others may refuse the container.
-func (r Runtime) acceptsCDI() bool { return r.isCRIO() || r.isContainerd() }
+func (r Runtime) acceptsCDI() bool { return r.IsCRIO() || r.isContainerd() }
+
+// MayLoseCDINames is true of CRI-O 1.30: until Kubernetes 1.31, a feature gate can make the kubelet drop them.
+func (r Runtime) MayLoseCDINames() bool { return strings.HasPrefix(r.Version, crio+"1.30.") }
+
+// Runtime returns what is known of the runtime.
+func (inv *Inventory) Runtime() Runtime { return inv.runtime }
 
 // SetRuntime takes in the Node's containerRuntimeVersion.
 func (inv *Inventory) SetRuntime(version string) {
@@ -36,7 +45,8 @@ func (inv *Inventory) SetRuntime(version string) {
 	}
 }
 
-func (inv *Inventory) observeInjection(way api.Injection) {
+// ObserveInjection takes in the way in which a container has got its device.
+func (inv *Inventory) ObserveInjection(way api.Injection) {
 	if inv.runtime.Observed != way {
 		inv.changeRuntime(Runtime{Version: inv.runtime.Version, Observed: way})
 	}
@@ -44,18 +54,22 @@ func (inv *Inventory) observeInjection(way api.Injection) {
 
 func (inv *Inventory) changeRuntime(r Runtime) {
 	inv.runtime = r
-	inv.dirty.save, inv.dirty.runtime = true, true
-	for _, h := range inv.holds {
-		inv.dirty.links.add(h.device.key())
-		inv.touchSpecs(h.device)
+	inv.pending.save, inv.pending.runtime = true, true
+	var held set.Of[*Device]
+	for h := range inv.holds {
+		held.Add(h.Device)
+	}
+	for _, d := range ByAge(held) {
+		inv.pending.links.Add(d.Key())
+		inv.Refresh(d)
 	}
 }
 
-// namesCDI reports whether new answers name a CDI device.
-func (inv *Inventory) namesCDI() bool { return inv.options.NoCDI == "" && inv.runtime.acceptsCDI() }
+// NamesCDI reports whether new containers are given a CDI device.
+func (inv *Inventory) NamesCDI() bool { return inv.options.NoCDI == "" && inv.runtime.acceptsCDI() }
 
-// Runtime says how new containers get their devices.
-func (inv *Inventory) Runtime() api.Runtime {
+// RuntimeStatus says how new containers get their devices.
+func (inv *Inventory) RuntimeStatus() api.Runtime {
 	r := inv.runtime
 	way := api.InjectionDeviceNodes
 	var message string
@@ -66,7 +80,7 @@ func (inv *Inventory) Runtime() api.Runtime {
 		message = inv.options.NoCDI
 	case !r.acceptsCDI():
 		message = "CDI is used only with containerd and CRI-O"
-	case r.predatesCDI():
+	case r.PredatesCDI():
 		message = "containerd has CDI from 1.7 on"
 	case r.Observed == api.InjectionCDI:
 		way, message = api.InjectionCDI, "a container has started with its CDI spec"

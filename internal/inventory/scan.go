@@ -9,12 +9,13 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/petiole/petiole/internal/base/set"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 )
 
-// maxRemembered bounds the absent, unheld devices whose names one Configuration keeps.
-const maxRemembered = 256
+// MaxRemembered bounds the absent, unheld devices whose names one Configuration keeps.
+const MaxRemembered = 256
 
 // scan is the outcome of a Configuration's discovery.
 type scan struct {
@@ -26,16 +27,16 @@ type scan struct {
 	partial, silent bool
 	failure         string
 	// refusal is about devices that were found and are not offered.
-	refusal  fault
+	refusal  Fault
 	misses   []string
 	warnings []string
 	// latest is kept only if its meaning can change: a limit leaves some of it out, or a sharing scope may apply.
 	latest *discovery.Result
 }
 
-func (inv *Inventory) rescan(c *config, fresh scan) {
+func (inv *Inventory) rescan(c *Config, fresh scan) {
 	c.scan = fresh
-	inv.dirty.rescans.add(c.key)
+	inv.pending.rescans.Add(c.Key)
 }
 
 // SetPropertyFault says why a Configuration's discoveryProperties cannot be read, or with nil that they can.
@@ -46,7 +47,7 @@ func (inv *Inventory) SetPropertyFault(key api.Key, err error) {
 	}
 	if c := inv.configs[key]; c != nil && c.propertyFault != message {
 		c.propertyFault = message
-		inv.dirty.configs.add(key)
+		inv.pending.configs.Add(key)
 	}
 }
 
@@ -55,7 +56,7 @@ func (inv *Inventory) SetPropertyFault(key api.Key, err error) {
 func (inv *Inventory) Silent(key api.Key, explanation string) {
 	if c := inv.configs[key]; c != nil && c.tracking() {
 		c.scan.failure, c.scan.silent, c.scan.misses = "", true, []string{explanation}
-		inv.dirty.configs.add(key)
+		inv.pending.configs.Add(key)
 	}
 }
 
@@ -65,7 +66,7 @@ func (inv *Inventory) Observe(key api.Key, result discovery.Result) {
 	if c == nil || !c.tracking() {
 		return
 	}
-	inv.dirty.configs.add(key)
+	inv.pending.configs.Add(key)
 	if result.Err != nil {
 		c.scan.failure = result.Err.Error()
 		return
@@ -83,20 +84,20 @@ func (inv *Inventory) Observe(key api.Key, result discovery.Result) {
 	}
 	if limit := c.deviceLimit(); len(sightings) > limit {
 		c.scan.latest = &result
-		c.scan.refusal = fault{api.ReasonLimitExceeded, fmt.Sprintf(
+		c.scan.refusal = Fault{api.ReasonLimitExceeded, fmt.Sprintf(
 			"%d devices match and only %d are offered: a node takes %d devices and %d slots for one Configuration",
 			len(sightings), limit, api.MaxDevices, api.MaxSlots)}
 		slices.SortStableFunc(sightings, func(a, b sighting) int { return cmp.Or(cmp.Compare(a.seniority(), b.seniority()), byID(a, b)) })
 		sightings = sightings[:limit]
 	}
 
-	seen := make(set[*device], len(sightings))
+	seen := make(set.Of[*Device], len(sightings))
 	for _, s := range sightings {
-		seen.add(s.known)
+		seen.Add(s.known)
 	}
 	gone := goneFrom(result)
-	for _, d := range c.sortedDevices() {
-		if _, found := seen[d]; !found && (gone(d) || c.scan.refusal.reason == api.ReasonLimitExceeded) {
+	for _, d := range c.Devices() {
+		if !seen.Has(d) && (gone(d) || c.scan.refusal.Reason == api.ReasonLimitExceeded) {
 			inv.depart(d)
 		}
 	}
@@ -110,8 +111,8 @@ func (inv *Inventory) Observe(key api.Key, result discovery.Result) {
 			d = inv.remember(c, inv.newDigest(c, s.found, api.DigestBytes))
 		}
 		if s.twin && !d.twin {
-			d.twin, inv.dirty.save = true, true
-			inv.dirty.links.add(d.key())
+			d.twin, inv.pending.save = true, true
+			inv.pending.links.Add(d.Key())
 		}
 		inv.arrive(d, s.found)
 	}
@@ -119,16 +120,16 @@ func (inv *Inventory) Observe(key api.Key, result discovery.Result) {
 }
 
 // goneFrom returns the test of whether a device that a list lacks is known to be away.
-func goneFrom(result discovery.Result) func(*device) bool {
+func goneFrom(result discovery.Result) func(*Device) bool {
 	if !result.Partial {
-		return func(*device) bool { return true }
+		return func(*Device) bool { return true }
 	}
-	var local set[api.Identity]
-	var shared set[string]
+	var local set.Of[api.Identity]
+	var shared set.Of[string]
 	add := func(found discovery.Device) {
 		identity := cleaned(found).Identity
-		local.add(identity)
-		shared.add(cmp.Or(identity.Serial, identity.Port))
+		local.Add(identity)
+		shared.Add(cmp.Or(identity.Serial, identity.Port))
 	}
 	for _, identity := range result.Gone {
 		add(discovery.Device{Identity: identity})
@@ -136,27 +137,25 @@ func goneFrom(result discovery.Result) func(*device) bool {
 	for _, found := range result.Devices { // One that is listed has left any other sharing scope.
 		add(found)
 	}
-	return func(d *device) (gone bool) {
+	return func(d *Device) bool {
 		if d.sharing == nil {
-			_, gone = local[d.found.Identity]
-			return gone
+			return local.Has(d.Found.Identity)
 		}
-		_, name, _ := strings.Cut(strings.TrimPrefix(d.found.Identity.Port, "shared:"), ":")
-		_, gone = shared[name]
-		return gone
+		name, _ := unscoped(d.Found.Identity)
+		return shared.Has(name)
 	}
 }
 
-func (c *config) deviceLimit() int { return min(api.MaxDevices, api.MaxSlots/max(1, c.spec.Slots())) }
+func (c *Config) deviceLimit() int { return min(api.MaxDevices, api.MaxSlots/max(1, c.Spec.Slots())) }
 
 // reinterpret follows a change of sharing scope, or of capacity, which moves the limit on devices.
-func (inv *Inventory) reinterpret(c *config) {
+func (inv *Inventory) reinterpret(c *Config) {
 	result := c.scan.latest
 	if result == nil {
 		result = &discovery.Result{Partial: c.scan.partial, Misses: c.scan.misses, Warnings: c.scan.warnings}
-		for _, d := range c.sortedDevices() {
-			if d.present {
-				result.Devices = append(result.Devices, d.found)
+		for _, d := range c.Devices() {
+			if d.Present {
+				result.Devices = append(result.Devices, d.Found)
 			}
 		}
 		// Shared devices without a list are restored ones, and their scan is still to come.
@@ -165,12 +164,12 @@ func (inv *Inventory) reinterpret(c *config) {
 		}
 	}
 	before := c.scan
-	inv.Observe(c.key, *result)
+	inv.Observe(c.Key, *result)
 	c.scan.done, c.scan.afterEdit, c.scan.failure = before.done, before.afterEdit, before.failure
 }
 
 // usable leaves out the devices that cannot be offered, and notes why.
-func (inv *Inventory) usable(c *config, devices []discovery.Device) []discovery.Device {
+func (inv *Inventory) usable(c *Config, devices []discovery.Device) []discovery.Device {
 	kept := make([]discovery.Device, 0, len(devices))
 	identities := make(map[api.Identity]bool, len(devices))
 	held := c.heldIdentities()
@@ -184,8 +183,8 @@ func (inv *Inventory) usable(c *config, devices []discovery.Device) []discovery.
 			continue
 		}
 		if err != nil {
-			if c.scan.refusal.reason == "" {
-				c.scan.refusal = fault{api.ReasonDiscoveryFailed, fmt.Sprintf("device %q is not offered: %v", found.ID, err)}
+			if c.scan.refusal.Reason == "" {
+				c.scan.refusal = Fault{api.ReasonDiscoveryFailed, fmt.Sprintf("device %q is not offered: %v", found.ID, err)}
 			}
 			continue
 		}
@@ -220,13 +219,13 @@ func checkDevice(found discovery.Device) error {
 	return nil
 }
 
-func (inv *Inventory) forgetOldest(c *config, present int) {
-	if len(c.devices)-present <= maxRemembered {
+func (inv *Inventory) forgetOldest(c *Config, present int) {
+	if len(c.devices)-present <= MaxRemembered {
 		return
 	}
-	idle := slices.DeleteFunc(c.sortedDevices(), func(d *device) bool { return d.present || len(d.holds) > 0 })
-	slices.SortStableFunc(idle, func(a, b *device) int { return a.left.Compare(b.left) })
-	for _, d := range idle[:max(0, len(idle)-maxRemembered)] {
+	idle := slices.DeleteFunc(c.Devices(), func(d *Device) bool { return d.Present || len(d.holds) > 0 })
+	slices.SortStableFunc(idle, func(a, b *Device) int { return a.left.Compare(b.left) })
+	for _, d := range idle[:max(0, len(idle)-MaxRemembered)] {
 		inv.forget(d)
 	}
 }

@@ -13,14 +13,24 @@ import (
 type sharing struct {
 	// key is the namespace and the identity hash, which are the same on every node.
 	key api.Key
-	// named is set once the digest is known to be the Instance's. No ID is listed before.
+	// named is set once the digest is known to be the Instance's. It is not offered before.
 	named bool
 	// open is true while there is one Instance, and every holder has had time to enter itself.
 	open bool
 	// elsewhere counts the slots that other nodes hold.
 	elsewhere int
-	// failedClaims counts up, and settledClaims follows once a later write has gone through.
-	failedClaims, settledClaims Mark
+	// failedClaim is the number of the latest claim that failed, and fencedClaim that of the latest which can no longer land.
+	failedClaim, fencedClaim uint64
+}
+
+func (s *sharing) claimMayLand() bool { return s.failedClaim != s.fencedClaim }
+
+// SharedKey returns the key of a shared device, and false for a local one.
+func (d *Device) SharedKey() (key api.Key, shared bool) {
+	if d.sharing == nil {
+		return api.Key{}, false
+	}
+	return d.sharing.key, true
 }
 
 // SharedKey names the device of a shared Instance, whatever the Instance itself is called.
@@ -28,39 +38,44 @@ func SharedKey(instance *api.Instance) api.Key {
 	return api.Key{Namespace: instance.Namespace, Name: api.IdentityHash(instance.Spec.ConfigurationName, instance.Status.Identity)}
 }
 
+// scopePrefix starts the port in a shared device's identity, which is shared:<scope>:<name>.
+const scopePrefix = "shared:"
+
 // scoped gives a shared device the identity that all nodes of one sharing scope agree on. A held
 // device stays in its scope until it is free, or it would count as a new one and be granted again.
-func (inv *Inventory) scoped(c *config, found discovery.Device, held map[string]api.Identity) (api.Identity, error) {
+func (inv *Inventory) scoped(c *Config, found discovery.Device, held map[string]api.Identity) (api.Identity, error) {
 	name := cmp.Or(found.Identity.Serial, found.Identity.Port)
 	if identity, isHeld := held[name]; isHeld {
 		return identity, nil
 	}
-	scope, labelled := inv.labels[c.spec.SharingScope]
-	if c.spec.SharingScope != "" && !labelled {
-		return api.Identity{}, fmt.Errorf("this node lacks the label %s, which spec.sharingScope names", c.spec.SharingScope)
+	scope, labelled := inv.labels[c.Spec.SharingScope]
+	if c.Spec.SharingScope != "" && !labelled {
+		return api.Identity{}, fmt.Errorf("this node lacks the label %s, which spec.sharingScope names", c.Spec.SharingScope)
 	}
-	return api.Identity{Port: "shared:" + scope + ":" + name}, nil
+	return api.Identity{Port: scopePrefix + scope + ":" + name}, nil
+}
+
+// unscoped returns the handler's name for a device that scoped has given an identity. A label's value has no colon.
+func unscoped(identity api.Identity) (name string, found bool) {
+	_, name, found = strings.Cut(strings.TrimPrefix(identity.Port, scopePrefix), ":")
+	return name, found && strings.HasPrefix(identity.Port, scopePrefix)
 }
 
 // heldIdentities are by the handler's name for each held shared device.
-func (c *config) heldIdentities() map[string]api.Identity {
-	const parts = 3 // A label's value has no colon.
+func (c *Config) heldIdentities() map[string]api.Identity {
 	held := map[string]api.Identity{}
 	for _, d := range c.devices {
-		if d.sharing == nil || len(d.holds) == 0 {
-			continue
-		}
-		if split := strings.SplitN(d.found.Identity.Port, ":", parts); len(split) == parts {
-			held[split[parts-1]] = d.found.Identity
+		if name, scoped := unscoped(d.Found.Identity); scoped && d.sharing != nil && len(d.holds) > 0 {
+			held[name] = d.Found.Identity
 		}
 	}
 	return held
 }
 
 // share enters a device in the index of shared ones, if it is one.
-func (inv *Inventory) share(d *device, found discovery.Device) {
+func (inv *Inventory) share(d *Device, found discovery.Device) {
 	if found.Shared && d.sharing == nil {
-		key := api.Key{Namespace: d.config.key.Namespace, Name: api.IdentityHash(d.config.key.Name, found.Identity)}
+		key := api.Key{Namespace: d.Config.Key.Namespace, Name: api.IdentityHash(d.Config.Key.Name, found.Identity)}
 		d.sharing, inv.shared[key] = &sharing{key: key}, d
 	}
 }
@@ -71,7 +86,7 @@ func (inv *Inventory) SharedKeys() []api.Key { return sortedKeys(inv.shared) }
 // HasDeparted reports whether a shared device is away from a Configuration that goes on.
 func (inv *Inventory) HasDeparted(key api.Key) bool {
 	d := inv.shared[key]
-	return d != nil && !d.present && d.config.serving() && d.config.scan.done
+	return d != nil && !d.Present && d.Config.Serving() && d.Config.scan.done
 }
 
 // SetOnline says whether the API server can be used. Without it no shared slot can be claimed.
@@ -79,15 +94,14 @@ func (inv *Inventory) SetOnline(online bool) {
 	if inv.online != online {
 		inv.online = online
 		for _, key := range sortedKeys(inv.shared) {
-			inv.refresh(inv.shared[key])
+			inv.Refresh(inv.shared[key])
 		}
 	}
 }
 
-func (inv *Inventory) claimable(d *device) bool {
-	s := d.sharing
-	return (s == nil || inv.online && s.open && s.failedClaims == s.settledClaims) &&
-		!inv.awaitsInheritance(d.config) && !d.config.mayGoToStrangers()
+// InStep is false for a shared device while this node cannot claim a slot of it.
+func (inv *Inventory) InStep(d *Device) bool {
+	return d.sharing == nil || inv.online && d.sharing.open && !d.sharing.claimMayLand()
 }
 
 // SetShared takes in the one Instance that this node has joined for a device, or nil if there is
@@ -100,29 +114,29 @@ func (inv *Inventory) SetShared(key api.Key, instance *api.Instance, open bool) 
 	before := *d.sharing
 	d.sharing.open = false
 	if instance != nil {
-		if digest := digestOf(instance); digest != d.digest && digest != "" {
-			d = inv.adoptDigest(d, digest)
+		if digest := digestOf(instance); digest != d.Digest && digest != "" {
+			d = inv.useDigest(d, digest)
 		}
-		// A held device keeps its IDs, and under a name of its own it offers nothing more.
-		if digestOf(instance) == d.digest {
+		// A held device keeps its name. If that is not the Instance's, it offers nothing more.
+		if digestOf(instance) == d.Digest {
 			d.sharing.named, d.sharing.open = true, open
 		}
 		d.sharing.elsewhere = len(inv.othersUsage(instance))
 	}
 	if *d.sharing != before {
-		inv.refresh(d)
+		inv.Refresh(d)
 	}
 }
 
-// adoptDigest gives d the name under which another node saw it first, if nothing stands in the way.
-func (inv *Inventory) adoptDigest(d *device, digest string) *device {
+// useDigest gives d the name under which another node saw it first, if nothing stands in the way.
+func (inv *Inventory) useDigest(d *Device, digest string) *Device {
 	if len(d.holds) > 0 {
 		return d
 	}
-	if other := d.config.device(digest); other != nil {
-		if !other.present && len(other.holds) == 0 {
+	if other := d.Config.Device(digest); other != nil {
+		if !other.Present && len(other.holds) == 0 {
 			inv.forget(other)
-		} else if !inv.Rename(other.key()) {
+		} else if !inv.Rename(other.Key()) {
 			return d
 		}
 	}
@@ -139,60 +153,30 @@ func (inv *Inventory) othersUsage(instance *api.Instance) map[string]string {
 	return usage
 }
 
-// Claims returns the shared devices among ids. Once Allocate has granted ids, each of these needs
-// a write to its Instance, and then Confirm or Revoke.
-func (inv *Inventory) Claims(resource string, ids []string) []api.Key {
-	var keys set[api.Key]
-	for _, id := range ids {
-		if d := inv.deviceOf(ticket{resource, id}); d != nil && d.sharing != nil {
-			keys.add(d.sharing.key)
-		}
-	}
-	return sortedKeys(keys)
-}
+// ConfirmClaim says that a tentative hold is in its Instance.
+func (inv *Inventory) ConfirmClaim(h *Hold) { h.Tentative, inv.pending.save = false, true }
 
-// Confirm completes an Allocate whose claims are all written.
-func (inv *Inventory) Confirm(resource string, ids []string) error {
-	for _, id := range ids {
-		h := inv.holds[ticket{resource, id}]
-		if h == nil {
-			return fmt.Errorf("%s was released while it was being claimed", id)
-		}
-		h.tentative, inv.dirty.save = false, true
-	}
-	return nil
-}
-
-// Revoke undoes an Allocate whose claims failed. A write that timed out may still land, so each
-// device offers nothing until a later one has made that impossible.
-func (inv *Inventory) Revoke(resource string, ids []string, cause error) {
-	var told set[*config]
-	for _, id := range ids {
-		h := inv.holds[ticket{resource, id}]
-		if h == nil {
-			continue
-		}
-		if _, done := told[h.device.config]; !done {
-			told.add(h.device.config)
-			inv.notify(h.device.config, true, "AllocationRefused", cause.Error())
-		}
-		if s := h.device.sharing; s != nil {
-			inv.grants++
-			s.failedClaims = inv.grants
-		}
-		inv.free(h)
+// FailClaim says that the write of a claim has failed. One that timed out may still land, so d offers
+// nothing until a later write has made that impossible. The caller frees the hold.
+func (inv *Inventory) FailClaim(d *Device) {
+	if d.sharing != nil {
+		inv.failedClaims++
+		d.sharing.failedClaim = inv.failedClaims
 	}
 }
 
-// Settled says that a write which was composed at the given Mark has changed the device's Instance.
-func (inv *Inventory) Settled(key api.Key, composed Mark) {
+// FailedClaims counts all so far.
+func (inv *Inventory) FailedClaims() uint64 { return inv.failedClaims }
+
+// WriteLanded says that a write has changed a shared device's Instance. failedClaims is from when it was composed.
+func (inv *Inventory) WriteLanded(key api.Key, failedClaims uint64) {
 	d := inv.shared[key]
 	if d == nil {
 		return
 	}
 	d.agreed = d.proposed
-	if d.sharing.settledClaims != d.sharing.failedClaims && d.sharing.failedClaims <= composed {
-		d.sharing.settledClaims = d.sharing.failedClaims
-		inv.refresh(d)
+	if s := d.sharing; s.claimMayLand() && s.failedClaim <= failedClaims {
+		s.fencedClaim = s.failedClaim
+		inv.Refresh(d)
 	}
 }

@@ -1,4 +1,4 @@
-package inventory
+package inventory_test
 
 import (
 	"errors"
@@ -9,6 +9,8 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/petiole/petiole/internal/backend/plugin/offer"
+	"github.com/petiole/petiole/internal/testkit/inventorytest"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/deviceplugin"
 	"github.com/petiole/petiole/pkg/discovery"
@@ -21,7 +23,7 @@ const (
 
 // peer is one node, with its own possibly old view of the Instance.
 type peer struct {
-	*bench
+	*inventorytest.Bench
 	view *api.Instance
 	// pods are the IDs that running pods have.
 	pods []string
@@ -55,15 +57,15 @@ func TestSharingModel(t *testing.T) {
 	}
 }
 
-func newNetwork(t reporter) *network {
+func newNetwork(t inventorytest.Reporter) *network {
 	n := &network{}
 	for i := range 3 {
-		p := &peer{bench: newBench(t, func(o *Options) { o.Node = fmt.Sprint("node", i) })}
+		p := &peer{Bench: inventorytest.NewBench(t, func(o *inventorytest.Options) { o.Inventory.Node = fmt.Sprint("node", i) })}
 		p.SetOnline(true)
-		p.serve(newEntry("default", "camera", cameraCapacity), discovery.Device{ID: "camera", Shared: true})
+		p.Serve(inventorytest.NewEntry("default", "camera", cameraCapacity), discovery.Device{ID: "camera", Shared: true})
 		n.key = p.SharedKeys()[0]
 		if n.instance == nil {
-			n.instance, _ = p.Founding(n.key, "")
+			n.instance, _ = p.NewSharedInstance(n.key, "")
 			n.instance.ResourceVersion = "1"
 		}
 		n.peers = append(n.peers, p)
@@ -111,8 +113,8 @@ func (n *network) landLate(t *rapid.T) {
 
 func (n *network) admit(t *rapid.T) {
 	n.onPeer(func(p *peer) {
-		p.flush()
-		free := slices.DeleteFunc(slices.Clone(p.lists[cameraResource]), func(d deviceplugin.Device) bool { return slices.Contains(p.pods, d.ID) })
+		p.Flush()
+		free := slices.DeleteFunc(slices.Clone(p.Lists[cameraResource]), func(d deviceplugin.Device) bool { return slices.Contains(p.pods, d.ID) })
 		if len(free) == 0 {
 			return
 		}
@@ -120,7 +122,7 @@ func (n *network) admit(t *rapid.T) {
 		if _, err := p.Allocate(cameraResource, ids); err != nil {
 			return
 		}
-		next, err := p.Joined(n.key, p.view, true)
+		next, err := p.WithThisNode(n.key, p.view, true)
 		if err != nil || !n.send(t, next) || p.Confirm(cameraResource, ids) != nil {
 			p.Revoke(cameraResource, ids, errors.New("not claimed"))
 			return
@@ -133,24 +135,24 @@ func (n *network) admit(t *rapid.T) {
 func finishOldest(p *peer) { p.pods = p.pods[min(1, len(p.pods)):] }
 
 func releaseFinished(p *peer) {
-	view := Holders{Begun: p.Mark(), Pods: map[string]Pod{}, Proof: true}
+	view := offer.Holders{Begun: p.Mark(), Pods: map[string]offer.Pod{}, Proof: true}
 	for _, id := range p.pods {
 		view.Records = append(view.Records, deviceplugin.Record{PodUID: "uid-" + id, Resource: cameraResource, IDs: []string{id}})
-		view.Pods["uid-"+id] = podFor(api.Key{}, cameraResource)
+		view.Pods["uid-"+id] = inventorytest.PodFor(api.Key{}, cameraResource)
 	}
 	p.SetHolders(view)
 }
 
 func (n *network) reconcile(t *rapid.T) {
 	n.onPeer(func(p *peer) {
-		if next, err := p.Joined(n.key, p.view, false); err == nil && n.send(t, next) {
-			p.Settled(n.key, p.Mark())
+		if next, err := p.WithThisNode(n.key, p.view, false); err == nil && n.send(t, next) {
+			p.WriteLanded(n.key, p.FailedClaims())
 		}
 	})(t)
 }
 
 func (n *network) restartPeer(p *peer) {
-	p.restart()
+	p.Restart()
 	p.Recall(n.instance)
 	p.Synced()
 	p.SetOnline(true)
@@ -174,11 +176,11 @@ func (n *network) drain(t *rapid.T) {
 			p.pods = nil
 			releaseFinished(p)
 			n.watch(p)
-			next, err := p.Joined(n.key, p.view, false)
+			next, err := p.WithThisNode(n.key, p.view, false)
 			if err != nil || !n.update(next) {
 				t.Fatalf("an up-to-date write failed: %v", err)
 			}
-			p.Settled(n.key, p.Mark())
+			p.WriteLanded(n.key, p.FailedClaims())
 		}
 		for _, late := range n.delayed {
 			n.update(late)
@@ -186,7 +188,7 @@ func (n *network) drain(t *rapid.T) {
 	}
 	for _, p := range n.peers {
 		n.watch(p)
-		p.wantList(cameraResource, "+"+n.instance.Name+"-0", "+"+n.instance.Name+"-1")
+		p.WantList(cameraResource, "+"+n.instance.Name+"-0", "+"+n.instance.Name+"-1")
 	}
 }
 
@@ -195,14 +197,14 @@ func TestRepeatedClaimStopsAReleaseThatIsStillOnItsWay(t *testing.T) {
 	p, ids := n.peers[0], []string{n.instance.Name + "-0"}
 	claim := func() {
 		t.Helper()
-		p.mustAllocate(cameraResource, ids...)
-		if next, err := p.Joined(n.key, n.instance, true); err != nil || !n.update(next) || p.Confirm(cameraResource, ids) != nil {
+		p.MustAllocate(cameraResource, ids...)
+		if next, err := p.WithThisNode(n.key, n.instance, true); err != nil || !n.update(next) || p.Confirm(cameraResource, ids) != nil {
 			t.Fatalf("the claim failed: %v", err)
 		}
 	}
 	claim()
-	p.releaseAll()
-	release, _ := p.Joined(n.key, n.instance, false)
+	p.ReleaseAll()
+	release, _ := p.WithThisNode(n.key, n.instance, false)
 	claim() // The Instance has this very entry already.
 	if n.update(release) {
 		t.Error("the old release took the new holder's slot")
@@ -211,13 +213,13 @@ func TestRepeatedClaimStopsAReleaseThatIsStillOnItsWay(t *testing.T) {
 
 func TestASharedGrantLeavesItsInstanceToTheClaim(t *testing.T) {
 	p := newNetwork(t).peers[0]
-	p.flush()
-	id := p.lists[cameraResource][0].ID
+	p.Flush()
+	id := p.Lists[cameraResource][0].ID
 	for range 2 { // The kubelet may allocate a held ID again.
 		if _, err := p.Allocate(cameraResource, []string{id}); err != nil {
 			t.Fatal(err)
 		}
-		if shared := p.flush().Shared; len(shared) > 0 {
+		if shared := p.Flush().Shared; len(shared) > 0 {
 			t.Errorf("%v is queued for a write beside the claim's", shared)
 		}
 	}

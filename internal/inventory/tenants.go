@@ -16,13 +16,13 @@ type restriction struct {
 }
 
 // restrict takes in a Configuration's list, before c has the entry's UID and generation.
-func (c *config) restrict(entry configmap.Entry) {
+func (c *Config) restrict(entry configmap.Entry) {
 	if entry.Unreadable != "" {
 		return
 	}
 	allowed := entry.Spec.AllowedNamespaces
 	// An edit that was missed may have let others in for a while.
-	followed := c.uid == entry.UID && entry.Generation >= c.generation && entry.Generation <= c.generation+1
+	followed := c.UID == entry.UID && entry.Generation >= c.generation && entry.Generation <= c.generation+1
 	narrowed := len(c.allowed) == 0 || slices.ContainsFunc(c.allowed, func(name string) bool { return !slices.Contains(allowed, name) })
 	switch {
 	case len(allowed) == 0 || entry.ListInForce:
@@ -33,7 +33,8 @@ func (c *config) restrict(entry configmap.Entry) {
 	c.allowed = allowed
 }
 
-// mayGoToStrangers is true while the policy is not known to keep other namespaces from the name that c has here.
-func (c *config) mayGoToStrangers() bool {
-	return c.awaitsList || len(c.allowed) > 0 && c.resource != c.stored
+// MayGoToOtherNamespaces is true while the admission policy is not known to keep other namespaces from
+// the resource under which c is offered.
+func (c *Config) MayGoToOtherNamespaces(resource string) bool {
+	return c.awaitsList || len(c.allowed) > 0 && resource != c.StoredName
 }

@@ -1,9 +1,13 @@
-package inventory
+package inventory_test
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/petiole/petiole/internal/testkit/inventorytest"
+)
 
 func TestNothingIsOfferedWhileAStrangerMayBeWaiting(t *testing.T) {
-	b, entry := newBench(t), newEntry("default", "echo", 1)
+	b, entry := inventorytest.NewBench(t), inventorytest.NewEntry("default", "echo", 1)
 	edit := func(inForce bool, namespaces ...string) {
 		entry.Generation++
 		entry.Spec.AllowedNamespaces, entry.ListInForce = namespaces, inForce
@@ -12,18 +16,18 @@ func TestNothingIsOfferedWhileAStrangerMayBeWaiting(t *testing.T) {
 	wantOffered := func(mark string) {
 		t.Helper()
 		for range 2 {
-			b.wantList(pooled, mark+id0)
-			b.wantList(own, mark+id0)
-			b.restart()
+			b.WantList(pooled, mark+id0)
+			b.WantList(own, mark+id0)
+			b.Restart()
 			if mark == "-" {
-				b.scan(entry.Key, foo0())
-				b.mustRefuse("allowedNamespaces", pooled, id0)
+				b.Scan(entry.Key, inventorytest.Foo0())
+				b.MustRefuse("allowedNamespaces", pooled, id0)
 			}
 		}
 	}
 	entry.StoredName = pooled
 	edit(false, "lab")
-	b.scan(entry.Key, foo0())
+	b.Scan(entry.Key, inventorytest.Foo0())
 	wantOffered("-")
 	edit(true, "lab")
 	wantOffered("+")
@@ -46,20 +50,20 @@ func TestNothingIsOfferedWhileAStrangerMayBeWaiting(t *testing.T) {
 }
 
 func TestAHolderKeepsItsIDWhileAListIsAwaited(t *testing.T) {
-	b, key := echoBench(t, 2)
-	b.mustAllocate(pooled, id0)
-	entry := newEntry(key.Namespace, key.Name, 2)
+	b, key := inventorytest.NewEcho(t, 2)
+	b.MustAllocate(pooled, id0)
+	entry := inventorytest.NewEntry(key.Namespace, key.Name, 2)
 	entry.Generation, entry.Spec.AllowedNamespaces = 2, []string{"lab"}
 	b.Apply(entry, nil, nil)
-	b.wantList(pooled, "+"+id0, "-"+id1)
-	b.mustRefuse("allowedNamespaces", pooled, id0) // The holder has ended, and the kubelet passes its ID on.
+	b.WantList(pooled, "+"+id0, "-"+id1)
+	b.MustRefuse("allowedNamespaces", pooled, id0) // The holder has ended, and the kubelet passes its ID on.
 }
 
 func TestAListThatCameWithARefusedEditIsAwaitedAfterARestart(t *testing.T) {
-	b, key := echoBench(t, 1)
-	entry := newEntry(key.Namespace, key.Name, -1)
+	b, key := inventorytest.NewEcho(t, 1)
+	entry := inventorytest.NewEntry(key.Namespace, key.Name, -1)
 	entry.Generation, entry.Spec.AllowedNamespaces = 2, []string{"lab"}
 	b.Apply(entry, nil, entry.Spec.Validate())
-	b.restart()
-	b.wantList(pooled, "-"+id0)
+	b.Restart()
+	b.WantList(pooled, "-"+id0)
 }

@@ -12,9 +12,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/petiole/petiole/internal/backend/plugin/offer"
 	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/internal/contract"
-	"github.com/petiole/petiole/internal/inventory"
 	"github.com/petiole/petiole/internal/kubectl/convert"
 )
 
@@ -45,7 +45,7 @@ differently gets a warning. After an error nothing is printed, and the exit code
 	flags.StringArrayVar(&c.devices, "device", nil, "a device, as given to the plugin; may be repeated")
 	flags.StringVar(&c.options.Domain, "domain", "", "the domain of the resource names (default: the input's, or else you are asked)")
 	flags.StringVarP(&c.options.Namespace, "namespace", "n", "", "the Configurations' namespace (default: none is written)")
-	flags.StringSliceVar(&c.options.AllowedDomains, "allowed-domains", inventory.DefaultDomains(), "as given to the agent; another domain gets a warning")
+	flags.StringSliceVar(&c.options.AllowedDomains, "allowed-domains", offer.DefaultDomains(), "as given to the agent; another domain gets a warning")
 	// The rest of the plugin's flags, so that its command line can be pasted.
 	flags.StringArrayVar(&c.configs, "config", nil, "")
 	flags.StringVar(&c.pluginDirectory, "plugin-directory", "", "")

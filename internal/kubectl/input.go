@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/petiole/petiole/internal/inventory"
+	"github.com/petiole/petiole/internal/backend/plugin/offer"
 	"github.com/petiole/petiole/internal/kubectl/manifest"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
@@ -26,7 +26,7 @@ type input struct {
 
 func (in *input) addFlags(command *cobra.Command) {
 	command.Flags().StringArrayVarP(&in.paths, "filename", "f", nil, "a file, a folder of files, or - for standard input; may be repeated")
-	command.Flags().StringSliceVar(&in.domains, "allowed-domains", inventory.DefaultDomains(), "as given to the agent: the domains that spec.resourceName may use beside akri.sh")
+	command.Flags().StringSliceVar(&in.domains, "allowed-domains", offer.DefaultDomains(), "as given to the agent: the domains that spec.resourceName may use beside akri.sh")
 }
 
 // checked is what the files hold.

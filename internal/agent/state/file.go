@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 
 	"github.com/petiole/petiole/internal/base/durable"
-	"github.com/petiole/petiole/internal/inventory"
+	"github.com/petiole/petiole/internal/inventory/stored"
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -28,9 +28,9 @@ type File struct {
 	Outage *api.Outage `json:"outage,omitempty"`
 	// Informed is false if the agent had never heard which Configurations there are.
 	Informed bool `json:"informed"`
-	// BorrowedNames are the resources outside akri.sh that this agent has served, and that may still be on the Node.
-	BorrowedNames []string `json:"borrowedNames,omitempty"`
-	inventory.Saved
+	// ForeignNames are the resources outside akri.sh that this agent has served, and that may still be on the Node.
+	ForeignNames []string `json:"borrowedNames,omitempty"`
+	stored.Inventory
 }
 
 type versioned struct {

@@ -109,5 +109,5 @@ func (l LinkDir) Instances() []api.Key {
 }
 
 func isLink(name string) bool {
-	return strings.HasPrefix(name, inventory.NodeLinkPrefix) || strings.HasPrefix(name, inventory.MountLinkPrefix)
+	return strings.HasPrefix(name, inventory.FileLinkPrefix) || strings.HasPrefix(name, inventory.MountLinkPrefix)
 }

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/petiole/petiole/internal/backend/plugin/offer"
 	"github.com/petiole/petiole/internal/inventory"
 	"github.com/petiole/petiole/pkg/api"
 )
@@ -37,13 +38,18 @@ func storeWith(t *testing.T, content []byte) *Store {
 	return store
 }
 
-func restored(tb testing.TB, file *File) *inventory.Inventory {
+// restored starts an inventory and its back end from a file, and puts what they would save in its place.
+func restored(tb testing.TB, file *File) *offer.Offers {
 	tb.Helper()
 	inv, err := inventory.New(inventory.Options{Node: "node-a", LinkDir: "/run/petiole", Now: time.Now})
 	must(tb, err)
-	inv.Restore(file.Saved)
+	offers := offer.New(inv, offer.Options{})
+	offers.Restore(file.Inventory, func() { inv.Restore(file.Inventory) })
+	offers.Changes()
 	inv.Changes()
-	return inv
+	file.Inventory = inv.Saved()
+	offers.Save(&file.Inventory)
+	return offers
 }
 
 func TestSampleOfEachFormatOpensWhole(t *testing.T) {
@@ -53,8 +59,7 @@ func TestSampleOfEachFormatOpensWhole(t *testing.T) {
 		store := storeWith(t, sample(t, version))
 		file, err := store.Load()
 		must(t, err)
-		inv := restored(t, file)
-		file.Saved = inv.Saved()
+		offers := restored(t, file)
 		must(t, store.Save(*file, func() {}))
 		got, err := os.ReadFile(store.path())
 		must(t, err)
@@ -62,7 +67,7 @@ func TestSampleOfEachFormatOpensWhole(t *testing.T) {
 			t.Errorf("format %d came back as\n%s\nwant\n%s", version, got, &want)
 		}
 		// Kubelets replay this path for as long as a pod lives.
-		grant, err := inv.Allocate("akri.sh/zigbee", []string{"zigbee-0a1b2c-1"})
+		grant, err := offers.Allocate("akri.sh/zigbee", []string{"zigbee-0a1b2c-1"})
 		if err != nil || grant.Devices[0].HostPath != "/run/petiole/home/zigbee-0a1b2c/node-"+api.Digest("tty", "", 4) {
 			t.Errorf("format %d grants %+v, %v", version, grant, err)
 		}
@@ -76,7 +81,7 @@ func TestEveryOptionalFieldIsKept(t *testing.T) {
 	store := storeWith(t, data)
 	file, err := store.Load()
 	must(t, err)
-	file.Saved = restored(t, file).Saved()
+	restored(t, file)
 	must(t, store.Save(*file, func() {}))
 	got, err := os.ReadFile(store.path())
 	must(t, err)
@@ -130,8 +135,8 @@ func FuzzRestore(f *testing.F) {
 		if err != nil {
 			return
 		}
-		saved := restored(t, file).Saved()
-		must(t, saved.Check())
+		restored(t, file)
+		must(t, file.Check())
 	})
 }
 

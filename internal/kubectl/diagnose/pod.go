@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
 
-	"github.com/petiole/petiole/internal/agent/cdi"
+	"github.com/petiole/petiole/internal/backend/cdi"
 	"github.com/petiole/petiole/internal/contract/crashloop"
 	"github.com/petiole/petiole/pkg/api"
 )

@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/petiole/petiole/internal/backend/plugin/offer"
 	"github.com/petiole/petiole/internal/inventory"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/configmap"
@@ -34,6 +35,7 @@ type Options struct {
 
 type run struct {
 	inventory      *inventory.Inventory
+	offers         *offer.Offers
 	configurations []api.Configuration
 	misses         map[api.Key][]string
 }
@@ -41,10 +43,11 @@ type run struct {
 // Run calls show once every handler has ended its first scan, and again at each change, until it returns false
 // or ctx ends. Of Configurations that want one name, the first in the list gets it.
 func Run(ctx context.Context, options Options, configurations []api.Configuration, show func(View) bool) error {
-	inv, err := inventory.New(inventory.Options{Node: options.Node, LinkDir: linkDir, AllowedDomains: options.AllowedDomains, Now: time.Now})
+	inv, err := inventory.New(inventory.Options{Node: options.Node, LinkDir: linkDir, Now: time.Now})
 	if err != nil {
 		return err
 	}
+	offers := offer.New(inv, offer.Options{AllowedDomains: options.AllowedDomains})
 	supervisor, err := discovery.NewSupervisor(options.Handlers)
 	if err != nil {
 		return err
@@ -63,7 +66,7 @@ func Run(ctx context.Context, options Options, configurations []api.Configuratio
 	inv.Synced()
 	inv.SetOnline(true)
 
-	r := run{inventory: inv, configurations: configurations, misses: map[api.Key][]string{}}
+	r := run{inventory: inv, offers: offers, configurations: configurations, misses: map[api.Key][]string{}}
 	tooLate := time.After(options.Patience)
 	pending := map[api.Key]bool{}
 	for shown := (View{}); ; {
@@ -91,10 +94,12 @@ func Run(ctx context.Context, options Options, configurations []api.Configuratio
 		}
 		// As if this were the only node.
 		for _, key := range inv.SharedKeys() {
-			instance, _ := inv.Founding(key, "")
+			instance, _ := inv.NewSharedInstance(key, "")
 			inv.SetShared(key, instance, true)
 		}
-		inv.Expire()
-		inv.Changes() // They would pile up.
+		offers.Expire()
+		// Changes that nobody takes would pile up.
+		offers.Changes()
+		inv.Changes()
 	}
 }

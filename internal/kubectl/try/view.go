@@ -5,6 +5,7 @@ import (
 	"path"
 	"slices"
 
+	"github.com/petiole/petiole/internal/backend/plugin/offer"
 	"github.com/petiole/petiole/internal/inventory"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
@@ -69,9 +70,11 @@ func (r run) view() (View, error) {
 	for _, report := range r.inventory.Reports() {
 		reports[api.Key{Namespace: report.Namespace, Name: report.Name}] = report
 	}
-	found := map[api.Key][]inventory.SavedDevice{}
-	for _, saved := range r.inventory.Saved().Configurations {
-		found[saved.Key] = slices.DeleteFunc(saved.Devices, func(d inventory.SavedDevice) bool { return !d.Present })
+	found := map[api.Key][]*inventory.Device{}
+	for _, key := range r.inventory.InstanceKeys() {
+		if d := r.inventory.Device(key); d.Present {
+			found[d.Config.Key] = append(found[d.Config.Key], d)
+		}
 	}
 	view := View{Devices: []Device{}}
 	for _, c := range r.configurations {
@@ -85,9 +88,9 @@ func (r run) view() (View, error) {
 			summary.Message, summary.Misses = "", r.misses[key]
 		}
 		view.Configurations = append(view.Configurations, summary)
-		slices.SortFunc(found[key], func(a, b inventory.SavedDevice) int { return cmp.Compare(a.ID, b.ID) })
-		for _, saved := range found[key] {
-			device, err := r.describe(summary, saved)
+		slices.SortFunc(found[key], func(a, b *inventory.Device) int { return cmp.Compare(a.Found.ID, b.Found.ID) })
+		for _, d := range found[key] {
+			device, err := r.describe(summary, d)
 			if err != nil {
 				return View{}, err
 			}
@@ -97,18 +100,18 @@ func (r run) view() (View, error) {
 	return view, nil
 }
 
-func (r run) describe(c Configuration, saved inventory.SavedDevice) (Device, error) {
-	key := api.Key{Namespace: c.Namespace, Name: api.InstanceName(c.Name, saved.Digest)}
+func (r run) describe(c Configuration, d *inventory.Device) (Device, error) {
+	key, found := d.Key(), d.Found
 	device := Device{
-		Name: key.Name, ID: saved.ID, Devnodes: []string{}, Properties: saved.Properties,
-		Configuration: c.Key, Identity: saved.Identity, Shared: saved.Shared, Resources: []string{},
+		Name: key.Name, ID: found.ID, Devnodes: []string{}, Properties: found.Properties,
+		Configuration: c.Key, Identity: found.Identity, Shared: found.Shared, Resources: []string{},
 	}
-	for _, node := range saved.Nodes {
+	for _, node := range found.Nodes {
 		device.Devnodes = append(device.Devnodes, node.Path)
 	}
 	instance, _ := r.inventory.Instance(key, c.Name)
-	if saved.Shared {
-		instance, _ = r.inventory.Founding(api.Key{Namespace: c.Namespace, Name: api.IdentityHash(c.Name, saved.Identity)}, c.Name)
+	if sharedKey, shared := d.SharedKey(); shared {
+		instance, _ = r.inventory.NewSharedInstance(sharedKey, c.Name)
 	}
 	if instance == nil || c.Resource == "" {
 		return device, nil
@@ -121,17 +124,17 @@ func (r run) describe(c Configuration, saved inventory.SavedDevice) (Device, err
 		return device, nil
 	}
 
-	grant, err := r.inventory.Allocate(c.Resource, []string{api.SlotID(key.Name, 0)})
+	grant, err := r.offers.Allocate(c.Resource, []string{api.SlotID(key.Name, 0)})
 	if err != nil {
 		return device, err
 	}
-	r.inventory.SetHolders(inventory.Holders{Begun: r.inventory.Mark(), Pods: map[string]inventory.Pod{}, Proof: true})
+	r.offers.SetHolders(offer.Holders{Begun: r.offers.Mark(), Pods: map[string]offer.Pod{}, Proof: true})
 	device.Pod = &Pod{Env: grant.Env}
 	links := r.inventory.Links(key).Targets
 	for _, node := range grant.Devices {
 		hostPath := links[path.Base(node.HostPath)]
 		device.Pod.Devices = append(device.Pod.Devices, Node{
-			ContainerPath: node.ContainerPath, HostPath: hostPath, Permissions: node.Permissions, Mode: modeOf(saved.Nodes, hostPath),
+			ContainerPath: node.ContainerPath, HostPath: hostPath, Permissions: node.Permissions, Mode: modeOf(found.Nodes, hostPath),
 		})
 	}
 	for _, mount := range grant.Mounts {

@@ -1,0 +1,92 @@
+package instances
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/petiole/petiole/pkg/api"
+)
+
+const (
+	// NewInstanceWait passes before a new Instance grants a slot. A duplicate made at the same time
+	// shows itself meanwhile, and holders that this node does not know of enter themselves.
+	NewInstanceWait = 2 * time.Second
+	// reclaimWait replaces it when other nodes held slots in the Instance's predecessor. It outlasts their backoff.
+	reclaimWait = 10 * time.Second
+	// An Instance of this age needs neither wait. It is long because the clocks differ.
+	settledAge = 5 * time.Minute
+)
+
+// tenure is this node's history with one Instance.
+type tenure struct {
+	uid     types.UID
+	opensAt time.Time
+	// open is set once a list after opensAt has shown no duplicate.
+	open bool
+	// contested is true if other nodes held slots when it was last seen.
+	contested bool
+	// forgetAt is set once this node has left.
+	forgetAt time.Time
+}
+
+// standing returns the one Instance that this node is in for key, or nil, and whether it may grant.
+func (w *sharedWriter) standing(key api.Key) (instance *api.Instance, open bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if len(w.joined[key]) != 1 {
+		return nil, false
+	}
+	instance = slices.Collect(maps.Values(w.joined[key]))[0]
+	t := w.tenures[key]
+	if t.uid != instance.UID {
+		return instance, false
+	}
+	t.contested = slices.ContainsFunc(instance.Status.Holders, func(h api.Holder) bool { return h.Node != w.node })
+	w.tenures[key] = t
+	return instance, t.open
+}
+
+// endTenure remembers for a while that other nodes had holders, in case the Configuration is created again.
+// If only the device has departed, its Instance goes when the last holder does, and there is nothing to remember.
+func (w *sharedWriter) endTenure(key api.Key, departed bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	delete(w.needsConsistentList, key)
+	t := w.tenures[key]
+	if t.forgetAt.IsZero() {
+		t.forgetAt = time.Now().Add(settledAge)
+	}
+	w.tenures[key] = t
+	if t.contested && !departed && time.Now().Before(t.forgetAt) {
+		w.queue.AddAfter(key, time.Until(t.forgetAt))
+	} else {
+		delete(w.tenures, key)
+	}
+}
+
+// advance moves the tenure on. listedAt is when the list that gave chosen began, if there was one.
+func (w *sharedWriter) advance(key api.Key, chosen *api.Instance, listedAt time.Time, alone bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	t := w.tenures[key]
+	if t.uid != chosen.UID {
+		next := tenure{uid: chosen.UID, opensAt: time.Now().Add(NewInstanceWait)}
+		if t.contested || !t.open && time.Until(t.opensAt) > NewInstanceWait {
+			next.opensAt = time.Now().Add(reclaimWait)
+		} else if t.uid == "" && time.Since(chosen.CreationTimestamp.Time) > settledAge && !listedAt.IsZero() {
+			next.opensAt = listedAt
+		}
+		t = next
+	}
+	t.forgetAt = time.Time{}
+	if !listedAt.IsZero() {
+		t.open = alone && !listedAt.Before(t.opensAt)
+	}
+	w.tenures[key] = t
+	if !t.open && alone {
+		w.queue.AddAfter(key, time.Until(t.opensAt))
+	}
+}

@@ -1,0 +1,69 @@
+package plugin
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/pkg/kube"
+)
+
+const (
+	// schedulerLag is how long after a change of the counts the scheduler may still bind a pod by the old ones.
+	schedulerLag = 300 * time.Millisecond
+	// drainLimit is well within the pod's grace period.
+	drainLimit = 4 * time.Second
+	drainPoll  = 50 * time.Millisecond
+)
+
+// Serve serves until ctx ends. The kubelet rejects for good each pod that comes while no agent
+// serves, so first the scheduler is told, and the pods that are on their way are admitted.
+func (s *server) Serve(ctx context.Context) error {
+	if s.counts == nil {
+		return s.plugins.Run(ctx)
+	}
+	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	withdrawn := make(chan bool, 1)
+	cancelDrain := context.AfterFunc(ctx, func() {
+		defer stop()
+		withdrawn <- s.drain(serving)
+	})
+	err := s.plugins.Run(serving)
+	// The kubelet may have put the counts back meanwhile. From now on it agrees.
+	if !cancelDrain() && <-withdrawn {
+		s.counts.withdraw(context.WithoutCancel(ctx))
+	}
+	return err
+}
+
+// drain reports whether the counts were withdrawn.
+func (s *server) drain(ctx context.Context) bool {
+	if !s.counts.withdraw(ctx) {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, drainLimit)
+	defer cancel()
+	for wait := schedulerLag; async.Sleep(ctx, wait, nil); wait = drainPoll {
+		if !s.holders.pods.anyArriving(s.counts.offers) {
+			break
+		}
+	}
+	return true
+}
+
+// isArriving reports whether a pod that wants an offered resource is still to be admitted.
+func isArriving(pod *kube.Pod, offered func(resource string) bool) bool {
+	if pod.Status.StartTime != "" || pod.Finished() {
+		return false
+	}
+	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		for resource := range container.Resources.Limits {
+			if offered(resource) {
+				return true
+			}
+		}
+	}
+	return false
+}

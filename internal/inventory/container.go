@@ -1,0 +1,128 @@
+package inventory
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/discovery"
+)
+
+// Contents is what one container gets for its devices, as they are now.
+type Contents struct {
+	Env    map[string]string
+	Files  []PlacedFile
+	Mounts []discovery.Mount
+}
+
+// PlacedFile is a device's node at a path in the container.
+type PlacedFile struct {
+	discovery.Node
+	Device *Device
+	Link   string
+	At     string
+}
+
+// FollowsHostLink is true if the host keeps the node's link true without the agent. An external handler
+// gives such a link, as in /dev/serial/by-id, for the node's path.
+func (n PlacedFile) FollowsHostLink() bool {
+	return n.StablePath != "" || strings.Contains(n.Path, "/by-")
+}
+
+// Arrange gives the devices' nodes and mounts their paths in one container. The nodes in kept stay
+// where they are, and also get their present paths where those are free. others are in the container too.
+func (inv *Inventory) Arrange(devices []*Device, kept, others []PlacedFile) Contents {
+	c := Contents{Env: map[string]string{}, Files: kept}
+	taken, keptAt := places{}, map[string]string{}
+	for _, node := range others {
+		taken[node.At] = node.Path
+	}
+	for _, node := range kept {
+		taken[node.At], keptAt[node.Path] = node.Path, node.At
+	}
+	for _, d := range devices {
+		moved := map[string]string{}
+		for i, node := range d.Found.Nodes {
+			wanted := cmp.Or(node.ContainerPath, node.Path)
+			if i == 0 && !node.Common {
+				wanted = cmp.Or(d.Config.Spec.ContainerPath, wanted)
+			}
+			if !taken.fits(wanted, node.Path) {
+				wanted = cmp.Or(keptAt[node.Path], wanted)
+			}
+			at, isNew := taken.reserve(wanted, node.Path)
+			if isNew {
+				c.Files = append(c.Files, PlacedFile{Node: node, Device: d, Link: inv.LinkOf(d, node), At: at})
+			}
+			moved[cmp.Or(node.ContainerPath, node.Path)] = at
+		}
+		for _, mount := range d.Found.Mounts {
+			if at, isNew := taken.reserve(mount.ContainerPath, mount.HostPath); isNew {
+				c.Mounts = append(c.Mounts, discovery.Mount{HostPath: inv.mountSource(d, mount), ContainerPath: at, ReadOnly: mount.ReadOnly})
+			}
+		}
+		c.addVariables(d, moved)
+	}
+	return c
+}
+
+// addVariables takes the container's paths by the ones that the handler gave.
+func (c *Contents) addVariables(d *Device, moved map[string]string) {
+	for name, value := range d.properties() {
+		// A variable such as UDEV_DEVNODE must name a path that the container has.
+		if _, overridden := d.Config.Spec.BrokerProperties[name]; !overridden {
+			value = cmp.Or(moved[value], value)
+		}
+		if _, taken := c.Env[name]; !taken {
+			c.Env[name] = value
+		}
+		c.Env[name+"_"+strings.ToUpper(d.Digest)] = value
+	}
+}
+
+// Fingerprint changes with what a running container cannot follow: a local device's node numbers,
+// or a shared one's address. It is saved, so its form must not change.
+func (d *Device) Fingerprint() string {
+	const fingerprintBytes = 6
+	var parts []string
+	for _, node := range d.Found.Nodes {
+		parts = append(parts, node.Path)
+	}
+	if d.sharing != nil {
+		parts = append(parts, d.Found.ID)
+		// Those that a scan fills in late, such as a MAC address, do not strand a pod.
+		for _, name := range slices.Sorted(maps.Keys(d.Found.Properties)) {
+			if strings.HasSuffix(name, "_URL") || strings.HasSuffix(name, "_PORT") || name == "MDNS_IP_ADDRESS" {
+				parts = append(parts, d.Found.Properties[name])
+			}
+		}
+	}
+	return api.Digest(strings.Join(parts, "\x00"), "", fingerprintBytes)
+}
+
+// BelowDev is true of what can be unplugged.
+func BelowDev(hostPath string) bool { return strings.HasPrefix(hostPath, "/dev/") }
+
+// places maps the paths in one container to the host paths behind them.
+type places map[string]string
+
+func (p places) fits(at, hostPath string) bool { return p[at] == "" || p[at] == hostPath }
+
+// reserve finds a place for hostPath: wanted, or else wanted with a number, as in /dev/zigbee1.
+func (p places) reserve(wanted, hostPath string) (at string, isNew bool) {
+	at = wanted
+	for n := 1; !p.fits(at, hostPath); n++ {
+		at = wanted + strconv.Itoa(n)
+	}
+	isNew = p[at] == ""
+	p[at] = hostPath
+	return at, isNew
+}
+
+// MayBeRenumbered is true while all that is known of d's nodes may be from before a reboot.
+func (d *Device) MayBeRenumbered() bool {
+	return !d.Verified && (d.Found.ID == "" || slices.ContainsFunc(d.Found.Nodes, func(n discovery.Node) bool { return !n.Common }))
+}

@@ -1,0 +1,66 @@
+package inventory
+
+import (
+	"strings"
+
+	"github.com/petiole/petiole/internal/inventory/stored"
+	"github.com/petiole/petiole/pkg/api"
+)
+
+// digestOf returns the digest in an Instance's name, or "" if it has none.
+func digestOf(instance *api.Instance) string {
+	_, digest, _ := strings.Cut(instance.Spec.CDIName, "=")
+	if !stored.IsDigest(digest) || api.InstanceName(instance.Spec.ConfigurationName, digest) != instance.Name {
+		return ""
+	}
+	return digest
+}
+
+// Recall rebuilds a device's name and holds from the Instance that an earlier process wrote, in
+// case the state file is lost or behind. A hold that is over is released like any other.
+func (inv *Inventory) Recall(instance *api.Instance) {
+	defer inv.TakeOver(instance)
+	if instance.Status.Identity.Port == "" {
+		return
+	}
+	d := inv.recorded(instance, instance.Status.Identity)
+	if d == nil {
+		return
+	}
+	for _, holder := range instance.Status.Holders {
+		full := d.Found.ID != "" && len(d.holds) >= max(1, d.Config.Spec.Slots())
+		if holder.Node == inv.options.Node && !full {
+			inv.backend.RestoreHold(d, HoldKey{holder.Resource, holder.ID})
+		}
+	}
+	inv.Refresh(d)
+}
+
+// recorded returns the device of an Instance, and remembers it if it is new. It returns nil if the
+// Instance can have none.
+func (inv *Inventory) recorded(instance *api.Instance, identity api.Identity) *Device {
+	digest := digestOf(instance)
+	if digest == "" {
+		return nil
+	}
+	if d := inv.instances[instance.Key()]; d != nil {
+		return d
+	}
+	key := api.Key{Namespace: instance.Namespace, Name: instance.Spec.ConfigurationName}
+	if c := inv.configs[key]; c == nil && inv.synced || c != nil && c.hasIdentity(identity) {
+		return nil
+	}
+	d := inv.remember(inv.configFor(key), digest)
+	d.Found.Identity, d.Found.Shared, d.Verified = identity, instance.Spec.Shared, d.Config.scan.done
+	inv.share(d, d.Found)
+	return d
+}
+
+func (c *Config) hasIdentity(identity api.Identity) bool {
+	for _, d := range c.devices {
+		if d.Found.Identity == identity {
+			return true
+		}
+	}
+	return false
+}
