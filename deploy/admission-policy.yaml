@@ -1,4 +1,4 @@
-# Holds each agent to what belongs to its own node, so that one stolen token cannot harm the others.
+# Restricts each agent to what belongs to its own node, so that one stolen token cannot harm the others.
 # The node's name comes from the token, where Kubernetes 1.30 and later put it for a pod.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -181,7 +181,7 @@ spec:
       expression: "object == null ? dyn({}) : dyn(object)"
     - name: sides
       expression: "[variables.old, variables.new]"
-    # For each side, what belongs to other nodes.
+    # What belongs to other nodes, in the old and in the new object.
     - name: otherNodes
       expression: variables.sides.map(side, side.?spec.?nodes.orValue([]).filter(n, n != variables.node))
     - name: otherHolders
@@ -201,7 +201,7 @@ spec:
             k.startsWith('seen-by.akri.sh/' + variables.node.substring(0, 54).find('^.*[a-z0-9]') + '-'))))
     - name: updatesShared
       expression: request.operation == 'UPDATE' && variables.old.spec.?shared.orValue(false)
-    # Akri's Instances have no identity. The first agent to join one gives it that, with its label.
+    # Akri's Instances have no identity. The first agent to join one sets the identity and its label.
     - name: identifies
       expression: "!variables.old.?status.?identity.hasValue() && !('akri.sh/identity' in variables.labels[0])"
   validations:
@@ -221,7 +221,7 @@ spec:
       message: an agent may not change another node's holder, nor delete an Instance that has one
     - expression: request.operation == 'DELETE' || variables.changedLabels.all(side, side.all(k, !k.startsWith('seen-by.akri.sh/')))
       message: an agent may not change another node's seen-by label
-    # A holder that has lost sight of a shared device creates its Instance again with no node in it.
+    # A node that still holds a shared device, but no longer sees it, re-creates its Instance with empty spec.nodes.
     - expression: >-
         request.operation == 'DELETE' || variables.updatesShared ||
         variables.new.spec.?nodes.orValue([]) == [variables.node] ||
@@ -250,8 +250,8 @@ spec:
   policyName: petiole-agent-instances
   validationActions: [Deny]
 ---
-# For everybody. Agents find a shared Instance by its status.identity, which the CRD keeps from changing. Only a return
-# to Akri removes the whole status, along with the identity's label, and a CRD's rules cannot see labels.
+# Applies to every user. Agents find a shared Instance by its status.identity, so the status may be removed only together
+# with the identity's label, as a return to Akri does. The CRD makes the identity immutable, but its rules cannot see labels.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

@@ -69,7 +69,7 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch]
-  # To keep pods from a node whose agent has died.
+  # To set a resource's count to 0 on a node whose agent has died, so that no more pods are sent there.
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]

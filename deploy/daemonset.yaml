@@ -13,7 +13,7 @@ spec:
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
-      # When two plugins register one resource, the kubelet drops the new one as the old one leaves.
+      # When two plugins register one resource, the kubelet drops the new one when the old one stops.
       maxSurge: 0
       maxUnavailable: 1
   template:
@@ -36,7 +36,7 @@ spec:
         - operator: Exists
       terminationGracePeriodSeconds: 15
       securityContext:
-        # Root owns the kubelet's folders, so the agent needs no capability to use them.
+        # Root owns the kubelet's directories, so the agent needs no capability to use them.
         runAsUser: 0
         runAsGroup: 0
         seccompProfile:
@@ -55,7 +55,7 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
-            # Go collects harder as it nears this.
+            # Go collects garbage more often as memory use nears this limit.
             - name: CONTAINER_MEMORY_LIMIT
               valueFrom:
                 resourceFieldRef: {resource: limits.memory, divisor: "1"}
@@ -92,7 +92,7 @@ spec:
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
             - {name: state, mountPath: /var/lib/petiole}
-            # The runtime resolves these links on the host, so the path is the same on both sides.
+            # The runtime resolves these symlinks on the host, so the path is the same on both sides.
             - {name: links, mountPath: /run/petiole}
             - {name: cdi, mountPath: /var/run/cdi}
             # External handlers name their sockets by this path.
@@ -119,7 +119,7 @@ spec:
           hostPath: {path: /sys, type: Directory}
         - name: dev
           hostPath: {path: /dev, type: Directory}
-        # A host without udevd has no such folder.
+        # A host without udevd has no such directory.
         - name: udev
           hostPath: {path: /run/udev, type: DirectoryOrCreate}
         - name: tmp

@@ -1,5 +1,5 @@
 # Deleting a CRD or a namespace deletes the Configurations in it, so `kubectl delete -k deploy` is refused
-# for whatever has the label akri.sh/keep. The finalizers keep this in force when that command is typed again.
+# for whatever has the label akri.sh/keep. The finalizers keep this policy active if that command is run again.
 # docs/install.md shows how to purge. Helm deletes neither kind, so the chart has no need of this.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

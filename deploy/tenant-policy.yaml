@@ -48,7 +48,7 @@ spec:
       messageExpression: >-
         'the resource ' + variables.closed[0][0][0] + ' belongs to Configuration ' + variables.closed[0][0][1].split(' ')[0] +
         ', whose spec.allowedNamespaces does not list ' + request.namespace
-    # The controller asks which rules are in force by a write that this refuses.
+    # To learn which rules are enforced, the controller tries a write that this refuses with the rules' hash.
     - expression: >-
         request.userInfo.username != 'system:serviceaccount:petiole-system:petiole-controller' ||
         request.resource.resource != 'serviceaccounts' || !dyn(object).metadata.?annotations[?'akri.sh/probe'].hasValue()

@@ -1,5 +1,5 @@
 # Gives a Coral USB accelerator to an unprivileged pod. Loading its firmware changes its ids and its number,
-# so the first start after a cold boot fails, and the container's restart finds the new node.
+# so the first start after a cold boot fails, and the container's restart finds the new device file.
 apiVersion: akri.sh/v0
 kind: Configuration
 metadata:
@@ -12,7 +12,7 @@ spec:
       - {vendor: 1a6e, product: 089a} # without firmware
       - {vendor: 18d1, product: 9302} # with it
   capacity: 1
-  # The controller evicts a pod whose device moves to another node or stays away, or that runs on with an old number.
+  # The controller evicts a pod whose device moves to another node, stays unplugged, or is renumbered while the container runs.
   strandedPods: {evict: true}
 ---
 apiVersion: apps/v1
@@ -20,7 +20,7 @@ kind: Deployment
 metadata:
   name: coral
 spec:
-  # A rolling update would wait for ever, since the old pod holds the only slot.
+  # A rolling update would wait forever, since the old pod holds the only slot.
   strategy: {type: Recreate}
   selector:
     matchLabels: {app: coral}

@@ -1,5 +1,5 @@
-# Shares an Intel or AMD GPU's render node among unprivileged pods, for video transcoding.
-# The node keeps its name, since libva looks that up in sysfs.
+# Shares an Intel or AMD GPU's render device among unprivileged pods, for video transcoding.
+# The device file keeps its name, since libva looks that up in sysfs.
 apiVersion: akri.sh/v0
 kind: Configuration
 metadata:

@@ -1,4 +1,4 @@
-# Gives a webcam to an unprivileged pod, with all of its video and sound nodes and none of another camera's.
+# Gives a webcam to an unprivileged pod, with all of its video and sound device files and none of another camera's.
 # `lsusb` shows your camera's ids.
 apiVersion: akri.sh/v0
 kind: Configuration
@@ -10,10 +10,10 @@ spec:
     discoveryDetails: |
       usb:
       - {vendor: 046d, product: 082d}
-  # The capture node.
+  # The device file for video capture.
   containerPath: /dev/webcam
   capacity: 1
-  # The controller evicts a pod whose device moves to another node or stays away, or that runs on with an old number.
+  # The controller evicts a pod whose device moves to another node, stays unplugged, or is renumbered while the container runs.
   strandedPods: {evict: true}
 ---
 apiVersion: apps/v1
@@ -21,7 +21,7 @@ kind: Deployment
 metadata:
   name: webcam
 spec:
-  # A rolling update would wait for ever, since the old pod holds the only slot.
+  # A rolling update would wait forever, since the old pod holds the only slot.
   strategy: {type: Recreate}
   selector:
     matchLabels: {app: webcam}

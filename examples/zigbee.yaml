@@ -13,7 +13,7 @@ spec:
       - SUBSYSTEM=="tty", ATTRS{idVendor}=="10c4", ATTRS{idProduct}=="ea60", ATTRS{serial}=="00112233445566778899aabbccddeeff"
   containerPath: /dev/zigbee
   capacity: 1
-  # The controller evicts a pod whose device moves to another node or stays away, or that runs on with an old number.
+  # The controller evicts a pod whose device moves to another node, stays unplugged, or is renumbered while the container runs.
   strandedPods: {evict: true}
 ---
 apiVersion: apps/v1
@@ -21,7 +21,7 @@ kind: Deployment
 metadata:
   name: zigbee
 spec:
-  # A rolling update would wait for ever, since the old pod holds the only slot.
+  # A rolling update would wait forever, since the old pod holds the only slot.
   strategy: {type: Recreate}
   selector:
     matchLabels: {app: zigbee}

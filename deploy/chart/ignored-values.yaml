@@ -1,4 +1,4 @@
-# Akri's values that the schema accepts and the chart does not use. The release's notes name each one that is set.
+# Akri's values that the schema accepts and the chart does not use. The notes that Helm prints name each one that is set.
 - why: Petiole has one image; set image.repository and image.tag
   values: [agent.image, controller.image, useDevelopmentContainers, useLatestContainers]
 - why: these handlers are built into the agent, and always on; see agent.nodeSelectors and agent.host.udev

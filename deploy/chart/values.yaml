@@ -12,7 +12,7 @@ image:
 # For all pods, brokers too: [{name: my-secret}]
 imagePullSecrets: []
 
-# Chooses the kubelet's folders: k8s, k3s, k0s, microk8s or talos. Empty is k8s.
+# Chooses the kubelet's directories: k8s, k3s, k0s, microk8s or talos. Empty is k8s.
 kubernetesDistro: ""
 
 # The namespaces whose Configurations are served. Empty for all.
@@ -36,13 +36,13 @@ admissionPolicies:
 
 agent:
   enabled: true
-  # False ends discovery by multicast: mdns, and onvif without addresses.
+  # False turns off discovery by multicast: mdns, and onvif without addresses.
   hostNetwork: true
   # Empty is ClusterFirstWithHostNet, which resolves the names of Services. Default asks only the node's resolver.
   dnsPolicy: ""
   # The port of metrics and probes, which is the node's own on the host network. Empty is 9743.
   port:
-  # Folders on the node.
+  # Directories on the node.
   host:
     # Empty for those of kubernetesDistro. A kubelet's --root-dir moves only the second.
     kubeletDevicePlugins: ""
@@ -53,7 +53,7 @@ agent:
     udev: ""
     # Where the container runtime reads CDI specs. Empty is /var/run/cdi.
     cdi: ""
-    # Devices and claims, kept over reboots. Empty is /var/lib/petiole.
+    # The agent's state: devices and taken slots, kept over reboots. Empty is /var/lib/petiole.
     state: ""
   # Namespaces whose Secrets and ConfigMaps any Configuration may use.
   referenceNamespaces: []
@@ -61,18 +61,18 @@ agent:
   namespacedNames: false
   # How many resource names a node may have. Empty is 400.
   maxResources:
-  # The built-in handlers whose place external ones take.
+  # The built-in handlers that external ones replace.
   replaceHandlers: []
   # False leaves it to the kubelet to report changed counts, up to 10 s later.
   nodePatch: true
   # The time between probes of the API server, and how long they must fail to be an outage. Empty is 30s and 10s.
   probeInterval: ""
   outageGrace: ""
-  # How many nodes an upgrade takes at once, or a percentage. Empty is 1.
+  # How many nodes an upgrade updates at once, or a percentage. Empty is 1.
   maxUnavailable:
   extraVolumes: []
   extraVolumeMounts: []
-  # Empty tolerates every taint. A list takes the place of that.
+  # Empty tolerates every taint. A list replaces that default.
   tolerations: []
   # Added to kubernetes.io/os: linux.
   nodeSelectors: {}
@@ -99,7 +99,7 @@ controller:
   replicas: 1
   allowOnControlPlane: true
   onlyOnControlPlane: false
-  # Added to its own.
+  # Added to the controller's default tolerations.
   tolerations: []
   # The rest are as for the agent.
   nodeSelectors: {}
@@ -124,7 +124,7 @@ prometheus:
     # A PrometheusRule with the alerts in alerts.yaml.
     enabled: false
 
-# The chart can render one Configuration for each handler below. They belong to the release, and go with it.
+# The chart can render one Configuration for each handler below. They belong to the release, and are deleted with it.
 udev:
   configuration: &configuration
     enabled: false
@@ -203,8 +203,8 @@ debugEcho:
     discoveryDetails:
       descriptions: [foo0, foo1]
     capacity: 2
-    # Whether nodes share the pretend devices. It is the agent's setting, so it holds for your own Configurations
-    # too. It counts once enabled is true, or Akri's agent.allowDebugEcho or debugEcho.discovery.enabled.
+    # Whether nodes share the fake devices. It is the agent's setting, so it applies to your own Configurations
+    # too. It takes effect if enabled is true, or Akri's agent.allowDebugEcho or debugEcho.discovery.enabled.
     shared: true
     # Here and for custom, name is the port's name unless portName is set.
     instanceService: &echoService
@@ -240,7 +240,7 @@ custom:
       repository: ""
       tag: latest
       pullPolicy: ""
-    # Gives the handler POD_IP, so that it registers an address in place of a socket.
+    # Gives the handler POD_IP, so that it registers a TCP address instead of a socket.
     useNetworkConnection: false
     # The port that it then listens on.
     port: 10000
@@ -248,6 +248,6 @@ custom:
     tolerations: []
     nodeSelectors: {}
     resources: *resources
-    # It runs as root, who owns the agent's folder. Each key replaces the container's own.
+    # It runs as root, who owns the agent's directory. Each key replaces the container's own.
     securityContext: {}
     env: {}

@@ -11,11 +11,11 @@
 {{- $broker := index . 2 -}}
 {{- $podSecurity := $broker.podSecurityContext | default dict -}}
 
-{{- /* The level restricted. Most images name no user, and the kubelet would refuse them without one. */ -}}
+{{- /* Meets the Pod Security level restricted. Most images name no user, and the kubelet would refuse them without one. */ -}}
 {{- $security := dict
   "runAsNonRoot" (ne (toJson $podSecurity.runAsUser) "0") "runAsUser" 65534 "runAsGroup" 65534
   "allowPrivilegeEscalation" false "capabilities" (dict "drop" (list "ALL")) "seccompProfile" (dict "type" "RuntimeDefault") -}}
-{{- /* The container's settings would hide the pod's. */ -}}
+{{- /* The container's settings would override the pod's. */ -}}
 {{- range $key, $_ := $podSecurity }}{{ $_ := unset $security $key }}{{ end -}}
 
 {{- $container := dict

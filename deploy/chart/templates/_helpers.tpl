@@ -1,5 +1,5 @@
 {{- /*
-The chart holds no twin of the plain manifests. It reads them through the links in manifests/, and changes
+The chart has no copy of the plain manifests. It reads them through the symlinks in manifests/, and changes
 only what a value asks for. Helpers that take an object change it in place, and print nothing.
 Helm removes a value that is set to null, so any of them may be missing.
 */ -}}
@@ -98,7 +98,7 @@ Helm removes a value that is set to null, so any of them may be missing.
 {{- $where := index . 2 -}}
 {{- $repository := required (printf "set %s.repository" $where) $image.repository -}}
 {{- $tag := include "petiole.text" $image.tag | default (index . 1) | replace "+" "_" -}}
-{{- /* A long number is a date or a build, and loses nothing. */ -}}
+{{- /* A long number is a date or a build number, and is safe to use unquoted. */ -}}
 {{- if and (kindIs "float64" $image.tag) (lt (len $tag) 4) -}}
   {{- fail (printf "write %s.tag in quotes, since YAML reads %s and %s.0 as the same number" $where $tag $tag) -}}
 {{- end -}}
@@ -133,7 +133,7 @@ Helm removes a value that is set to null, so any of them may be missing.
 
 {{- $wanted := $values.securityContext | default dict -}}
 {{- $security := $container.securityContext -}}
-{{- /* The API server or the kubelet would refuse these mixtures. */ -}}
+{{- /* The API server or the kubelet would refuse these combinations. */ -}}
 {{- if $wanted.privileged }}{{ $security = dict }}{{ end -}}
 {{- if eq (toJson $wanted.runAsUser) "0" }}{{ $_ := set $security "runAsNonRoot" false }}{{ end -}}
 {{- include "petiole.set" (list $security $wanted) -}}

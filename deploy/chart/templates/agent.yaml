@@ -31,7 +31,7 @@
   {{- range list $container.livenessProbe $container.readinessProbe }}{{ $_ := unset .httpGet "host" }}{{ end -}}
 {{- end -}}
 
-{{- /* The kubelet's device-plugins folder is fixed in its code, and pod-resources lies below its root. */ -}}
+{{- /* The kubelet's device-plugins directory is fixed in its code, and pod-resources lies below its root. */ -}}
 {{- $podResources := dict
   "k0s" "/var/lib/k0s/kubelet/pod-resources"
   "microk8s" "/var/snap/microk8s/common/var/lib/kubelet/pod-resources" -}}
