@@ -2,12 +2,6 @@ package work
 
 import "time"
 
-// The bounds of every retry. The upper one lets work catch up within seconds of a fault's end.
-const (
-	FirstRetry = 50 * time.Millisecond
-	LastRetry  = 4 * time.Second
-)
-
 // Pace allows a burst of actions at once, and then one in each interval.
 type Pace struct {
 	Burst    int

@@ -3,28 +3,26 @@ package work
 
 import (
 	"context"
-	"errors"
 	"maps"
-	"net/http"
-	"slices"
 	"sync"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"golang.org/x/time/rate"
+	"k8s.io/client-go/util/workqueue"
 
 	"github.com/petiole/petiole/internal/base/async"
-	"github.com/petiole/petiole/pkg/kube"
+)
+
+// The bounds of every retry. The upper one lets work catch up within seconds of a fault's end.
+const (
+	FirstRetry = 50 * time.Millisecond
+	LastRetry  = 4 * time.Second
 )
 
 const (
 	defaultBurst, defaultInterval = 10, 2 * time.Second
-	// failurePause bounds the requests of a queue in which many items fail for a cause of their own.
+	// failurePause bounds the requests of a queue in which many keys fail, each for a cause of its own.
 	failurePause = 100 * time.Millisecond
-	// A single failure is usually a lost race, and not worth a report.
-	reportAfterFailures = 2
-	// StallTime is how long requests may fail as in an outage before that is reported. By then a
-	// probe has found a true outage.
-	StallTime = 25 * time.Second
 )
 
 // Options tune a Queue.
@@ -44,33 +42,22 @@ type Options struct {
 
 // Queue brings things up to date by key. Work reads the present state, so changes coalesce. Each
 // key is retried for ever, and its writes are paced.
+//
+// Delays use plain timers, since client-go's delaying queue has a ticker that would wake an idle agent.
 type Queue[K comparable] struct {
-	options Options
-	work    func(context.Context, K) (wrote bool, err error)
-	ready   async.Signal
-
+	options  Options
+	work     func(context.Context, K) (wrote bool, err error)
+	ready    *workqueue.Typed[K]
+	failures failures[K]
 	// reporting keeps an older report from overwriting a newer one.
 	reporting sync.Mutex
 
-	mu      sync.Mutex
-	items   map[K]*queued
-	order   []K
-	failing map[K]error
-	// stalled keys have met an outage, the first at stalledAt with stall, and nothing was written since.
-	stalled   map[K]struct{}
-	stalledAt time.Time
-	stall     error
-	parked    map[K]struct{}
-	later     map[K]*time.Timer
-}
-
-// queued is a key that has work to do, or a history that still matters.
-type queued struct {
-	dirty, listed, active bool
-	pace                  Pace
-	retry                 async.Backoff
-	failures              int
-	timer                 *time.Timer
+	mu sync.Mutex
+	// limiters has the keys that have written lately. It is nil if there are none.
+	limiters map[K]*rate.Limiter
+	// delayed keys wait for their limiter or for a retry, and a timer will add them again.
+	delayed, parked map[K]bool
+	later           map[K]*time.Timer
 }
 
 // NewQueue returns a Queue that keeps its keys until Run.
@@ -79,31 +66,16 @@ func NewQueue[K comparable](options Options, work func(context.Context, K) (bool
 		options.Burst, options.Interval = defaultBurst, defaultInterval
 	}
 	return &Queue[K]{
-		options: options, work: work, ready: async.NewSignal(),
-		items: map[K]*queued{}, failing: map[K]error{}, stalled: map[K]struct{}{},
-		parked: map[K]struct{}{}, later: map[K]*time.Timer{},
+		options: options, work: work, ready: workqueue.NewTyped[K](),
+		failures: failures[K]{byKey: map[K]*failure{}, stalled: map[K]bool{}},
+		delayed:  map[K]bool{}, parked: map[K]bool{}, later: map[K]*time.Timer{},
 	}
 }
 
 // Add never blocks.
-func (q *Queue[K]) Add(key K) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	item := q.items[key]
-	if item == nil {
-		item = &queued{
-			pace:  Pace{Burst: q.options.Burst, Interval: q.options.Interval},
-			retry: async.Backoff{Min: FirstRetry, Max: LastRetry},
-		}
-		q.items[key] = item
-	}
-	if !item.dirty {
-		item.dirty = true
-		q.schedule(key, item, 0)
-	}
-}
+func (q *Queue[K]) Add(key K) { q.ready.Add(key) }
 
-// AddAfter adds key after delay, in place of any earlier such wish.
+// AddAfter adds key after delay, and cancels any earlier AddAfter of that key.
 func (q *Queue[K]) AddAfter(key K, delay time.Duration) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -122,158 +94,47 @@ func (q *Queue[K]) AddAfter(key K, delay time.Duration) {
 	q.later[key] = timer
 }
 
-// Park sets aside a key that cannot be judged yet.
+// Park sets a key aside until Unpark.
 func (q *Queue[K]) Park(key K) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.parked[key] = struct{}{}
+	q.parked[key] = true
 }
 
 // Unpark adds the parked keys again.
 func (q *Queue[K]) Unpark() {
 	q.mu.Lock()
-	keys := slices.Collect(maps.Keys(q.parked))
-	clear(q.parked)
-	q.mu.Unlock()
-	for _, key := range keys {
+	defer q.mu.Unlock()
+	for key := range q.parked {
 		q.Add(key)
 	}
+	clear(q.parked)
 }
 
-// schedule decides an item's next step: work, waiting or being forgotten.
-func (q *Queue[K]) schedule(key K, item *queued, delay time.Duration) {
-	if item.active || item.listed {
-		return
-	}
-	if item.timer != nil {
-		item.timer.Stop()
-	}
-	now := time.Now()
-	if item.dirty {
-		delay = max(delay, item.pace.Wait(now))
-	} else if item.pace.clearAt.After(now) {
-		delay = item.pace.clearAt.Sub(now)
-	}
-	switch {
-	case delay > 0:
-		item.timer = time.AfterFunc(delay, func() {
-			q.mu.Lock()
-			defer q.mu.Unlock()
-			if q.items[key] == item {
-				q.schedule(key, item, 0)
-			}
-		})
-	case item.dirty:
-		item.listed, q.order = true, append(q.order, key)
-		q.ready.Raise()
-	default:
-		delete(q.items, key)
-	}
-}
+// Failing returns the keys that keep failing, with their errors.
+func (q *Queue[K]) Failing() map[K]error { return q.failures.lasting() }
 
-func (q *Queue[K]) next(ctx context.Context) (key K, ok bool) {
-	for ctx.Err() == nil {
-		q.mu.Lock()
-		ok = len(q.order) > 0
-		if ok {
-			key, q.order = q.order[0], q.order[1:]
-			item := q.items[key]
-			item.dirty, item.listed, item.active = false, false, true
-			if len(q.order) > 0 {
-				q.ready.Raise()
-			}
-		}
-		q.mu.Unlock()
-		if ok {
-			return key, true
-		}
-		q.ready.Wait(ctx)
-	}
-	return key, false
-}
-
-func (q *Queue[K]) done(key K, wrote bool, err error) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	item := q.items[key]
-	item.active = false
-	var delay time.Duration
-	if !IsOutage(err) {
-		delete(q.stalled, key)
-	}
-	switch {
-	case err == nil:
-		if wrote {
-			item.pace.Spend(time.Now())
-			clear(q.stalled)
-		}
-		item.failures = 0
-		item.retry.Reset()
-		delete(q.failing, key)
-	case IsOutage(err): // The worker waits.
-		if len(q.stalled) == 0 {
-			q.stalledAt, q.stall = time.Now(), err
-		}
-		item.dirty, q.stalled[key] = true, struct{}{}
-	default:
-		item.dirty, delay = true, item.retry.Next()
-		item.failures++
-		if item.failures >= reportAfterFailures && !apierrors.IsConflict(err) {
-			q.failing[key] = err
-		}
-	}
-	q.schedule(key, item, delay)
-}
-
-// report shows the same failure for as long as it lasts, whichever item was tried last.
-func (q *Queue[K]) report() {
-	if q.options.OnFailing == nil {
-		return
-	}
-	q.reporting.Lock()
-	defer q.reporting.Unlock()
-	var shown error
-	q.mu.Lock()
-	for _, err := range q.failing {
-		if shown == nil || err.Error() < shown.Error() {
-			shown = err
-		}
-	}
-	if shown == nil && len(q.stalled) > 0 && time.Since(q.stalledAt) > StallTime {
-		shown = q.stall
-	}
-	q.mu.Unlock()
-	q.options.OnFailing(shown) // This may add to the same queue.
-}
-
-// Failing returns the items that keep failing, with their errors.
-func (q *Queue[K]) Failing() map[K]error {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	failing := maps.Clone(q.failing)
-	if time.Since(q.stalledAt) > StallTime {
-		for key := range q.stalled {
-			failing[key] = q.stall
-		}
-	}
-	return failing
-}
-
-// Run works until ctx ends.
+// Run works until ctx ends. It can be called once.
 func (q *Queue[K]) Run(ctx context.Context) {
 	var workers sync.WaitGroup
 	for range max(1, q.options.Workers) {
 		workers.Go(func() { q.serve(ctx) })
 	}
+	<-ctx.Done()
+	q.ready.ShutDown()
 	workers.Wait()
 }
 
 func (q *Queue[K]) serve(ctx context.Context) {
 	outage := async.Backoff{Min: FirstRetry, Max: LastRetry}
 	for {
-		key, ok := q.next(ctx)
-		if !ok {
+		key, _ := q.ready.Get()
+		if ctx.Err() != nil {
 			return
+		}
+		if q.mustWait(key) {
+			q.ready.Done(key)
+			continue
 		}
 		var recovered <-chan struct{}
 		if q.options.Recovered != nil {
@@ -288,10 +149,10 @@ func (q *Queue[K]) serve(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		q.done(key, wrote, err)
+		q.finish(key, wrote, err)
 		q.report()
 		switch {
-		case IsOutage(err):
+		case IsOutage(err): // The worker waits and not the key, so many keys cost no more requests than one.
 			async.Sleep(ctx, outage.Next(), recovered)
 		case err != nil:
 			async.Sleep(ctx, failurePause, nil)
@@ -301,11 +162,76 @@ func (q *Queue[K]) serve(ctx context.Context) {
 	}
 }
 
-// IsOutage tells a failure that any request would meet from one that is about the item.
-func IsOutage(err error) bool {
-	if status, isStatus := errors.AsType[*apierrors.StatusError](err); isStatus {
-		code := status.Status().Code
-		return code == http.StatusUnauthorized || code == http.StatusTooManyRequests || code > http.StatusInternalServerError
+func (q *Queue[K]) mustWait(key K) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if limiter := q.limiters[key]; limiter != nil && !q.delayed[key] {
+		q.delay(key, UntilAllowed(limiter))
 	}
-	return kube.IsUnanswered(err) || errors.Is(err, context.DeadlineExceeded)
+	return q.delayed[key]
+}
+
+// delay needs q.mu.
+func (q *Queue[K]) delay(key K, wait time.Duration) {
+	if wait == 0 {
+		return
+	}
+	q.delayed[key] = true
+	time.AfterFunc(wait, func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		delete(q.delayed, key)
+		q.Add(key)
+	})
+}
+
+func (q *Queue[K]) finish(key K, wrote bool, err error) {
+	defer q.ready.Done(key)
+	retryAfter := q.failures.record(key, wrote, err)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	switch {
+	case IsOutage(err):
+		q.Add(key)
+	case err != nil:
+		q.delay(key, retryAfter)
+	case wrote:
+		if q.limiters == nil {
+			q.limiters = map[K]*rate.Limiter{}
+			q.pruneLimitersLater()
+		}
+		if q.limiters[key] == nil {
+			q.limiters[key] = rate.NewLimiter(rate.Every(q.options.Interval), q.options.Burst)
+		}
+		q.limiters[key].Reserve()
+	}
+}
+
+// pruneLimitersLater drops limiters as they fill up again. It stops with the last, so an idle queue has no timer.
+func (q *Queue[K]) pruneLimitersLater() {
+	time.AfterFunc(time.Duration(q.options.Burst)*q.options.Interval, func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		maps.DeleteFunc(q.limiters, func(_ K, limiter *rate.Limiter) bool { return limiter.Tokens() >= float64(q.options.Burst) })
+		if len(q.limiters) == 0 {
+			q.limiters = nil
+		} else {
+			q.pruneLimitersLater()
+		}
+	})
+}
+
+func (q *Queue[K]) report() {
+	if q.options.OnFailing == nil {
+		return
+	}
+	q.reporting.Lock()
+	defer q.reporting.Unlock()
+	q.options.OnFailing(q.failures.shown())
+}
+
+// UntilAllowed returns how long a limiter needs to have a token, and takes none.
+func UntilAllowed(limiter *rate.Limiter) time.Duration {
+	seconds := max(0, 1-limiter.Tokens()) / float64(limiter.Limit())
+	return time.Duration(seconds * float64(time.Second))
 }

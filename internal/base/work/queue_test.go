@@ -44,8 +44,8 @@ func TestFlappingKeyCostsBoundedWritesAndEndsUpTrue(t *testing.T) {
 		}
 		q.mu.Lock()
 		defer q.mu.Unlock()
-		if len(q.items) > 0 {
-			t.Errorf("the queue still keeps %v", q.items)
+		if q.limiters != nil || len(q.delayed) > 0 {
+			t.Errorf("the queue still keeps %v and %v", q.limiters, q.delayed)
 		}
 	})
 }
@@ -72,6 +72,52 @@ func TestFailingKeyIsRetriedForEverAndHoldsUpNoOther(t *testing.T) {
 		if n := tries.Load(); served.Load() != 1 || n < int64(time.Hour/LastRetry) || n > 2*int64(time.Hour/LastRetry)+10 || !failing.Load() {
 			t.Errorf("%d tries, %d served, and failing is %v", n, served.Load(), failing.Load())
 		}
+	})
+}
+
+func TestAddingAFailingKeyDoesNotShortenItsBackoff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var tries atomic.Int64
+		q := NewQueue(Options{Workers: 4}, func(context.Context, string) (bool, error) {
+			tries.Add(1)
+			return false, errors.New("no")
+		})
+		inBackground(t, q.Run)
+		for range 6000 {
+			q.Add("bad")
+			time.Sleep(10 * time.Millisecond)
+		}
+		if n := tries.Load(); n > 2*int64(time.Minute/LastRetry)+10 || q.Failing()["bad"] == nil {
+			t.Errorf("%d tries in a minute, and the failing keys are %v", n, q.Failing())
+		}
+	})
+}
+
+func TestParkedAndScheduledKeysWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var served atomic.Int64
+		q := NewQueue(Options{}, func(context.Context, string) (bool, error) {
+			served.Add(1)
+			return false, nil
+		})
+		inBackground(t, q.Run)
+		expectAfter := func(span time.Duration, want int64) {
+			t.Helper()
+			time.Sleep(span)
+			synctest.Wait()
+			if got := served.Load(); got != want {
+				t.Fatalf("%d keys were served, want %d", got, want)
+			}
+		}
+		q.Park("parked")
+		q.AddAfter("scheduled", time.Second)
+		q.AddAfter("scheduled", time.Minute)
+		expectAfter(time.Minute-time.Second, 0)
+		expectAfter(time.Second, 1)
+		q.Unpark()
+		expectAfter(0, 2)
+		q.Unpark()
+		expectAfter(time.Hour, 2)
 	})
 }
 
