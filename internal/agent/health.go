@@ -45,7 +45,6 @@ func allChecks() []*check {
 	return []*check{
 		checkStarted, checkConfigurations, checkKubelet, checkPodResources, checkCheckpoint, checkState, checkLinks, checkSpecs, checkAPI,
 		checkWatches, checkNode, checkReferences, checkHandlers, checkRelease,
-		// A condition names its first fault, so those that leave the reports true come last.
 		checkInstances, checkShared, checkNames, checkCounts, checkSweep, checkReport,
 	}
 }

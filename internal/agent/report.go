@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/petiole/petiole/internal/base/text"
+	"github.com/petiole/petiole/internal/contract"
 	"github.com/petiole/petiole/internal/base/version"
 	"github.com/petiole/petiole/internal/inventory"
 	"github.com/petiole/petiole/pkg/api"
@@ -48,9 +49,10 @@ func (h *health) condition(kind string) metav1.Condition {
 		switch found := h.get(c); {
 		case c.condition != kind || found.passed():
 		case found.unknown:
-			condition.Status, condition.Reason, condition.Message = metav1.ConditionUnknown, "Starting", found.message
+			condition = contract.Worse(condition, metav1.Condition{Type: kind, Status: metav1.ConditionUnknown, Reason: "Starting", Message: found.message})
 		default:
-			return metav1.Condition{Type: kind, Status: metav1.ConditionFalse, Reason: c.reason, Message: text.Cut(found.message, api.MaxMessageBytes)}
+			message := text.Cut(found.message, api.MaxMessageBytes)
+			condition = contract.Worse(condition, metav1.Condition{Type: kind, Status: metav1.ConditionFalse, Reason: c.reason, Message: message})
 		}
 	}
 	return condition

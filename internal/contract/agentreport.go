@@ -10,20 +10,49 @@ import (
 	"github.com/petiole/petiole/pkg/api"
 )
 
-// The faults that leave an agent's reports true. An agent names them only when it has no other.
+// Reasons of an agent's conditions that other programs need to know.
 const (
 	ReasonCountsNotPatched = "NodeCountsNotPatched"
 	ReasonNamesNotRemoved  = "DeadNamesNotRemoved"
 )
 
-// harmless also has the refused writes, each of which is in the report on its own Configuration.
+// harmless faults leave an agent's reports true. A refused write is in the report on its own Configuration.
 var harmless = []string{ReasonCountsNotPatched, ReasonNamesNotRemoved, string(api.ReasonInstanceNotWritten), string(api.ReasonNameNotStored)}
+
+// How bad the state of an agent's condition is.
+const (
+	healthy = iota
+	unknown
+	harmlessFault
+	seriousFault
+)
+
+func severity(condition metav1.Condition) int {
+	switch {
+	case condition.Status == metav1.ConditionTrue:
+		return healthy
+	case condition.Status != metav1.ConditionFalse:
+		return unknown
+	case slices.Contains(harmless, condition.Reason):
+		return harmlessFault
+	}
+	return seriousFault
+}
+
+// Worse returns the worse of two states of an agent's condition, or a if they are as bad. A condition names
+// only one fault, and an agent chooses it with Worse, so that a harmless one hides nothing from WhyUnreliable.
+func Worse(a, b metav1.Condition) metav1.Condition {
+	if severity(b) > severity(a) {
+		return b
+	}
+	return a
+}
 
 // WhyUnreliable says why an agent's reports on Configurations cannot be believed. It is empty if they can.
 func WhyUnreliable(report *api.AgentReport) string {
 	for _, kind := range []string{api.ConditionAPIAvailable, api.ConditionAPISynced, api.ConditionKubeletConnected} {
 		found := meta.FindStatusCondition(report.Conditions, kind)
-		if found != nil && found.Status == metav1.ConditionFalse && !slices.Contains(harmless, found.Reason) {
+		if found != nil && severity(*found) == seriousFault {
 			return found.Reason + ": " + found.Message
 		}
 	}

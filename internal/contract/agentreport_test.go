@@ -22,3 +22,19 @@ func TestOnlyFaultsThatCanMakeReportsStaleMakeThemUnreliable(t *testing.T) {
 		}
 	}
 }
+
+func TestTheWorseStateWinsInEitherOrder(t *testing.T) {
+	bestFirst := []metav1.Condition{
+		{Status: metav1.ConditionTrue, Reason: "OK"},
+		{Status: metav1.ConditionUnknown, Reason: "Starting"},
+		{Status: metav1.ConditionFalse, Reason: ReasonCountsNotPatched},
+		{Status: metav1.ConditionFalse, Reason: "WatchFailing"},
+	}
+	for i, better := range bestFirst {
+		for _, worse := range bestFirst[i+1:] {
+			if Worse(better, worse) != worse || Worse(worse, better) != worse {
+				t.Errorf("%s hides %s", better.Reason, worse.Reason)
+			}
+		}
+	}
+}

@@ -6,8 +6,8 @@ import (
 	"github.com/petiole/petiole/pkg/api"
 )
 
-// SeenBy reports whether Petiole's agent on the node has entered itself. A node that is in the Instance's
-// spec without that is Akri's.
+// SeenBy reports whether an Instance has the label that Petiole's agent on the node puts there. A node that
+// is in the Instance's spec without that label runs Akri's agent.
 func SeenBy(labels map[string]string, node string) bool { return labels[api.SeenByLabel(node)] != "" }
 
 // SeenByAnyone reports whether some agent watches the Instance.
