@@ -2,124 +2,118 @@ package controller
 
 import (
 	"cmp"
-	"fmt"
+	"maps"
+	"reflect"
 	"slices"
-	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
+	corev1 "k8s.io/api/core/v1"
 
-	"github.com/petiole/petiole/internal/base/text"
+	"github.com/petiole/petiole/internal/contract"
+	"github.com/petiole/petiole/internal/controller/view"
 	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/kube"
 )
 
-const notServedReason = "NamespaceNotServed"
+// agents knows what each node's agent reports, and whether that can be believed.
+type agents struct {
+	nodes    *view.Nodes
+	statuses *view.Store[agent]
+	// pods are grouped by node. They are not watched if podSelector has no labels.
+	pods        *view.Store[agentPod]
+	podSelector kube.Selector
+}
+
+func newAgents(nodes *view.Nodes, podSelector kube.Selector) *agents {
+	pods := view.NewStore(func(pod *agentPod) api.Key { return api.Key{Name: pod.node} })
+	return &agents{nodes: nodes, statuses: view.NewStore[agent](nil), pods: pods, podSelector: podSelector}
+}
+
+// watches call changed for a change that concerns one Configuration, and allChanged for any other.
+func (a *agents) watches(client *kube.Client, changed func(api.Key), allChanged func()) []view.Watch {
+	watches := []view.Watch{view.NewWatch(client.AgentStatuses(), kube.Selector{}, a.statuses, trimAgent, func(before, after *agent) {
+		if before == nil || after == nil || before.whyUnreliable != after.whyUnreliable {
+			allChanged()
+			return
+		}
+		for _, key := range slices.Concat(slices.Collect(maps.Keys(before.reports)), slices.Collect(maps.Keys(after.reports))) {
+			if !reflect.DeepEqual(before.reports[key], after.reports[key]) {
+				changed(key)
+			}
+		}
+	})}
+	if a.podSelector.Labels != "" {
+		watches = append(watches, view.NewWatch(view.Pods(client), a.podSelector, a.pods, trimAgentPod, func(_, _ *agentPod) { allChanged() }))
+	}
+	return watches
+}
+
+// missingOn reports whether a Node exists and has no AgentStatus.
+func (a *agents) missingOn(node string) bool {
+	return a.nodes.Named(node) != nil && a.statuses.Get(api.Key{Name: node}) == nil
+}
+
+// agent is an AgentStatus.
+type agent struct {
+	reports map[api.Key]api.ConfigurationReport
+	// whyUnreliable is empty if the reports can be believed.
+	whyUnreliable string
+}
+
+func trimAgent(item kube.Item[api.AgentStatus]) *agent {
+	a := &agent{reports: map[api.Key]api.ConfigurationReport{}}
+	if item.Object == nil {
+		a.whyUnreliable = "its AgentStatus cannot be read"
+		return a
+	}
+	for _, report := range item.Object.Status.Configurations {
+		a.reports[view.GroupKey(report.Namespace, report.Name)] = report
+	}
+	a.whyUnreliable = contract.WhyUnreliable(&item.Object.Status)
+	return a
+}
+
+type agentPod struct {
+	node    string
+	running bool
+}
+
+func trimAgentPod(item kube.Item[corev1.Pod]) *agentPod {
+	if pod := item.Object; pod != nil && pod.Spec.NodeName != "" {
+		// Not its readiness: an agent that is not ready says why in its AgentStatus.
+		running := slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.State.Running != nil })
+		return &agentPod{node: pod.Spec.NodeName, running: running && pod.DeletionTimestamp == nil}
+	}
+	return nil
+}
 
 // agentState is whether a node's reports can be believed.
 type agentState struct {
-	*node
+	node  *view.Node
 	agent *agent
 	// stale says why they cannot.
 	stale string
 }
 
-// agentStates covers the nodes that have an agent's pod or status, by name. Others are not meant to have one.
-func (t *term) agentStates() []agentState {
+// states covers the nodes that have an agent's pod or status, sorted by name. Others are not meant to have one.
+func (a *agents) states() []agentState {
 	var states []agentState
-	for _, n := range t.nodes.all() {
-		key := api.Key{Name: n.name}
-		state, pods := agentState{node: n, agent: t.agents.get(key)}, t.agentPods.group(key)
+	for _, n := range a.nodes.All() {
+		key := api.Key{Name: n.Name}
+		state, pods := agentState{node: n, agent: a.statuses.Get(key)}, a.pods.Group(key)
 		switch {
 		case state.agent == nil && len(pods) == 0:
 			continue
-		case !n.ready:
+		case !n.Ready:
 			state.stale = "the node is not ready"
-		case t.options.AgentSelector != "" && !slices.ContainsFunc(pods, func(p *agentPod) bool { return p.running }):
+		case a.podSelector.Labels != "" && !slices.ContainsFunc(pods, func(p *agentPod) bool { return p.running }):
 			state.stale = "its pod is not running"
 		case state.agent == nil:
 			state.stale = "it has not reported yet"
 		default:
-			state.stale = state.agent.impaired
+			state.stale = state.agent.whyUnreliable
 		}
 		states = append(states, state)
 	}
-	slices.SortFunc(states, func(a, b agentState) int { return cmp.Compare(a.name, b.name) })
+	slices.SortFunc(states, func(x, y agentState) int { return cmp.Compare(x.node.Name, y.node.Name) })
 	return states
-}
-
-// finding is something that some nodes have in common, with the first one's words for it.
-type finding struct {
-	nodes []string
-	fault
-}
-
-func (f *finding) add(node, reason, message string) {
-	f.nodes = append(f.nodes, node)
-	if len(f.nodes) == 1 {
-		f.fault = fault{reason, message}
-	}
-}
-
-func (f *finding) condition(status metav1.ConditionStatus, of int) metav1.Condition {
-	return condition(status, f.reason, strings.TrimSuffix(fmt.Sprintf("on %d of %d nodes (%s): %s", len(f.nodes), of, text.Some(f.nodes), f.message), ": "))
-}
-
-// discoveryCondition never shows an agent's last good state as the present one.
-func (p *pass) discoveryCondition(devices int) metav1.Condition {
-	if !p.serves(p.key.Namespace) {
-		return condition(metav1.ConditionFalse, notServedReason, fmt.Sprintf(
-			"the namespace %s is not in Petiole's --namespaces (%s); move the Configuration, or have the namespace added", p.key.Namespace, text.Some(p.options.Namespaces)))
-	}
-	if len(p.invalid) > 0 {
-		return condition(metav1.ConditionFalse, string(api.ReasonInvalid), p.invalid[0].Error())
-	}
-	var failing, absent, behind, empty, limited finding
-	selected, reported := 0, 0
-	states, selector := p.agentStates(), labels.SelectorFromSet(p.config.Spec.NodeSelector)
-	for _, state := range states {
-		if !selector.Matches(labels.Set(state.labels)) {
-			continue
-		}
-		selected++
-		if state.stale != "" {
-			absent.add(state.name, "AgentsAbsent", state.stale)
-			continue
-		}
-		switch report := state.agent.reports[p.key]; {
-		case report.UID != p.config.UID || report.ObservedGeneration != p.config.Generation:
-			behind.add(state.name, "AgentsOutOfDate", fmt.Sprintf("the agent has not reported on generation %d", p.config.Generation))
-		case report.Reason.Failed():
-			failing.add(state.name, string(report.Reason), report.Message)
-		case report.Reason == api.ReasonDiscovering:
-			behind.add(state.name, string(report.Reason), cmp.Or(report.Message, "the first scan is not done"))
-		case report.Reason == api.ReasonNothingMatched:
-			empty.add(state.name, string(report.Reason), report.Message)
-		default:
-			reported += report.Devices
-			if report.Message != "" {
-				limited.add(state.name, string(report.Reason), report.Message)
-			}
-		}
-	}
-	switch want := p.config.Spec.MinDevices; {
-	case len(failing.nodes) > 0:
-		return failing.condition(metav1.ConditionFalse, selected)
-	case len(states) == 0:
-		return condition(metav1.ConditionUnknown, "AgentsAbsent", "no node has an agent")
-	case len(absent.nodes) > 0:
-		return absent.condition(metav1.ConditionUnknown, selected)
-	case len(behind.nodes) > 0:
-		return behind.condition(metav1.ConditionUnknown, selected)
-	case devices == 0 && reported > 0:
-		return condition(metav1.ConditionUnknown, string(api.ReasonDiscovering), "the devices have no Instances yet")
-	case devices < want:
-		return condition(metav1.ConditionFalse, "TooFewDevices", fmt.Sprintf("%d devices are present, and spec.minDevices is %d", devices, want))
-	case selected == 0:
-		return condition(metav1.ConditionTrue, string(api.ReasonNothingMatched), "spec.nodeSelector selects no node that has an agent")
-	case reported == 0:
-		return empty.condition(metav1.ConditionTrue, selected)
-	case len(limited.nodes) > 0:
-		return limited.condition(metav1.ConditionTrue, selected)
-	}
-	return condition(metav1.ConditionTrue, string(api.ReasonDevicesFound), "")
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/internal/base/work"
 	"github.com/petiole/petiole/internal/contract"
+	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 	"github.com/petiole/petiole/pkg/kube"
 )
@@ -23,7 +24,7 @@ import (
 // Options configure a Controller.
 type Options struct {
 	Client *kube.Client
-	// Namespace holds the lease and the agents' pods.
+	// Namespace has the lease and the agents' pods.
 	Namespace string
 	// Namespaces, unless it is empty, are the only ones whose Configurations are served.
 	Namespaces []string
@@ -43,7 +44,6 @@ type Options struct {
 // Controller acts while it holds the lease, and stands by otherwise.
 type Controller struct {
 	options  Options
-	log      *slog.Logger
 	recorder *kube.Recorder
 	metrics  *metrics
 
@@ -64,9 +64,9 @@ func New(options Options) (*Controller, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Controller{options: options, log: options.Log, recorder: recorder}
+	c := &Controller{options: options, recorder: recorder}
 	c.availability.Store(&kube.Availability{Status: metav1.ConditionUnknown})
-	c.metrics = newMetrics(c)
+	c.metrics = newMetrics(c.caches, c.availability.Load)
 	return c, nil
 }
 
@@ -86,24 +86,44 @@ func (c *Controller) Run(ctx context.Context) error {
 	defer stop()
 	work.Spawn(ctx, &running, probe.Run, c.panicked)
 	work.Spawn(ctx, &running, c.recorder.Run, c.panicked)
-	c.campaign(ctx)
-	c.signOff(context.WithoutCancel(ctx))
+	newElector(c.options).run(ctx, c.lead)
+
+	ctx = context.WithoutCancel(ctx)
+	deployment := api.Key{Namespace: c.options.Namespace, Name: c.options.Deployment}
+	if deployment.Name != "" && isUninstalled(ctx, c.options.Client, deployment) {
+		if err := markUninstalled(ctx, c.options.Client); err != nil {
+			c.options.Log.Warn("Petiole is uninstalled, but some status still says what was true before", "error", err)
+		}
+	}
 	return nil
 }
 
-func (c *Controller) serves(namespace string) bool {
-	return contract.ServesNamespace(c.options.Namespaces, namespace)
+// lead runs one term.
+func (c *Controller) lead(ctx context.Context) {
+	c.options.Log.Info("leading")
+	t := newTerm(c.options, c.recorder, c.panicked)
+	c.leading.Store(t)
+	t.run(ctx, c.availability.Load)
+	c.leading.Store(nil)
+	c.options.Log.Info("standing by")
+}
+
+func (c *Controller) caches() *caches {
+	if t := c.leading.Load(); t != nil {
+		return t.caches
+	}
+	return nil
 }
 
 func (c *Controller) viewChanged() {
 	if t := c.leading.Load(); t != nil {
-		t.viewNews.Raise()
+		t.viewChanged.Raise()
 	}
 }
 
 func (c *Controller) panicked(err error) {
 	c.metrics.panics.Inc()
-	log := c.log
+	log := c.options.Log
 	if recovered := async.Panicked(err); recovered != nil {
 		log = log.With("stack", string(recovered.Stack))
 	}

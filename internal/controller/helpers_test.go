@@ -32,6 +32,13 @@ const (
 	podSpec        = `{"containers":[{"name":"broker","image":"broker:1","resources":{"limits":{"{{PLACEHOLDER}}":"1"}}}]}`
 	serviceSpec    = `{"ports":[{"port":80}]}`
 	moment         = 500 * time.Millisecond
+
+	controllerLabel    = "controller"
+	configurationLabel = "akri.sh/configuration"
+	instanceLabel      = "akri.sh/instance"
+	targetNodeLabel    = "akri.sh/target-node"
+	hashAnnotation     = "akri.sh/spec-hash"
+	rejectedReason     = "UnexpectedAdmissionError"
 )
 
 // cluster has the nodes a, b and c, and a Configuration plant/cam that their agents have reported on.

@@ -3,6 +3,7 @@ package controller
 import (
 	"cmp"
 	"context"
+	"log/slog"
 	"sync"
 	"time"
 
@@ -12,7 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/petiole/petiole/internal/base/async"
-	"github.com/petiole/petiole/internal/base/work"
+	"github.com/petiole/petiole/internal/controller/pass"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/kube"
 )
@@ -22,131 +23,124 @@ const (
 	defaultLeaseDuration = 15 * time.Second
 )
 
-// elector holds a Lease by the rules of client-go's, which would link the whole typed clientset.
-// It trusts no other machine's clock: a lease runs out when it has not been seen to change for its duration.
+// elector competes for a Lease. client-go's leaderelection imports the whole clientset, whichever lock
+// it is given, and that would add too much to the image that every node pulls.
+//
+// It trusts no other machine's clock: a lease has expired when it has not been seen to change for its duration.
 type elector struct {
-	*Controller
 	leases   kube.Resource[coordinationv1.Lease]
 	key      api.Key
+	identity string
 	duration time.Duration
+	log      *slog.Logger
 
 	// lease is as it was last read or written, and changedAt when that differed from before.
-	lease     *coordinationv1.Lease
-	changedAt time.Time
-	refused   bool
+	lease         *coordinationv1.Lease
+	changedAt     time.Time
+	refusalLogged bool
 }
 
-// campaign leads whenever it can get the lease. Losing it only means standing by.
-func (c *Controller) campaign(ctx context.Context) {
-	e := &elector{
-		Controller: c, key: api.Key{Namespace: c.options.Namespace, Name: leaseName}, duration: cmp.Or(c.options.LeaseDuration, defaultLeaseDuration),
-		leases: kube.NewResource[coordinationv1.Lease](c.options.Client, coordinationv1.SchemeGroupVersion.WithResource("leases")),
+func newElector(options Options) *elector {
+	return &elector{
+		leases:   kube.NewResource[coordinationv1.Lease](options.Client, coordinationv1.SchemeGroupVersion.WithResource("leases")),
+		key:      api.Key{Namespace: options.Namespace, Name: leaseName},
+		identity: options.Identity, duration: cmp.Or(options.LeaseDuration, defaultLeaseDuration), log: options.Log,
 	}
+}
+
+// run calls lead whenever it gets the lease, and cancels it when the lease is lost. When ctx ends, it
+// waits for lead to return and then releases the lease, so that a successor can start at once.
+func (e *elector) run(ctx context.Context, lead func(context.Context)) {
 	for ctx.Err() == nil {
-		if began := time.Now(); e.take(ctx) {
-			e.hold(ctx, began)
+		began := time.Now()
+		acquired := e.acquire(ctx)
+		if acquired && ctx.Err() == nil {
+			e.renewWhile(ctx, began, lead)
 		}
-		async.Sleep(ctx, e.retry(), nil)
+		async.Sleep(ctx, e.retryPeriod(), nil)
 	}
-	e.resign(context.WithoutCancel(ctx))
+	if e.leader() == e.identity {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), e.retryPeriod())
+		defer cancel()
+		e.write(ctx, "")
+	}
 }
 
-func (e *elector) retry() time.Duration { return e.duration / 7 }
+func (e *elector) retryPeriod() time.Duration { return e.duration / 7 }
 
-func (e *elector) holder() string {
+func (e *elector) leader() string {
 	if e.lease == nil {
 		return ""
 	}
 	return ptr.Deref(e.lease.Spec.HolderIdentity, "")
 }
 
-// hold leads until a third of the lease is left unrenewed, so that the term is over before another begins.
-func (e *elector) hold(ctx context.Context, taken time.Time) {
-	ctx, end := context.WithCancel(ctx)
+// renewWhile cancels lead when only a third of the lease is left, so that its term is over before another begins.
+func (e *elector) renewWhile(ctx context.Context, acquiredAt time.Time, lead func(context.Context)) {
+	ctx, cancel := context.WithCancel(ctx)
 	var leading sync.WaitGroup
 	defer leading.Wait()
-	defer end()
-	safeFor := e.duration * 2 / 3
-	expiry := time.AfterFunc(safeFor-time.Since(taken), end)
+	defer cancel()
+	renewDeadline := e.duration * 2 / 3
+	expiry := time.AfterFunc(renewDeadline-time.Since(acquiredAt), cancel)
 	defer expiry.Stop()
-	leading.Go(func() { e.lead(ctx) })
-	for async.Sleep(ctx, e.retry(), nil) {
-		if began := time.Now(); e.write(ctx, e.options.Identity) || e.take(ctx) {
-			expiry.Reset(safeFor - time.Since(began))
-		} else if e.holder() != e.options.Identity {
-			return
+	leading.Go(func() { lead(ctx) })
+	for e.leader() == e.identity && async.Sleep(ctx, e.retryPeriod(), nil) {
+		began := time.Now()
+		renewed := e.write(ctx, e.identity) || e.acquire(ctx)
+		if renewed {
+			expiry.Reset(renewDeadline - time.Since(began))
 		}
 	}
 }
 
-// take reads the lease, and writes it if it is free, has run out or is ours.
-func (e *elector) take(ctx context.Context) bool {
+// acquire reads the lease, and writes it if it is free, has expired or is ours.
+func (e *elector) acquire(ctx context.Context) bool {
 	lease, err := e.leases.Get(ctx, e.key)
-	switch {
-	case apierrors.IsNotFound(err) && (e.holder() == "" || e.holder() == e.options.Identity || time.Since(e.changedAt) >= e.duration):
-		e.lease = nil
-	case err != nil: // A deleted lease's holder, too, goes on until it has run out.
-		return e.note(err)
-	case e.lease == nil || e.lease.ResourceVersion != lease.ResourceVersion:
+	deleted := apierrors.IsNotFound(err)
+	if err != nil && !deleted {
+		e.logRefusal(err)
+		return false
+	}
+	if !deleted && (e.lease == nil || e.lease.ResourceVersion != lease.ResourceVersion) {
 		e.lease, e.changedAt = lease, time.Now()
 	}
-	if holder := e.holder(); holder != "" && holder != e.options.Identity &&
+	// Deleting a lease does not stop its leader, so even then it has to expire.
+	if leader := e.leader(); leader != "" && leader != e.identity &&
 		time.Since(e.changedAt) < time.Duration(ptr.Deref(e.lease.Spec.LeaseDurationSeconds, 0))*time.Second {
 		return false
 	}
-	return e.write(ctx, e.options.Identity)
+	if deleted {
+		e.lease = nil
+	}
+	return e.write(ctx, e.identity)
 }
 
-// write is conditional on the lease being as it was last seen.
-func (e *elector) write(ctx context.Context, holder string) bool {
+// write succeeds only if the lease is still as it was last seen.
+func (e *elector) write(ctx context.Context, leader string) bool {
 	next, send := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: e.key.Namespace, Name: e.key.Name}}, e.leases.Create
 	if e.lease != nil {
 		next, send = e.lease.DeepCopy(), e.leases.Update
 	}
 	now := metav1.NowMicro()
-	if holder != e.holder() {
+	if leader != e.leader() {
 		next.Spec.AcquireTime = &now
 	}
 	next.TypeMeta = metav1.TypeMeta{APIVersion: coordinationv1.SchemeGroupVersion.String(), Kind: "Lease"}
-	next.Spec.HolderIdentity, next.Spec.RenewTime = &holder, &now
+	next.Spec.HolderIdentity, next.Spec.RenewTime = &leader, &now
 	next.Spec.LeaseDurationSeconds = new(int32((e.duration + time.Second - 1) / time.Second)) //nolint:gosec // A few seconds.
 	lease, err := send(ctx, next)
-	if err == nil {
-		e.lease, e.changedAt, e.refused = lease, time.Now(), false
+	if err != nil {
+		e.logRefusal(err)
+		return false
 	}
-	return e.note(err)
+	e.lease, e.changedAt, e.refusalLogged = lease, time.Now(), false
+	return true
 }
 
-// resign lets a successor start at once.
-func (e *elector) resign(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, e.retry())
-	defer cancel()
-	if e.holder() == e.options.Identity {
-		e.write(ctx, "")
-	}
-}
-
-func (e *elector) note(err error) (succeeded bool) {
-	if isRefusal(err) && !e.refused {
-		e.refused = true
+func (e *elector) logRefusal(err error) {
+	if pass.IsRefusal(err) && !e.refusalLogged {
+		e.refusalLogged = true
 		e.log.Error("cannot use the lease", "lease", e.key.String(), "error", err)
 	}
-	return err == nil
-}
-
-// lead starts from fresh lists, so nothing that another leader did can be missed.
-func (c *Controller) lead(ctx context.Context) {
-	if ctx.Err() != nil {
-		return
-	}
-	c.log.Info("leading")
-	t := newTerm(c)
-	c.leading.Store(t)
-	var running sync.WaitGroup
-	for _, task := range t.tasks() {
-		work.Spawn(ctx, &running, task, c.panicked)
-	}
-	running.Wait()
-	c.leading.Store(nil)
-	c.log.Info("standing by")
 }

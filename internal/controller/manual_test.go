@@ -7,5 +7,5 @@ import (
 )
 
 func TestTheReferenceHasEveryMetric(t *testing.T) {
-	manualtest.CheckMetrics(t, "Controller metrics", newMetrics(nil).registry)
+	manualtest.CheckMetrics(t, "Controller metrics", newMetrics(nil, nil).registry)
 }

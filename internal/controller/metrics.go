@@ -6,21 +6,24 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/kube"
 )
 
 // metrics derives gauges from the view at each scrape, so that none can drift.
 type metrics struct {
-	controller *Controller
-	registry   *prometheus.Registry
-	panics     prometheus.Counter
+	// leading returns nil while the controller stands by.
+	leading      func() *caches
+	availability func() *kube.Availability
+	registry     *prometheus.Registry
+	panics       prometheus.Counter
 
 	brokers, present, slots, used, stale, leader, apiAvailable *prometheus.Desc
 }
 
-func newMetrics(c *Controller) *metrics {
+func newMetrics(leading func() *caches, availability func() *kube.Availability) *metrics {
 	perDevice := []string{"configuration_namespace", "configuration", "device"}
 	m := &metrics{
-		controller: c, registry: prometheus.NewRegistry(),
+		leading: leading, availability: availability, registry: prometheus.NewRegistry(),
 		panics:       prometheus.NewCounter(prometheus.CounterOpts{Name: "petiole_panics_total", Help: "Panics that were recovered."}),
 		brokers:      prometheus.NewDesc("akri_broker_pod_count", "Broker pods that have not ended.", []string{"configuration", "node"}, nil),
 		present:      prometheus.NewDesc("petiole_device_present", "1 if some node sees the device.", perDevice, nil),
@@ -46,29 +49,23 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	gauge := func(desc *prometheus.Desc, value int, labels ...string) {
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
 	}
-	flag := map[bool]int{true: 1}
-	t := m.controller.leading.Load()
-	gauge(m.leader, flag[t != nil])
-	gauge(m.apiAvailable, map[metav1.ConditionStatus]int{metav1.ConditionTrue: 1, metav1.ConditionUnknown: -1}[m.controller.availability.Load().Status])
-	if t == nil || !t.clock.running() {
+	oneIf := map[bool]int{true: 1}
+	c := m.leading()
+	gauge(m.leader, oneIf[c != nil])
+	gauge(m.apiAvailable, map[metav1.ConditionStatus]int{metav1.ConditionTrue: 1, metav1.ConditionUnknown: -1}[m.availability().Status])
+	if c == nil || !c.clock.Running() {
 		return
 	}
-	brokers := map[[2]string]int{}
-	for _, pod := range t.pods.all() {
-		if ownedByUs(pod) && !diagnose(pod).ended {
-			brokers[[2]string{pod.Labels[configurationLabel], pod.Labels[targetNodeLabel]}]++
-		}
+	for placement, count := range c.brokers.CountPods() {
+		gauge(m.brokers, count, placement.Configuration, placement.Node)
 	}
-	for labels, count := range brokers {
-		gauge(m.brokers, count, labels[:]...)
-	}
-	for _, device := range t.instances.all() {
+	for _, device := range c.instances.All() {
 		labels := []string{device.Namespace, device.Spec.ConfigurationName, device.Name}
-		gauge(m.present, flag[device.Status.Presence != api.Absent && len(device.Spec.Nodes) > 0], labels...)
+		gauge(m.present, oneIf[device.Status.Presence != api.Absent && len(device.Spec.Nodes) > 0], labels...)
 		gauge(m.slots, device.Spec.Capacity, labels...)
 		gauge(m.used, slotsUsed(device), labels...)
 	}
-	for _, state := range t.agentStates() {
-		gauge(m.stale, flag[state.stale != ""], state.name)
+	for _, state := range c.agents.states() {
+		gauge(m.stale, oneIf[state.stale != ""], state.node.Name)
 	}
 }

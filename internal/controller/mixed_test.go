@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/petiole/petiole/internal/controller/akri"
 	"github.com/petiole/petiole/internal/testkit/apitest"
 	"github.com/petiole/petiole/pkg/api"
 )
@@ -92,9 +93,9 @@ func TestAkriNodeKeepsItsFinalizerForItsOwnCleanup(t *testing.T) {
 			config.DeletionTimestamp = new(metav1.Now())
 			config.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: "akri-fin", Operation: metav1.ManagedFieldsOperationApply}}
 		})
-		c.pass(akriCleanupTime / 2)
+		c.pass(akri.CleanupTime / 2)
 		c.equal("finalizers", c.config().Finalizers, "[akri]")
-		c.pass(akriCleanupTime)
+		c.pass(akri.CleanupTime)
 		c.equal("finalizers", c.config().Finalizers, "[]")
 	})
 }

@@ -15,28 +15,32 @@ import (
 
 	"github.com/petiole/petiole/internal/base/text"
 	"github.com/petiole/petiole/internal/contract"
+	"github.com/petiole/petiole/internal/controller/pass"
 	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/kube"
 )
 
-// release is when a node was last taken out of an Instance.
-type release struct{ at time.Time }
+const (
+	// releaseAgainAfter keeps the controller from fighting an agent that lives on while its Node does not.
+	releaseAgainAfter = time.Minute
+	// joinTime is how long an agent gets to add its node to an empty Instance that it has just created.
+	joinTime = 30 * time.Second
+)
 
-// rereleaseAfter keeps the controller from fighting an agent that lives on while its Node does not.
-const rereleaseAfter = time.Minute
-
-// isLost is true for a Node that is deleted, or that has not been ready for the grace time.
-func (p *pass) isLost(name string) bool {
-	n, loss := p.node(name), p.spec().NodeLoss
-	if n == nil || n.ready || loss.Policy == api.Hold {
-		return n == nil
-	}
-	left := loss.Grace() - (p.clock.now() - n.unreadyAt)
-	if left > 0 {
-		p.revisit(left)
-	}
-	return left <= 0
+// releaser frees the shared slots of lost nodes, and removes the Instances that nobody sees or holds.
+type releaser struct {
+	instanceAPI kube.Resource[api.Instance]
+	nodeAPI     kube.Resource[kube.Node]
+	nodes       *liveness
+	writer      *pass.Writer
+	events      pass.Events
+	// releasedAt is when a node was last taken out of an Instance.
+	releasedAt pass.Notes[membership, time.Time]
 }
 
+type membership struct{ instance, node string }
+
+// members returns the nodes that see a device or hold one of its slots.
 func members(device *api.Instance) []string {
 	names := slices.Clone(device.Spec.Nodes)
 	for _, usage := range device.Spec.DeviceUsage {
@@ -51,63 +55,47 @@ func members(device *api.Instance) []string {
 	return slices.Compact(names)
 }
 
-// releaseLostNodes frees their shared slots, and removes the Instances that nobody sees or holds.
-func (p *pass) releaseLostNodes(ctx context.Context) {
-	instances := p.options.Client.Instances()
-	for _, device := range p.devices {
+func (r *releaser) run(ctx context.Context, devices []*api.Instance) {
+	for _, device := range devices {
 		if device.DeletionTimestamp != nil {
 			continue
 		}
-		in := members(device)
-		// Nobody else can use a local device, so its Instance stays for as long as its Node does.
-		lost := slices.DeleteFunc(slices.Clone(in), func(name string) bool {
-			return p.node(name) != nil && (!device.Spec.Shared || !p.isLost(name)) || !p.mayRelease(device, name)
+		all := members(device)
+		lost := slices.DeleteFunc(slices.Clone(all), func(node string) bool {
+			return !r.nodes.hasLost(node, device) || r.writer.Waiting(r.untilNextRelease(r.releasedAt.Of(membership{device.Name, node})))
 		})
 		switch {
-		case len(lost) == len(in) && (len(in) > 0 || p.isAbandoned(device)):
-			p.release(ctx, "delete Instance "+device.Name, device, lost, func() error {
-				return instances.Delete(ctx, device.Key(), metav1.Preconditions{UID: &device.UID, ResourceVersion: &device.ResourceVersion})
+		case len(lost) == len(all) && (len(all) > 0 || r.isAbandoned(device)):
+			r.release(ctx, pass.DeleteInstance, device, lost, func() error {
+				return r.instanceAPI.Delete(ctx, device.Key(), metav1.Preconditions{UID: &device.UID, ResourceVersion: &device.ResourceVersion})
 			})
 		case len(lost) > 0:
-			p.release(ctx, "release Instance "+device.Name, device, lost, func() error {
-				_, err := instances.Update(ctx, without(device, lost))
+			r.release(ctx, pass.ReleaseInstance, device, lost, func() error {
+				_, err := r.instanceAPI.Update(ctx, without(device, lost))
 				return err
 			})
 		}
 	}
+	r.releasedAt.Prune(func(last *time.Time) bool { return r.untilNextRelease(last) > 0 })
 }
 
-func (p *pass) rereleaseWait(last *release) time.Duration {
-	return max(rereleaseAfter, p.spec().NodeLoss.Grace()) - time.Since(last.at)
+func (r *releaser) untilNextRelease(last *time.Time) time.Duration {
+	return max(releaseAgainAfter, r.nodes.loss.Grace()) - time.Since(*last)
 }
 
-func (p *pass) mayRelease(device *api.Instance, name string) bool {
-	wait := p.rereleaseWait(p.memory.releases.of(device.Name + " " + name))
-	if wait > 0 {
-		p.revisit(wait)
-	}
-	return wait <= 0
+// isAbandoned is for an Instance without members. It spares a new one that an agent watches.
+func (r *releaser) isAbandoned(device *api.Instance) bool {
+	return !contract.SeenByAnyone(device.Labels) || !r.writer.Waiting(joinTime-time.Since(device.CreationTimestamp.Time))
 }
 
-// isAbandoned spares an empty Instance that a holder has just created, and is about to enter itself in.
-func (p *pass) isAbandoned(device *api.Instance) bool {
-	const entryTime = 30 * time.Second
-	watched := contract.SeenByAnyone(device.Labels)
-	wait := entryTime - time.Since(device.CreationTimestamp.Time)
-	if watched && wait > 0 {
-		p.revisit(wait)
-	}
-	return !watched || wait <= 0
-}
-
-func (p *pass) release(ctx context.Context, what string, device *api.Instance, lost []string, change func() error) {
-	p.tidy(what, func() error {
+func (r *releaser) release(ctx context.Context, operation pass.Operation, device *api.Instance, lost []string, change func() error) {
+	r.writer.CleanUp(operation.On(device.Name), func() error {
 		// The watch of Nodes may be behind that of Instances.
 		for _, name := range lost {
-			if p.node(name) != nil {
+			if r.nodes.Named(name) != nil {
 				continue
 			}
-			if _, err := p.nodeAPI.Get(ctx, api.Key{Name: name}); !apierrors.IsNotFound(err) {
+			if _, err := r.nodeAPI.Get(ctx, api.Key{Name: name}); !apierrors.IsNotFound(err) {
 				return cmp.Or[error](err, apierrors.NewConflict(corev1.Resource("nodes"), name, errors.New("it exists")))
 			}
 		}
@@ -115,11 +103,11 @@ func (p *pass) release(ctx context.Context, what string, device *api.Instance, l
 			return err
 		}
 		for _, name := range lost {
-			p.memory.releases.of(device.Name + " " + name).at = time.Now()
+			*r.releasedAt.Of(membership{device.Name, name}) = time.Now()
 		}
 		if len(lost) > 0 && device.Spec.Shared {
-			p.notify(true, "NodeLost", fmt.Sprintf("%s is gone or has not been ready for %s, so its slots of %s are free again",
-				text.Some(lost), p.spec().NodeLoss.Grace(), device.Name))
+			r.events.Warn("NodeLost", fmt.Sprintf("%s is gone or has not been ready for %s, so its slots of %s are free again",
+				text.Some(lost), r.nodes.loss.Grace(), device.Name))
 		}
 		return nil
 	})

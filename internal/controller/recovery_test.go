@@ -121,7 +121,7 @@ func TestStrandedPods(t *testing.T) {
 	}
 }
 
-func TestAContainerThatARestartMendsIsEvictedOnlyIfItRunsOn(t *testing.T) {
+func TestAContainerThatARestartFixesIsEvictedOnlyIfItRunsOn(t *testing.T) {
 	simulate(t, api.ConfigurationSpec{StrandedPods: api.StrandedPods{Evict: true}}, func(c *cluster) {
 		status := func(container string) corev1.PodStatus {
 			status := running()
@@ -193,24 +193,4 @@ func TestNothingIsDoneOnAnUnsyncedView(t *testing.T) {
 			})
 		})
 	}
-}
-
-func TestLosingTheLeaseMeansStandingBy(t *testing.T) {
-	simulate(t, withPods(), func(c *cluster) {
-		first, second := c.startWith(0), c.startWith(0)
-		c.expectMetric(first.Controller, "petiole_leader 1")
-		c.expectMetric(second.Controller, "petiole_leader 0")
-		first.stop()
-		c.pass(5 * time.Second)
-		c.expectMetric(second.Controller, "petiole_leader 1")
-
-		undo := c.server.Intercept(apitest.Match{Resource: "leases"}, func(_ http.ResponseWriter, r *http.Request, _ http.Handler) { <-r.Context().Done() })
-		c.pass(defaultLeaseDuration - 2*time.Second)
-		c.device("cam-1", 1, "a")
-		c.pass(moment)
-		c.equal("pods while standing by", c.names(apitest.Pods), "")
-		undo()
-		c.pass(20 * time.Second)
-		c.equal("pods", c.names(apitest.Pods), "cam-1-pod")
-	})
 }

@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 	"strings"
@@ -13,33 +14,45 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/petiole/petiole/internal/base/work"
+	"github.com/petiole/petiole/internal/controller/broker"
+	"github.com/petiole/petiole/internal/controller/view"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/kube"
 )
 
-const (
-	rejectedReason = "UnexpectedAdmissionError"
-	// outOfReason is followed by the resource's name.
-	outOfReason = "OutOf"
-)
+// rejections deals with pods that the kubelet has rejected over one of our resources.
+type rejections struct {
+	podAPI         kube.Resource[corev1.Pod]
+	nodeAPI        kube.Resource[kube.Node]
+	clock          *view.Clock
+	configurations *view.Store[api.Configuration]
+	instances      *view.Store[api.Instance]
+	pods           *view.Store[rejectedPod]
+	removals       *work.Queue[api.Key]
+	exhausted      *work.Queue[nodeResource]
+	log            *slog.Logger
+}
 
-// rejection is a pod that the kubelet turned down over an extended resource.
-type rejection struct {
-	key     api.Key
-	uid     types.UID
-	node    string
-	message string
-	// resources are those that the kubelet names, or else all that the pod has. Our own refusals name none.
+// rejectedPod is a pod that the kubelet has rejected over some extended resources.
+type rejectedPod struct {
+	key       api.Key
+	uid       types.UID
+	node      string
+	message   string
 	resources []string
-	// replaced is set if an owner makes another pod, and would keep this one for ever.
-	replaced bool
+	// removable is set if its owner makes another pod, and would keep this one for ever.
+	removable bool
 	// exhausted is set if the kubelet has just said that it has no healthy device of those resources.
 	exhausted bool
 }
 
-func (t *term) trimRejection(item kube.Item[corev1.Pod]) *rejection {
+func (r *rejections) watch() view.Watch {
+	return view.NewWatch(r.podAPI, kube.Selector{Fields: "status.phase=Failed"}, r.pods, r.trim, r.changed)
+}
+
+func (r *rejections) trim(item kube.Item[corev1.Pod]) *rejectedPod {
 	pod := item.Object
-	if pod == nil || pod.Status.Reason != rejectedReason && !strings.HasPrefix(pod.Status.Reason, outOfReason) {
+	if pod == nil {
 		return nil
 	}
 	var extended []string
@@ -50,72 +63,70 @@ func (t *term) trimRejection(item kube.Item[corev1.Pod]) *rejection {
 			}
 		}
 	}
-	words := strings.FieldsFunc(pod.Status.Message, func(r rune) bool { return r == ' ' || r == ',' })
-	words = append(words, strings.TrimPrefix(pod.Status.Reason, outOfReason))
-	named := slices.DeleteFunc(slices.Clone(extended), func(name string) bool { return !slices.Contains(words, name) })
-	if len(named) > 0 || pod.Status.Reason != rejectedReason {
-		extended = named
+	resources, noneHealthy := view.RejectedOver(&pod.Status, extended)
+	if len(resources) == 0 {
+		return nil
 	}
 	owner := metav1.GetControllerOfNoCopy(pod)
-	return &rejection{
-		key: keyOf(pod), uid: pod.UID, node: pod.Spec.NodeName, message: pod.Status.Message, resources: extended,
+	return &rejectedPod{
+		key: view.KeyOf(pod), uid: pod.UID, node: pod.Spec.NodeName, message: pod.Status.Message, resources: resources,
 		// A broker is replaced with backoff, and a Job counts its failed pods.
-		replaced: owner != nil && !ownedByUs(pod) && owner.Kind != "Job" && pod.DeletionTimestamp == nil,
+		removable: owner != nil && !broker.Owns(pod) && owner.Kind != "Job" && pod.DeletionTimestamp == nil,
 		// Those in the first list may be days old.
-		exhausted: t.rejections.synced() && len(named) > 0 && strings.Contains(pod.Status.Message, "no healthy devices"),
+		exhausted: noneHealthy && r.pods.Synced(),
 	}
 }
 
-func (t *term) rejectionChanged(before, after *rejection) {
+func (r *rejections) changed(before, after *rejectedPod) {
 	if after == nil {
 		return
 	}
 	if before == nil && after.exhausted {
 		for _, resource := range after.resources {
-			t.exhausted.Add(nodeResource{after.node, resource})
+			r.exhausted.Add(nodeResource{after.node, resource})
 		}
 	}
-	t.rejected.Add(after.key)
+	r.removals.Add(after.key)
 }
 
-// removeRejected deletes a pod that was rejected over one of our resources. Left in place, it also
+// remove deletes a pod that was rejected over one of our resources. Left in place, it also
 // keeps its Deployment's next Recreate rollout from starting a pod.
-func (t *term) removeRejected(ctx context.Context, key api.Key) (wrote bool, err error) {
-	if parked(t, t.rejected, key) {
+func (r *rejections) remove(ctx context.Context, key api.Key) (wrote bool, err error) {
+	if view.ParkIfStopped(r.clock, r.removals, key) {
 		return false, nil
 	}
-	pod := t.rejections.get(key)
-	if pod == nil || !pod.replaced || !slices.ContainsFunc(pod.resources, t.isOurs) {
+	pod := r.pods.Get(key)
+	if pod == nil || !pod.removable || !slices.ContainsFunc(pod.resources, r.isOurs) {
 		return false, nil
 	}
-	err = t.podAPI.Delete(ctx, key, metav1.Preconditions{UID: &pod.uid})
+	err = r.podAPI.Delete(ctx, key, metav1.Preconditions{UID: &pod.uid})
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
 		return false, nil
 	}
 	if err != nil {
 		return false, err
 	}
-	t.log.Info("removed a pod that the kubelet rejected", "pod", key.String(), "cause", pod.message)
+	r.log.Info("removed a pod that the kubelet rejected", "pod", key.String(), "cause", pod.message)
 	return true, nil
 }
 
-func (t *term) isOurs(resource string) bool {
+func (r *rejections) isOurs(resource string) bool {
 	return api.InDomains(resource, nil) ||
-		slices.ContainsFunc(t.configurations.all(), func(c *api.Configuration) bool { return c.Spec.ResourceName == resource }) ||
-		slices.ContainsFunc(t.instances.all(), func(i *api.Instance) bool { return i.Status.ResourceName == resource })
+		slices.ContainsFunc(r.configurations.All(), func(c *api.Configuration) bool { return c.Spec.ResourceName == resource }) ||
+		slices.ContainsFunc(r.instances.All(), func(i *api.Instance) bool { return i.Status.ResourceName == resource })
 }
 
 type nodeResource struct{ node, resource string }
 
-// lowerCount tells the scheduler what the kubelet would within ten seconds, when an agent has died and
-// could not. Until then each rejected pod's replacement would be sent there too. It is a hint, so it is not retried.
-func (t *term) lowerCount(ctx context.Context, key nodeResource) (wrote bool, err error) {
-	if !t.clock.running() || !t.isOurs(key.resource) {
+// lowerCount sets a Node's allocatable count to 0 after its agent has died. The kubelet needs up to ten seconds for that,
+// in which the scheduler would send each rejected pod's replacement there too. It only saves time, so it is not retried.
+func (r *rejections) lowerCount(ctx context.Context, key nodeResource) (wrote bool, err error) {
+	if !r.clock.Running() || !r.isOurs(key.resource) {
 		return false, nil
 	}
 	patch := fmt.Appendf(nil, `{"status":{"allocatable":{%q:"0"}}}`, key.resource)
-	if err := t.nodeAPI.MergePatch(ctx, api.Key{Name: key.node}, patch, "status"); err != nil && !work.IsOutage(err) && ctx.Err() == nil {
-		t.log.Warn("cannot keep further pods from a node that rejects them", "node", key.node, "resource", key.resource, "error", err)
+	if err := r.nodeAPI.MergePatch(ctx, api.Key{Name: key.node}, patch, "status"); err != nil && !work.IsOutage(err) && ctx.Err() == nil {
+		r.log.Warn("cannot keep further pods from a node that rejects them", "node", key.node, "resource", key.resource, "error", err)
 	}
 	return true, nil
 }

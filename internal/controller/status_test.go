@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/petiole/petiole/internal/controller/pass"
 	"github.com/petiole/petiole/internal/testkit/apitest"
 	"github.com/petiole/petiole/pkg/api"
 )
@@ -69,10 +70,10 @@ func TestQuietClusterCausesNoWork(t *testing.T) {
 		c.pass(5 * time.Second)
 		// Each pass leaves a new summary.
 		summary := func() *api.Summary {
-			t := p.leading.Load()
-			t.mu.Lock()
-			defer t.mu.Unlock()
-			return t.memories[key("cam")].summary
+			statuses := p.leading.Load().statuses
+			statuses.mu.Lock()
+			defer statuses.mu.Unlock()
+			return statuses.wanted[key("cam")].summary.Load()
 		}
 		writes, last := c.writes(), summary()
 		apitest.Edit(c.server, apitest.Nodes, api.Key{Name: "a"}, func(n *corev1.Node) { n.Status.Conditions[0].LastHeartbeatTime = metav1.Now() })
@@ -83,7 +84,8 @@ func TestQuietClusterCausesNoWork(t *testing.T) {
 		c.server.Delete(apitest.Configurations, key("cam"))
 		c.server.Delete(apitest.Instances, key("cam-1"))
 		c.pass(moment)
-		c.equal("memories", len(p.leading.Load().memories), 0)
+		c.equal("steps kept", len(p.leading.Load().reconciler.steps), 0)
+		c.equal("statuses kept", len(p.leading.Load().statuses.wanted), 0)
 	})
 }
 
@@ -161,7 +163,7 @@ func TestRefusalsAreShownPacedAndCleared(t *testing.T) {
 		patches := c.count("patch", apitest.Configurations)
 		c.pass(10 * time.Second)
 		c.equal("status writes", c.count("patch", apitest.Configurations), patches)
-		if tries := c.count("create", apitest.Pods); tries > devices+6*refusalsPerRetry {
+		if tries := c.count("create", apitest.Pods); tries > devices+6*pass.RefusalsPerRetry {
 			c.Fatalf("%d tries", tries)
 		}
 		undo()

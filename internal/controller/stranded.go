@@ -12,75 +12,91 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/petiole/petiole/internal/controller/broker"
+	"github.com/petiole/petiole/internal/controller/pass"
+	"github.com/petiole/petiole/internal/controller/view"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/kube"
 )
 
-// restartGrace is how long a container that a restart would mend may run on, to exit by itself.
+// restartGrace is how long a container that a restart would fix may keep running, in case it exits by itself.
 const restartGrace = 10 * time.Second
 
-// stranding is one holder's trouble. It is forgotten when the holder goes, or its device is back.
-type stranding struct {
-	noticed bool
-	// since is on the term's clock.
-	since   time.Duration
-	handled bool
-	// containers are the IDs of those that ran with the device when the pod was last read, and spareUntil is when to read it again.
-	containers string
-	spareUntil time.Duration
-	runsOn     bool
+// evictor evicts the pods of one Configuration that hold a device which they can no longer reach.
+type evictor struct {
+	podAPI   kube.Resource[corev1.Pod]
+	nodes    *liveness
+	clock    *view.Clock
+	writer   *pass.Writer
+	events   pass.Events
+	stranded pass.Notes[holderKey, stranding]
 }
 
-func (p *pass) evictStranded(ctx context.Context) {
-	if !p.spec().StrandedPods.Evict {
+type holderKey struct{ instance, node, id, pod string }
+
+// stranding is what is known of one stranded holder. It is forgotten when the holder goes, or its device is back.
+// Its times are readings of the view's clock.
+type stranding struct {
+	noticed, handled bool
+	since            time.Duration
+	// containers are the IDs of those that ran with the device when the pod was last read.
+	containers  string
+	readAgainAt time.Duration
+	keptRunning bool
+}
+
+func (e *evictor) run(ctx context.Context, spec api.StrandedPods, devices []*api.Instance) {
+	defer e.stranded.Prune(nil)
+	if !spec.Evict {
 		return
 	}
-	presentAt := map[string]string{}
-	for _, device := range p.devices {
-		if nodes := p.seenBy(device); len(nodes) > 0 && device.Status.Identity.Serial != "" {
-			presentAt[device.Status.Identity.Serial] = nodes[0]
+	nodeBySerial := map[string]string{}
+	for _, device := range devices {
+		if nodes := e.nodes.SeenBy(device); len(nodes) > 0 && device.Status.Identity.Serial != "" {
+			nodeBySerial[device.Status.Identity.Serial] = nodes[0]
 		}
 	}
-	for _, device := range p.devices {
+	for _, device := range devices {
 		for _, holder := range device.Status.Holders {
 			away := device.Status.Presence == api.Absent || !slices.Contains(device.Spec.Nodes, holder.Node)
 			// What a node that is not ready last said may no longer be true.
-			if n := p.node(holder.Node); holder.Pod == "" || !away && !holder.Outdated || n == nil || !n.ready {
+			if n := e.nodes.Named(holder.Node); holder.Pod == "" || !away && !holder.Outdated || n == nil || !n.Ready {
 				continue
 			}
-			note := p.memory.strandings.of(strings.Join([]string{device.Name, holder.Node, holder.ID, holder.Pod}, " "))
+			note := e.stranded.Of(holderKey{device.Name, holder.Node, holder.ID, holder.Pod})
 			if !note.noticed {
-				note.noticed, note.since = true, p.clock.now()
+				note.noticed, note.since = true, e.clock.Now()
 			}
-			if holder.CDI && holder.Outdated && !note.handled && !p.runsOn(ctx, holder, note) {
+			if holder.CDI && holder.Outdated && !note.handled && !e.keptRunning(ctx, holder, note) {
 				continue
 			}
-			if cause := p.whyStranded(device, holder, presentAt, note.since); cause != "" && !note.handled {
-				p.tidy("evict pod "+holder.Pod, func() error { return p.evict(ctx, holder, cause, note) })
+			cause := e.whyStranded(device, holder, nodeBySerial, spec.AbsentGrace(), note.since)
+			if cause != "" && !note.handled {
+				e.writer.CleanUp(pass.EvictPod.On(holder.Pod), func() error { return e.evict(ctx, holder, cause, note) })
 			}
 		}
 	}
 }
 
-// runsOn reports whether the same containers have run for restartGrace. With CDI only those are stranded,
+// keptRunning reports whether the same containers have run for restartGrace. With CDI only those are stranded,
 // since a container's next start gets the device as it is then.
-func (p *pass) runsOn(ctx context.Context, holder api.Holder, note *stranding) bool {
-	if !note.runsOn && p.clock.now() >= note.spareUntil {
-		p.tidy("read pod "+holder.Pod, func() error {
-			pod, err := p.podAPI.Get(ctx, podKeyOf(holder))
+func (e *evictor) keptRunning(ctx context.Context, holder api.Holder, note *stranding) bool {
+	if !note.keptRunning && e.clock.Now() >= note.readAgainAt {
+		e.writer.CleanUp(pass.ReadPod.On(holder.Pod), func() error {
+			pod, err := e.podAPI.Get(ctx, podKeyOf(holder))
 			if err != nil {
 				return err
 			}
 			running, stillNeeds := containersWith(pod, corev1.ResourceName(holder.Resource))
-			note.runsOn, note.handled = running != "" && running == note.containers, !stillNeeds
-			note.containers, note.spareUntil = running, p.clock.now()+restartGrace
+			note.keptRunning, note.handled = running != "" && running == note.containers, !stillNeeds
+			note.containers, note.readAgainAt = running, e.clock.Now()+restartGrace
 			return nil
 		})
 	}
-	if wait := note.spareUntil - p.clock.now(); !note.runsOn && wait > 0 {
-		p.revisit(wait)
+	if wait := note.readAgainAt - e.clock.Now(); !note.keptRunning && wait > 0 {
+		e.writer.Revisit(wait)
 	}
-	return note.runsOn
+	return note.keptRunning
 }
 
 func podKeyOf(holder api.Holder) (key api.Key) {
@@ -88,52 +104,52 @@ func podKeyOf(holder api.Holder) (key api.Key) {
 	return key
 }
 
-func (p *pass) whyStranded(device *api.Instance, holder api.Holder, presentAt map[string]string, since time.Duration) string {
-	elsewhere := presentAt[device.Status.Identity.Serial]
-	if others := p.seenBy(device); device.Spec.Shared && len(others) > 0 {
+// whyStranded is empty while the grace time for an absent device lasts.
+func (e *evictor) whyStranded(device *api.Instance, holder api.Holder, nodeBySerial map[string]string, grace, since time.Duration) string {
+	elsewhere := nodeBySerial[device.Status.Identity.Serial]
+	if others := e.nodes.SeenBy(device); device.Spec.Shared && len(others) > 0 {
 		elsewhere = others[0]
 	}
-	grace := p.spec().StrandedPods.AbsentGrace()
-	switch wait := grace - (p.clock.now() - since); {
+	switch wait := grace - (e.clock.Now() - since); {
 	case holder.Outdated:
 		return device.Name + " was renumbered, or changed its address"
 	case elsewhere != "" && elsewhere != holder.Node:
 		return device.Name + " is now on node " + elsewhere
 	case wait > 0:
-		p.revisit(wait)
+		e.writer.Revisit(wait)
 		return ""
 	}
 	return fmt.Sprintf("%s has been away for %s", device.Name, grace)
 }
 
-func (p *pass) evict(ctx context.Context, holder api.Holder, cause string, note *stranding) error {
+func (e *evictor) evict(ctx context.Context, holder api.Holder, cause string, note *stranding) error {
 	key := podKeyOf(holder)
-	pod, err := p.podAPI.Get(ctx, key)
+	pod, err := e.podAPI.Get(ctx, key)
 	note.handled = apierrors.IsNotFound(err)
 	if err != nil {
 		return err
 	}
-	tell := func(reason, message string) {
+	warn := func(reason, message string) {
 		note.handled = true
-		p.notify(true, reason, "pod "+holder.Pod+" "+message)
-		p.recorder.Record(kube.Notice{Warning: true, Reason: reason, Message: "this pod " + message, About: podReference(pod)})
+		e.events.Warn(reason, "pod "+holder.Pod+" "+message)
+		e.events.Recorder.Record(kube.Notice{Warning: true, Reason: reason, Message: "this pod " + message, About: podReference(pod)})
 	}
 	_, stillNeeds := containersWith(pod, corev1.ResourceName(holder.Resource))
 	switch owner := metav1.GetControllerOfNoCopy(pod); {
 	// Brokers follow their device by themselves.
-	case pod.Spec.NodeName != holder.Node || pod.DeletionTimestamp != nil || ownedByUs(pod) || !stillNeeds:
+	case pod.Spec.NodeName != holder.Node || pod.DeletionTimestamp != nil || broker.Owns(pod) || !stillNeeds:
 		note.handled = true
-	case owner == nil || owner.Kind == "Node": // A static pod would not notice.
-		tell("PodStranded", "has no owner to start it again, so it is left as it is: "+cause)
+	case owner == nil || owner.Kind == "Node": // Evicting a static pod does not restart it.
+		warn("PodStranded", "has no owner to start it again, so it is left as it is: "+cause)
 	default:
-		err = p.podAPI.Post(ctx, key, "eviction", fmt.Appendf(nil,
+		err = e.podAPI.Post(ctx, key, "eviction", fmt.Appendf(nil,
 			`{"apiVersion":"policy/v1","kind":"Eviction","metadata":{"name":%q,"namespace":%q},"deleteOptions":{"preconditions":{"uid":%q}}}`,
 			key.Name, key.Namespace, pod.UID))
 		if apierrors.HasStatusCause(err, "DisruptionBudget") {
-			return errors.New(err.Error()) // Its status code would pass for an outage.
+			return errors.New(err.Error()) // Not wrapped, since its status code of 429 would pass for an outage.
 		}
 		if err == nil {
-			tell("PodEvicted", "is evicted: "+cause)
+			warn("PodEvicted", "is evicted: "+cause)
 		}
 	}
 	return err
@@ -147,8 +163,8 @@ func containersWith(pod *corev1.Pod, resource corev1.ResourceName) (running stri
 		if _, has := container.Resources.Limits[resource]; !has {
 			continue
 		}
-		runsOnce := i < len(pod.Spec.InitContainers) && container.RestartPolicy == nil
-		stillNeeds = stillNeeds || !runsOnce || pod.Status.Phase == corev1.PodPending
+		keptRunningce := i < len(pod.Spec.InitContainers) && container.RestartPolicy == nil
+		stillNeeds = stillNeeds || !keptRunningce || pod.Status.Phase == corev1.PodPending
 		for _, status := range statuses {
 			if status.Name == container.Name && status.State.Running != nil {
 				running += status.ContainerID + " "

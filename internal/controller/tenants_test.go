@@ -13,22 +13,23 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/petiole/petiole/internal/contract/tenancy"
+	"github.com/petiole/petiole/internal/controller/tenants"
 	"github.com/petiole/petiole/internal/testkit/apitest"
 	"github.com/petiole/petiole/pkg/api"
 )
 
 const accounts = "serviceaccounts"
 
-func holderKey() api.Key { return api.Key{Namespace: "petiole-system", Name: tenancy.Name} }
+func accountKey() api.Key { return api.Key{Namespace: "petiole-system", Name: tenancy.Name} }
 
 func (c *cluster) annotations() map[string]string {
-	return apitest.Get[corev1.ServiceAccount](c.server, accounts, holderKey()).Annotations
+	return apitest.Get[corev1.ServiceAccount](c.server, accounts, accountKey()).Annotations
 }
 
 func (c *cluster) rules() tenancy.Rules { return tenancy.Read(c.annotations()) }
 
-func (c *cluster) putHolder() {
-	apitest.Put(c.server, accounts, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: holderKey().Namespace, Name: holderKey().Name}})
+func (c *cluster) putAccount() {
+	apitest.Put(c.server, accounts, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: accountKey().Namespace, Name: accountKey().Name}})
 }
 
 // answerProbes plays the admission policy, whose real answers test/tenants checks.
@@ -49,7 +50,7 @@ func (c *cluster) answerProbes(hash func() string) (remove func()) {
 func (c *cluster) storedHash() string { return c.annotations()[tenancy.HashAnnotation] }
 
 func (c *cluster) installPolicy() (remove func()) {
-	c.putHolder()
+	c.putAccount()
 	return c.answerProbes(c.storedHash)
 }
 
@@ -71,7 +72,7 @@ func TestListIsInForceOnlyOnceThePolicyHasIt(t *testing.T) {
 	restrict(t, func(c *cluster) {
 		c.start()
 		c.expect(api.ConditionReady, "False PolicyMissing", "tenant-policy.yaml")
-		c.putHolder()
+		c.putAccount()
 		c.pass(5 * time.Second)
 		c.equal("rules", c.rules(), "map[akri.sh/cam:plant/cam lab]")
 		c.expect(api.ConditionRestricted, "False PolicyMissing", "")
@@ -83,11 +84,11 @@ func TestListIsInForceOnlyOnceThePolicyHasIt(t *testing.T) {
 		c.expect(api.ConditionRestricted, "True InForce", "")
 		c.equal("warnings", c.events("PolicyMissing"), 1)
 
-		c.putHolder() // Somebody wipes the rules.
-		c.pass(policyRecheck)
+		c.putAccount() // Somebody wipes the rules.
+		c.pass(tenants.PolicyRecheck)
 		c.equal("rules", c.rules(), "map[akri.sh/cam:plant/cam lab]")
 		remove()
-		c.pass(policyRecheck)
+		c.pass(tenants.PolicyRecheck)
 		c.expect(api.ConditionRestricted, "False PolicyMissing", "")
 
 		c.editConfig(func(config *api.Configuration) { config.Spec.AllowedNamespaces = nil })
@@ -151,7 +152,7 @@ func TestAListIsNotInForceUntilWaitingStrangersAreStopped(t *testing.T) {
 		c.start()
 		c.expect(api.ConditionRestricted, "False WaitingPods", "pod x/app waits")
 		undo()
-		c.pass(policyRecheck)
+		c.pass(tenants.PolicyRecheck)
 		c.expect(api.ConditionRestricted, "True InForce", "")
 		c.equal("the stranger", state("x"), "FailedNamespaceNotAllowed")
 		c.equal("the tenant", state("lab"), "Pending")
@@ -160,7 +161,7 @@ func TestAListIsNotInForceUntilWaitingStrangersAreStopped(t *testing.T) {
 		c.editConfig(func(config *api.Configuration) { config.Spec.AllowedNamespaces = []string{"lab", "z"} })
 		c.expect(api.ConditionRestricted, "False WaitingPods", "pod y/app runs without")
 		c.server.Delete(apitest.Pods, api.Key{Namespace: "y", Name: "app"})
-		c.pass(policyRecheck)
+		c.pass(tenants.PolicyRecheck)
 		c.expect(api.ConditionRestricted, "True InForce", "")
 	})
 }
@@ -199,10 +200,10 @@ func TestRuleOutlastsItsConfigurationAndItsLeader(t *testing.T) {
 		c.equal("status writes by the next leader", c.count("patch", apitest.Configurations), writes)
 
 		c.server.PutJSON(apitest.Configurations, `{"metadata":{"namespace":"plant","name":"cam"},"spec":{"capacity":"many"}}`)
-		c.pass(lingerFor + time.Minute)
+		c.pass(tenants.LingerFor + time.Minute)
 		c.equal("rules while it is unreadable", len(c.rules()), 1)
 		c.server.Delete(apitest.Configurations, key("cam"))
-		c.pass(lingerFor - time.Minute)
+		c.pass(tenants.LingerFor - time.Minute)
 		c.equal("rules after deletion", len(c.rules()), 1)
 		c.pass(2 * time.Minute)
 		c.equal("rules in the end", len(c.rules()), 0)

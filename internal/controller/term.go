@@ -1,202 +1,174 @@
 package controller
 
 import (
-	"cmp"
 	"context"
-	"maps"
-	"reflect"
 	"slices"
 	"sync"
-	"time"
 
-	batchv1 "k8s.io/api/batch/v1"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/internal/base/work"
+	"github.com/petiole/petiole/internal/contract"
+	"github.com/petiole/petiole/internal/controller/akri"
+	"github.com/petiole/petiole/internal/controller/broker"
+	"github.com/petiole/petiole/internal/controller/pass"
+	"github.com/petiole/petiole/internal/controller/tenants"
+	"github.com/petiole/petiole/internal/controller/view"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/kube"
 )
 
-const (
-	passWorkers = 4
-	// A pass covers a whole Configuration, so a stream of changes is taken in batches.
-	passBurst, passInterval = 20, 250 * time.Millisecond
-	// Every agent's watch gets each status write.
-	statusBurst, statusInterval = 5, 2 * time.Second
-	// More nodes also change the counts more often, so that traffic would grow with their square. A
-	// write that brings no new verdict therefore waits this long for each agent.
-	countsPerAgent = 20 * time.Millisecond
-)
+// caches is what the controller knows of the cluster. Each part gets only the stores that it reads.
+type caches struct {
+	clock          *view.Clock
+	configurations *view.Store[api.Configuration]
+	instances      *view.Store[api.Instance]
+	nodes          *view.Nodes
+	agents         *agents
+	brokers        *broker.Cache
+}
 
-// term is one stretch of leadership, with its own view of the cluster.
+func newCaches(agentPods kube.Selector) *caches {
+	nodes := &view.Nodes{}
+	return &caches{
+		clock: &view.Clock{}, nodes: nodes, agents: newAgents(nodes, agentPods), brokers: broker.NewCache(),
+		configurations: view.NewStore(func(c *api.Configuration) api.Key { return view.GroupKey(c.Namespace, c.Name) }),
+		instances:      view.NewStore(func(i *api.Instance) api.Key { return view.GroupKey(i.Namespace, i.Spec.ConfigurationName) }),
+	}
+}
+
+// term is one stretch of leadership. It builds the controller's parts and connects them, and no part refers to it.
+// It starts with empty caches, so nothing that another leader did can be missed.
 type term struct {
-	*Controller
-	podAPI     kube.Resource[corev1.Pod]
-	jobAPI     kube.Resource[batchv1.Job]
-	serviceAPI kube.Resource[corev1.Service]
-	nodeAPI    kube.Resource[nodeObject]
+	options  Options
+	recorder *kube.Recorder
+	onPanic  func(error)
+	caches   *caches
+	// viewChanged is raised by what may concern every Configuration.
+	viewChanged async.Signal
 
-	configurations store[api.Configuration]
-	instances      store[api.Instance]
-	pods           store[corev1.Pod]
-	jobs           store[batchv1.Job]
-	services       store[corev1.Service]
-	nodes          store[node]
-	agents         store[agent]
-	agentPods      store[agentPod]
-	jobFailures    store[incident]
-	rejections     store[rejection]
-
-	views    []func() bool
-	viewNews async.Signal
-	// clock runs only while the view is synced. Nothing is done while it stands.
-	clock clock
-
-	passes, statuses *work.Queue[api.Key]
-	rejected         *work.Queue[api.Key]
-	exhausted        *work.Queue[nodeResource]
-	gatekeeper       *gatekeeper
-
-	mu       sync.Mutex
-	memories map[api.Key]*memory
-	verdicts map[api.Key]verdict
+	reconciler *reconciler
+	statuses   *statusWriter
+	rejections *rejections
+	gatekeeper *tenants.Gatekeeper
 }
 
-// groupKey is what a Configuration's objects are found by: its name as their labels have it.
-func groupKey(namespace, configuration string) api.Key {
-	return api.Key{Namespace: namespace, Name: api.ShortName(configuration)}
-}
+func newTerm(options Options, recorder *kube.Recorder, onPanic func(error)) *term {
+	c := newCaches(kube.Selector{Namespace: options.Namespace, Labels: options.AgentSelector})
+	t := &term{options: options, recorder: recorder, onPanic: onPanic, caches: c, viewChanged: async.NewSignal()}
 
-func labelledGroup(object metav1.Object) api.Key {
-	return api.Key{Namespace: object.GetNamespace(), Name: object.GetLabels()[configurationLabel]}
-}
-
-func newTerm(c *Controller) *term {
-	client := c.options.Client
-	t := &term{
-		Controller: c, viewNews: async.NewSignal(), memories: map[api.Key]*memory{},
-		podAPI:     kube.NewResource[corev1.Pod](client, corev1.SchemeGroupVersion.WithResource("pods")),
-		jobAPI:     kube.NewResource[batchv1.Job](client, batchv1.SchemeGroupVersion.WithResource("jobs")),
-		serviceAPI: kube.NewResource[corev1.Service](client, corev1.SchemeGroupVersion.WithResource("services")),
-		nodeAPI:    kube.NewResource[nodeObject](client, corev1.SchemeGroupVersion.WithResource("nodes")),
+	t.reconciler = &reconciler{
+		clock: c.clock, configurations: c.configurations, instances: c.instances, newSteps: t.newSteps, steps: map[api.Key]*steps{},
 	}
-	t.passes = work.NewQueue(t.queueOptions("reconciling", work.Options{Workers: passWorkers, Burst: passBurst, Interval: passInterval}), t.reconcile)
-	t.statuses = work.NewQueue(t.queueOptions("writing a status", work.Options{Workers: 2, Burst: statusBurst, Interval: statusInterval}), t.writeStatus)
-	t.rejected = work.NewQueue(t.queueOptions("removing a rejected pod", work.Options{}), t.removeRejected)
-	t.exhausted = work.NewQueue(t.queueOptions("lowering a Node's count", work.Options{}), t.lowerCount)
+	passes := work.Options{Workers: passWorkers, Burst: pass.Burst, Interval: pass.Interval}
+	t.reconciler.queue = work.NewQueue(t.queueOptions("reconciling", passes), t.reconciler.reconcile)
 
-	belong(t, &t.configurations, func(c *api.Configuration) api.Key { return groupKey(c.Namespace, c.Name) })
-	belong(t, &t.instances, func(i *api.Instance) api.Key { return groupKey(i.Namespace, i.Spec.ConfigurationName) })
-	belong(t, &t.pods, func(p *corev1.Pod) api.Key { return labelledGroup(p) })
-	belong(t, &t.jobs, func(j *batchv1.Job) api.Key { return labelledGroup(j) })
-	belong(t, &t.services, serviceGroup)
-	t.nodes.changed = func(_, _ *node) { t.viewNews.Raise() }
-	t.agentPods.groupOf = func(p *agentPod) api.Key { return api.Key{Name: p.node} }
-	t.agentPods.changed = func(_, _ *agentPod) { t.viewNews.Raise() }
-	t.agents.changed = t.agentChanged
-	t.jobFailures.groupOf = func(i *incident) api.Key { return i.about }
-	t.jobFailures.changed = func(before, after *incident) {
-		if job := t.jobs.get(cmp.Or(after, before).about); job != nil {
-			t.passes.Add(labelledGroup(job))
-		}
+	t.statuses = &statusWriter{
+		api: options.Client.Configurations(), clock: c.clock, configurations: c.configurations, countAgents: c.agents.statuses.Len,
+		wanted: map[api.Key]*wantedStatus{},
 	}
-	t.rejections.changed = t.rejectionChanged
-	t.gatekeeper = newGatekeeper(t)
+	writes := work.Options{Workers: statusWorkers, Burst: statusBurst, Interval: statusInterval}
+	t.statuses.queue = work.NewQueue(t.queueOptions("writing a status", writes), t.statuses.write)
+
+	t.rejections = &rejections{
+		podAPI: view.Pods(options.Client), nodeAPI: options.Client.Nodes(), clock: c.clock, configurations: c.configurations,
+		instances: c.instances, pods: view.NewStore[rejectedPod](nil), log: options.Log,
+	}
+	t.rejections.removals = work.NewQueue(t.queueOptions("removing a rejected pod", work.Options{}), t.rejections.remove)
+	t.rejections.exhausted = work.NewQueue(t.queueOptions("lowering a Node's count", work.Options{}), t.rejections.lowerCount)
+
+	t.gatekeeper = tenants.New(tenants.Options{
+		Client: options.Client, Namespace: options.Namespace, Served: options.Namespaces, Log: options.Log,
+		Configurations: c.configurations, Instances: c.instances, Clock: c.clock, OnVerdict: t.reconciler.queue.Add,
+		Queue: t.queueOptions("keeping the tenants' rules", work.Options{Burst: pass.Burst, Interval: pass.Interval}),
+	})
 	return t
 }
 
-// belong has each change in s reconcile the Configuration that the object belongs to.
-func belong[V any](t *term, s *store[V], groupOf func(*V) api.Key) {
-	s.groupOf = groupOf
-	s.changed = func(before, after *V) {
-		for _, value := range []*V{before, after} {
-			if value != nil {
-				t.passes.Add(groupOf(value))
-			}
-		}
+// newSteps builds the steps of one Configuration's passes. config is nil if only its Instances are left.
+func (t *term) newSteps(key api.Key, config *api.Configuration) *steps {
+	client, c := t.options.Client, t.caches
+	events := pass.Events{Recorder: t.recorder, Config: config}
+	writer := pass.NewWriter(c.clock, events, t.options.Log.With("configuration", key.String()))
+	nodes := &liveness{Nodes: c.nodes, clock: c.clock, writer: writer}
+	return &steps{
+		uid: uidOf(config), writer: writer, nodes: nodes, handlers: t.options.Handlers,
+		served:     contract.ServesNamespace(t.options.Namespaces, key.Namespace),
+		finalizers: akri.Finalizers{Client: client, Writer: writer, MayRunAkri: c.agents.missingOn},
+		releaser:   releaser{instanceAPI: client.Instances(), nodeAPI: client.Nodes(), nodes: nodes, writer: writer, events: events},
+		brokers:    broker.NewRunner(key, client, c.brokers, nodes, writer),
+		evictor:    evictor{podAPI: view.Pods(client), nodes: nodes, clock: c.clock, writer: writer, events: events},
+		summarizer: summarizer{
+			namespaces: t.options.Namespaces, nodes: nodes, agents: c.agents.states, restricted: t.gatekeeper.Condition,
+			events: events, announced: map[string]string{},
+		},
+		publish: func(config *api.Configuration, summary *api.Summary) { t.statuses.set(key, config, summary) },
 	}
 }
 
+// queueOptions has a queue log each new failure once.
 func (t *term) queueOptions(what string, options work.Options) work.Options {
-	said := ""
-	options.OnPanic, options.Recovered = t.panicked, t.options.Client.Recovered
+	logged := ""
+	options.OnPanic, options.Recovered = t.onPanic, t.options.Client.Recovered
 	options.OnFailing = func(err error) {
 		if err == nil {
-			said = ""
-		} else if err.Error() != said {
-			said = err.Error()
-			t.log.Warn(what+" keeps failing", "error", err)
+			logged = ""
+		} else if err.Error() != logged {
+			logged = err.Error()
+			t.options.Log.Warn(what+" keeps failing", "error", err)
 		}
 	}
 	return options
 }
 
-func (t *term) tasks() []func(context.Context) {
-	client := t.options.Client
-	events := kube.NewResource[corev1.Event](client, corev1.SchemeGroupVersion.WithResource("events"))
-	ours := kube.Selector{Labels: controllerLabel + "=" + api.Group}
+func (t *term) watches() []view.Watch {
+	client, c, reconcile := t.options.Client, t.caches, t.reconciler.queue.Add
+	watches := []view.Watch{
+		view.NewWatch(client.Configurations(), kube.Selector{}, c.configurations, view.TrimConfiguration,
+			c.configurations.NotifyGroups(reconcile), t.gatekeeper.ConfigurationChanged),
+		view.NewWatch(client.Instances(), kube.Selector{}, c.instances, view.Untrimmed,
+			c.instances.NotifyGroups(reconcile), t.gatekeeper.InstanceChanged),
+		c.nodes.Watch(client, c.clock, t.viewChanged.Raise),
+		t.rejections.watch(),
+	}
+	return slices.Concat(watches, c.agents.watches(client, reconcile, t.viewChanged.Raise), c.brokers.Watches(client, reconcile))
+}
+
+// run works until ctx ends.
+func (t *term) run(ctx context.Context, availability func() *kube.Availability) {
+	watches := t.watches()
 	tasks := []func(context.Context){
-		follow(t, client.Configurations(), kube.Selector{}, &t.configurations, trimConfiguration),
-		follow(t, client.Instances(), kube.Selector{}, &t.instances, whole),
-		follow(t, client.AgentStatuses(), kube.Selector{}, &t.agents, trimAgent),
-		follow(t, t.nodeAPI, kube.Selector{}, &t.nodes, t.trimNode),
-		follow(t, t.podAPI, kube.Selector{Labels: configurationLabel}, &t.pods, trimPod),
-		follow(t, t.jobAPI, ours, &t.jobs, trimJob),
-		follow(t, t.serviceAPI, ours, &t.services, whole),
-		follow(t, t.podAPI, kube.Selector{Fields: "status.phase=Failed"}, &t.rejections, t.trimRejection),
-		// Events only explain a Job's lack of pods, so nothing waits for them.
-		feed(t, events, kube.Selector{Fields: "reason=FailedCreate,involvedObject.kind=Job"}, &t.jobFailures, trimEvent),
-		t.followView, t.passes.Run, t.statuses.Run, t.rejected.Run, t.exhausted.Run, t.gatekeeper.queue.Run,
-	}
-	if selector := t.options.AgentSelector; selector != "" {
-		tasks = append(tasks, follow(t, t.podAPI, kube.Selector{Namespace: t.options.Namespace, Labels: selector}, &t.agentPods, trimAgentPod))
-	}
-	return tasks
-}
-
-// followView starts and stops the clock, and looks at everything again after news that concerns all.
-func (t *term) followView(ctx context.Context) {
-	for t.viewNews.Wait(ctx) {
-		failures := t.options.Client.WatchErrors()
-		delete(failures, "events")
-		synced := len(failures) == 0 && t.availability.Load().Status != metav1.ConditionFalse &&
-			!slices.ContainsFunc(t.views, func(synced func() bool) bool { return !synced() })
-		if t.clock.set(synced) {
-			t.log.Info("the view of the cluster changed", "synced", synced)
-		}
-		if synced {
-			t.passes.Unpark()
-			t.rejected.Unpark()
-			t.gatekeeper.queue.Add(struct{}{})
-			for _, key := range slices.Concat(t.configurations.groupKeys(), t.instances.groupKeys()) {
-				t.passes.Add(key)
+		t.reconciler.queue.Run, t.statuses.queue.Run, t.rejections.removals.Run, t.rejections.exhausted.Run, t.gatekeeper.Run,
+		func(ctx context.Context) {
+			for t.viewChanged.Wait(ctx) {
+				t.setSynced(availability().Status != metav1.ConditionFalse && view.InSync(t.options.Client, watches))
 			}
-		}
+		},
 	}
+	for _, watch := range watches {
+		tasks = append(tasks, func(ctx context.Context) { watch.Run(ctx, t.viewChanged.Raise) })
+	}
+	var running sync.WaitGroup
+	for _, task := range tasks {
+		work.Spawn(ctx, &running, task, t.onPanic)
+	}
+	running.Wait()
 }
 
-// parked sets key aside, and says so, if the view is not synced.
-func parked[K comparable](t *term, queue *work.Queue[K], key K) bool {
-	if t.clock.running() {
-		return false
+// setSynced starts or stops the clock. While it runs, every part looks at everything again.
+func (t *term) setSynced(synced bool) {
+	changed := t.caches.clock.Set(synced)
+	if changed {
+		t.options.Log.Info("the view of the cluster changed", "synced", synced)
 	}
-	queue.Park(key)
-	if t.clock.running() { // It started meanwhile.
-		queue.Unpark()
-	}
-	return true
-}
-
-func (t *term) agentChanged(before, after *agent) {
-	if before == nil || after == nil || before.impaired != after.impaired {
-		t.viewNews.Raise()
+	if !synced {
 		return
 	}
-	for _, key := range slices.Concat(slices.Collect(maps.Keys(before.reports)), slices.Collect(maps.Keys(after.reports))) {
-		if !reflect.DeepEqual(before.reports[key], after.reports[key]) {
-			t.passes.Add(key)
-		}
+	t.reconciler.queue.Unpark()
+	t.rejections.removals.Unpark()
+	t.gatekeeper.Recheck()
+	for _, key := range slices.Concat(t.caches.configurations.GroupKeys(), t.caches.instances.GroupKeys()) {
+		t.reconciler.queue.Add(key)
 	}
 }

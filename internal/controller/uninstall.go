@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -10,46 +11,38 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/petiole/petiole/internal/controller/pass"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/kube"
 )
 
 const (
-	// signOffLimit is within the pod's grace period.
-	signOffLimit = 25 * time.Second
-	// lookLimit keeps an outage from delaying an ordinary stop.
-	lookLimit = 3 * time.Second
+	// markTimeout is within the pod's grace period.
+	markTimeout = 25 * time.Second
+	// checkTimeout keeps an outage from delaying an ordinary stop.
+	checkTimeout = 3 * time.Second
 )
 
-// signOff leaves no status that reads healthy, if the controller stops for good. Nobody would ever correct it.
-func (c *Controller) signOff(ctx context.Context) {
-	if !c.isUninstalled(ctx) {
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, signOffLimit)
+// markUninstalled leaves no status that reads healthy when the controller stops for good. Nobody would ever correct it.
+func markUninstalled(ctx context.Context, client *kube.Client) error {
+	ctx, cancel := context.WithTimeout(ctx, markTimeout)
 	defer cancel()
-	if err := errors.Join(c.markConfigurations(ctx), c.removeAgentStatuses(ctx)); err != nil {
-		c.log.Warn("Petiole is uninstalled, but some status still says what was true before", "error", err)
-	}
+	return errors.Join(markConfigurations(ctx, client.Configurations()), removeAgentStatuses(ctx, client.AgentStatuses()))
 }
 
-func (c *Controller) isUninstalled(ctx context.Context) bool {
-	if c.options.Deployment == "" {
-		return false
-	}
-	ctx, cancel := context.WithTimeout(ctx, lookLimit)
+// isUninstalled reports whether the controller's own Deployment is deleted.
+func isUninstalled(ctx context.Context, client *kube.Client, deployment api.Key) bool {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	deployments := kube.NewResource[metav1.PartialObjectMetadata](c.options.Client, appsv1.SchemeGroupVersion.WithResource("deployments"))
-	own, err := deployments.Get(ctx, api.Key{Namespace: c.options.Namespace, Name: c.options.Deployment})
+	deployments := kube.NewResource[metav1.PartialObjectMetadata](client, appsv1.SchemeGroupVersion.WithResource("deployments"))
+	own, err := deployments.Get(ctx, deployment)
 	return apierrors.IsNotFound(err) || err == nil && own.DeletionTimestamp != nil
 }
 
-func (c *Controller) markConfigurations(ctx context.Context) error {
-	configs, err := c.options.Client.Configurations().List(ctx, kube.Selector{})
+func markConfigurations(ctx context.Context, resource kube.Resource[api.Configuration]) error {
+	configs, err := resource.List(ctx, kube.Selector{})
 	for i := range configs {
-		if failure := c.patchSummary(ctx, &configs[i], uninstalledSummary(&configs[i])); err == nil {
-			err = failure
-		}
+		err = cmp.Or(err, patchSummary(ctx, resource, &configs[i], uninstalledSummary(&configs[i])))
 	}
 	return err
 }
@@ -57,7 +50,7 @@ func (c *Controller) markConfigurations(ctx context.Context) error {
 func uninstalledSummary(config *api.Configuration) *api.Summary {
 	summary := &api.Summary{ObservedGeneration: config.Generation}
 	for _, old := range config.Status.Conditions {
-		next := condition(metav1.ConditionUnknown, "Uninstalled", "Petiole's controller was uninstalled, so nothing keeps this status true")
+		next := pass.Condition(metav1.ConditionUnknown, "Uninstalled", "Petiole's controller was uninstalled, so nothing keeps this status true")
 		next.Type, next.ObservedGeneration = old.Type, config.Generation
 		// The policy goes too. The next installation's agents must wait for a new verdict.
 		if old.Type == api.ConditionRestricted {
@@ -69,10 +62,10 @@ func uninstalledSummary(config *api.Configuration) *api.Summary {
 }
 
 // removeAgentStatuses does no harm to an agent that stays: it writes its own again.
-func (c *Controller) removeAgentStatuses(ctx context.Context) error {
-	statuses, err := c.options.Client.AgentStatuses().List(ctx, kube.Selector{})
+func removeAgentStatuses(ctx context.Context, resource kube.Resource[api.AgentStatus]) error {
+	statuses, err := resource.List(ctx, kube.Selector{})
 	for i := range statuses {
-		failure := c.options.Client.AgentStatuses().Delete(ctx, api.Key{Name: statuses[i].Name}, metav1.Preconditions{})
+		failure := resource.Delete(ctx, api.Key{Name: statuses[i].Name}, metav1.Preconditions{})
 		if err == nil && !apierrors.IsNotFound(failure) {
 			err = failure
 		}

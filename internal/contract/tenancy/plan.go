@@ -10,10 +10,10 @@ import (
 	"github.com/petiole/petiole/pkg/api"
 )
 
-// ReasonUnnamed is the one obstacle that usually passes by itself.
+// ReasonUnnamed is for a Configuration that has no resource name yet. It usually passes by itself.
 const ReasonUnnamed api.Reason = "Pending"
 
-// The reasons for which no list at all is in force.
+// Reasons of a Restricted condition that is False.
 const (
 	ReasonPolicyMissing   = "PolicyMissing"
 	ReasonRulesNotWritten = "RulesNotWritten"
@@ -21,7 +21,7 @@ const (
 	ReasonEarlierPods = "EarlierPods"
 )
 
-// Obstacle is why a Configuration's list is not among the rules as it stands.
+// Obstacle is why a Configuration's list cannot be enforced as it is written.
 type Obstacle struct {
 	Reason  api.Reason
 	Message string
@@ -43,15 +43,15 @@ type Plan struct {
 	Obstacles map[api.Key]Obstacle
 }
 
-// claim is a Configuration's wish to decide over a resource name.
-type claim struct {
+// candidate is a Configuration that may own a resource name.
+type candidate struct {
 	by *api.Configuration
 	// stored is set if an agent gave it the name.
 	stored bool
 }
 
 // beats follows the agents' order, so that a name's rule is that of the Configuration which has the name.
-func (c claim) beats(other claim) bool {
+func (c candidate) beats(other candidate) bool {
 	if other.by == nil || c.stored != other.stored {
 		return other.by == nil || c.stored
 	}
@@ -62,7 +62,7 @@ func byAge(a, b *api.Configuration) int {
 	return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.UID, b.UID))
 }
 
-// storedName believes only a name that the Configuration could have been given.
+// storedName returns status.resourceName, unless no agent could have given the Configuration that name.
 func storedName(c *api.Configuration) string {
 	if name := c.Status.ResourceName; slices.Contains(possibleNames(c), name) {
 		return name
@@ -80,8 +80,8 @@ func possibleNames(c *api.Configuration) []string {
 	return nil
 }
 
-// pooledNames runs ahead of the agents where it can. Only they know the allowed domains, so a name
-// outside akri.sh, such as another plugin's, counts once one of them has stored it.
+// pooledNames returns the stored name, or else those that an agent may choose. Only agents know the allowed
+// domains, so a name outside akri.sh, which may be another plugin's, counts only once an agent has stored it.
 func (cluster Cluster) pooledNames(c *api.Configuration) []string {
 	if name := storedName(c); name != "" {
 		return []string{name}
@@ -91,9 +91,9 @@ func (cluster Cluster) pooledNames(c *api.Configuration) []string {
 	})
 }
 
-// stems returns a pooled name, and the cut forms that it has in its devices' names if it is long.
+// baseNames returns a pooled name, and the cut forms that it has in its devices' names if it is long.
 // A device with a rarer length of digest gets a rule of its own.
-func stems(pooled string) []string {
+func baseNames(pooled string) []string {
 	names := []string{pooled}
 	for _, size := range []int{api.DigestBytes, api.DigestBytes + 1} {
 		names = append(names, digestSuffix.ReplaceAllString(api.DeviceResource(pooled, strings.Repeat("00", size)), ""))
@@ -102,9 +102,9 @@ func stems(pooled string) []string {
 }
 
 // owners decides who has each name.
-func (cluster Cluster) owners() map[string]claim {
-	owners := map[string]claim{}
-	enter := func(name string, c claim) {
+func (cluster Cluster) owners() map[string]candidate {
+	owners := map[string]candidate{}
+	enter := func(name string, c candidate) {
 		if c.beats(owners[name]) {
 			owners[name] = c
 		}
@@ -113,8 +113,8 @@ func (cluster Cluster) owners() map[string]claim {
 	for _, c := range cluster.Configurations {
 		named[c.Key()] = storedName(c)
 		for _, pooled := range cluster.pooledNames(c) {
-			for _, name := range stems(pooled) {
-				enter(name, claim{c, named[c.Key()] != ""})
+			for _, name := range baseNames(pooled) {
+				enter(name, candidate{c, named[c.Key()] != ""})
 			}
 		}
 	}
@@ -131,10 +131,10 @@ func (cluster Cluster) owners() map[string]claim {
 // Plan gives each name the rule of its owner, and of nobody else.
 func (cluster Cluster) Plan() Plan {
 	owners := cluster.owners()
-	plan := Plan{Rules: write(owners, cluster.Lingering), Obstacles: map[api.Key]Obstacle{}}
+	plan := Plan{Rules: minimalRules(owners, cluster.Lingering), Obstacles: map[api.Key]Obstacle{}}
 	if plan.Rules.size() > MaxBytes {
-		plan.Rules = write(owners, nil)
-		plan.fit(owners)
+		plan.Rules = minimalRules(owners, nil)
+		plan.shrink(owners)
 	}
 	for _, c := range cluster.Configurations {
 		if !IsRestricted(c) {
@@ -145,7 +145,7 @@ func (cluster Cluster) Plan() Plan {
 			plan.Obstacles[c.Key()] = Obstacle{ReasonUnnamed, "no agent has given the Configuration its resource name yet"}
 			continue
 		}
-		for _, name := range stems(pooled) {
+		for _, name := range baseNames(pooled) {
 			// Configurations for different nodes may share a name, and then have to agree.
 			if owner := owners[name].by; !slices.Equal(ruleOf(owner).namespaces(), ruleOf(c).namespaces()) {
 				plan.Obstacles[c.Key()] = Obstacle{api.ReasonNameTaken, fmt.Sprintf(
@@ -159,8 +159,8 @@ func (cluster Cluster) Plan() Plan {
 	return plan
 }
 
-// write leaves out each rule that the policy would arrive at anyway.
-func write(owners map[string]claim, lingering Rules) Rules {
+// minimalRules leaves out each rule that Rules.For, and so the policy, would arrive at without it.
+func minimalRules(owners map[string]candidate, lingering Rules) Rules {
 	rules := Rules{}
 	for name, rule := range lingering {
 		if owners[name].by == nil && !rule.isOpen() {
@@ -181,8 +181,8 @@ func write(owners map[string]claim, lingering Rules) Rules {
 	return rules
 }
 
-// fit first closes the resources with the longest lists, and only then gives up the latest rules.
-func (p Plan) fit(owners map[string]claim) {
+// shrink brings the rules within MaxBytes. It first empties the longest lists, and only then drops the newest rules.
+func (p Plan) shrink(owners map[string]candidate) {
 	names := map[*api.Configuration][]string{}
 	for name := range p.Rules {
 		names[owners[name].by] = append(names[owners[name].by], name)

@@ -17,9 +17,8 @@ const (
 	Name = "petiole-tenants"
 	// HashAnnotation tells one set of rules from another.
 	HashAnnotation = api.Group + "/rules-hash"
-	// ProbeAnnotation is refused to the controller, with InForce and the hash that the policy sees.
+	// ProbeAnnotation is one that the policy refuses to the controller. ProbeAnswer reads the refusal.
 	ProbeAnnotation = api.Group + "/probe"
-	InForce         = "in force:"
 
 	rulePrefix = "rule."
 	everyone   = "*"
@@ -29,6 +28,16 @@ const (
 const MaxBytes = 250 << 10
 
 var digestSuffix = regexp.MustCompile(`-([0-9a-f]{2}){3,16}$`)
+
+// ProbeAnswer returns the hash of the rules that the policy has loaded, if err is its refusal of ProbeAnnotation.
+// An admission policy can answer only with a message, so this reads the one in deploy/tenant-policy.yaml.
+func ProbeAnswer(err error) (hash string, answered bool) {
+	if err == nil {
+		return "", false
+	}
+	_, hash, answered = strings.Cut(err.Error(), "in force:")
+	return strings.TrimSpace(hash), answered
+}
 
 // Rule is a Configuration's key, then the other namespaces that it allows, or *, with spaces between.
 type Rule string
@@ -54,7 +63,7 @@ func (r Rule) Owner() (key api.Key) {
 
 func (r Rule) isOpen() bool { return r == "" || strings.HasSuffix(string(r), " "+everyone) }
 
-// Allows is the policy's own test.
+// Allows decides as the policy does.
 func (r Rule) Allows(namespace string) bool {
 	return r.isOpen() || r.Owner().Namespace == namespace || strings.Contains(string(r)+" ", " "+namespace+" ")
 }

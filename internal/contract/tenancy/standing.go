@@ -9,7 +9,7 @@ import (
 
 // Standing reads the controller's verdict on a Configuration's present spec.allowedNamespaces. inForce means
 // that no pod of another namespace can get a device from now on, and lapsed that one can. With neither,
-// the verdict is still to come, or the last one stands.
+// there is no new verdict, and the caller keeps to the last one that it read.
 func Standing(c *api.Configuration) (inForce, lapsed bool) {
 	verdict := meta.FindStatusCondition(c.Status.Conditions, api.ConditionRestricted)
 	switch {

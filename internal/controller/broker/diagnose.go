@@ -1,4 +1,4 @@
-package controller
+package broker
 
 import (
 	"fmt"
@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/petiole/petiole/internal/contract/crashloop"
+	"github.com/petiole/petiole/internal/controller/view"
 )
 
 // schedulingGrace covers the moment in which a new device's resource is not on its Node yet.
@@ -28,15 +29,19 @@ func isReady(pod *corev1.Pod) bool {
 	})
 }
 
+func hasEnded(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded
+}
+
 func diagnose(pod *corev1.Pod) podState {
-	failure := func(reason, format string, args ...string) fault {
-		return fault{reason, "pod " + pod.Name + " " + strings.TrimSuffix(format+": "+strings.Join(args, ": "), ": ")}
+	failure := func(reason, what string, details ...string) fault {
+		return fault{reason, "pod " + pod.Name + " " + strings.TrimSuffix(what+": "+strings.Join(details, ": "), ": ")}
 	}
-	state := podState{ready: isReady(pod), ended: pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded}
+	state := podState{ready: isReady(pod), ended: hasEnded(pod)}
 	if pod.Status.Phase == corev1.PodFailed {
-		state.fault = failure("BrokerFailed", "failed")
+		state.fault = failure(reasonFailed, "failed")
 		if pod.Status.Reason != "" {
-			state.fault = failure("BrokerFailed", "failed", pod.Status.Reason, pod.Status.Message)
+			state.fault = failure(reasonFailed, "failed", pod.Status.Reason, pod.Status.Message)
 			return state
 		}
 	}
@@ -44,7 +49,7 @@ func diagnose(pod *corev1.Pod) podState {
 		if condition.Type == corev1.PodScheduled && condition.Reason == corev1.PodReasonUnschedulable {
 			state.recheck = schedulingGrace - time.Since(pod.CreationTimestamp.Time)
 			if state.recheck <= 0 {
-				state.fault = failure("BrokerUnschedulable", "cannot be scheduled", condition.Message)
+				state.fault = failure(reasonUnschedulable, "cannot be scheduled", condition.Message)
 			}
 			return state
 		}
@@ -54,17 +59,17 @@ func diagnose(pod *corev1.Pod) podState {
 		waiting, running := container.State.Waiting, container.State.Running
 		exit := crashloop.Exit(&container, now)
 		switch {
-		case waiting != nil && strings.Contains(waiting.Reason, "Image"):
-			state.fault = failure("BrokerImagePull", "cannot get the image "+container.Image, waiting.Message)
-		case waiting != nil && strings.HasSuffix(waiting.Reason, "Error"):
-			state.fault = failure("BrokerFailed", "cannot start container "+container.Name, waiting.Message)
+		case view.WaitsForImage(waiting):
+			state.fault = failure(reasonImagePull, "cannot get the image "+container.Image, waiting.Message)
+		case view.CannotStart(waiting):
+			state.fault = failure(reasonFailed, "cannot start container "+container.Name, waiting.Message)
 		case exit == nil:
 			continue
 		default:
 			if running != nil {
 				state.recheck = crashloop.SteadyFor - now.Sub(running.StartedAt.Time)
 			}
-			state.fault = failure("BrokerCrashing", fmt.Sprintf("has container %s, which exited with code %d", container.Name, exit.ExitCode), exit.Reason)
+			state.fault = failure(reasonCrashing, fmt.Sprintf("has container %s, which exited with code %d", container.Name, exit.ExitCode), exit.Reason)
 		}
 		break
 	}

@@ -1,4 +1,4 @@
-package controller
+package broker
 
 import (
 	"encoding/json"
@@ -12,19 +12,20 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	strictjson "sigs.k8s.io/json"
 
-	"github.com/petiole/petiole/internal/contract"
+	"github.com/petiole/petiole/internal/controller/akri"
 	"github.com/petiole/petiole/pkg/api"
 )
 
-// Akri's labels, and our annotations.
+// The labels are the same as Akri's, so that users' selectors keep working.
 const (
 	controllerLabel    = "controller"
 	configurationLabel = api.Group + "/configuration"
 	instanceLabel      = api.Group + "/instance"
 	targetNodeLabel    = api.Group + "/target-node"
-	// hashAnnotation tells what an object was made from. Akri's have none.
+	// hashAnnotation tells what an object was made from.
 	hashAnnotation = api.Group + "/spec-hash"
 	// ranAnnotation on an Instance has the hash of the Job that must not run again.
 	ranAnnotation = api.Group + "/job-ran"
@@ -82,45 +83,15 @@ func (b *blueprint) raw() []byte {
 }
 
 // hash covers inputs only, so that a new release of the controller restarts nothing.
-func (b *blueprint) hash(raw []byte, facts ...map[string]string) string {
+func (b *blueprint) hash(raw []byte, inputs ...map[string]string) string {
 	const hashBytes = 8
-	rest, _ := json.Marshal(append(facts, b.broker.Labels, b.broker.Annotations)) // Strings always encode, and keys are sorted.
+	rest, _ := json.Marshal(append(inputs, b.broker.Labels, b.broker.Annotations)) // Strings always encode, and keys are sorted.
 	return api.Digest(string(raw), string(rest), hashBytes)
 }
 
-// brokerHash leaves out the properties while Akri has a say in them. They change when our agent
-// takes the device over, and that must restart nothing.
-func (b *blueprint) brokerHash(device *api.Instance) string {
-	if seenByAkri(device) {
-		return b.specHash(device)
-	}
-	return b.fullHash(device)
-}
-
-func (b *blueprint) specHash(device *api.Instance) string {
-	return b.hash(b.raw(), map[string]string{placeholder: resourceOf(device)})
-}
-
-func (b *blueprint) fullHash(device *api.Instance) string {
-	return b.hash(b.raw(), device.Spec.BrokerProperties, map[string]string{placeholder: resourceOf(device)})
-}
-
-// isCurrent accepts a hash from before the device passed between Akri and Petiole too.
-func (b *blueprint) isCurrent(hash string, device *api.Instance) bool {
-	return hash == b.fullHash(device) || hash == b.specHash(device)
-}
-
-// seenByAkri is true if one of the nodes was not entered by our agent.
-func seenByAkri(device *api.Instance) bool {
-	return slices.ContainsFunc(device.Spec.Nodes, func(node string) bool { return !contract.SeenBy(device.Labels, node) })
-}
-
-// resourceOf falls back to Akri's name for an Instance that Akri's agent wrote.
-func resourceOf(device *api.Instance) string {
-	if name := device.Status.ResourceName; name != "" {
-		return name
-	}
-	return api.Group + "/" + device.Name
+func (b *blueprint) version(device *api.Instance) akri.BrokerVersion {
+	resource := map[string]string{placeholder: akri.ResourceName(device)}
+	return akri.NewBrokerVersion(device, b.hash(b.raw(), device.Spec.BrokerProperties, resource), b.hash(b.raw(), resource))
 }
 
 func undotted(name string) string { return strings.ReplaceAll(name, ".", "-") }
@@ -143,11 +114,9 @@ func serviceName(owner string) string {
 func (b *blueprint) meta(name, hash string, ownerKind string, owner metav1.Object, labels map[string]string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{
 		Namespace: b.config.Namespace, Name: name,
-		Labels:      union(map[string]string{"app": name}, b.broker.Labels, labels),
-		Annotations: union(b.broker.Annotations, map[string]string{hashAnnotation: hash}),
-		OwnerReferences: []metav1.OwnerReference{{
-			APIVersion: api.APIVersion, Kind: ownerKind, Name: owner.GetName(), UID: owner.GetUID(), Controller: new(true), BlockOwnerDeletion: new(true),
-		}},
+		Labels:          union(map[string]string{"app": name}, b.broker.Labels, labels),
+		Annotations:     union(b.broker.Annotations, map[string]string{hashAnnotation: hash}),
+		OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(owner, schema.FromAPIVersionAndKind(api.APIVersion, ownerKind))},
 	}
 }
 
@@ -167,23 +136,24 @@ func (b *blueprint) newPod(device *api.Instance, node string) *corev1.Pod {
 	labels := union(b.brokerLabels(device), map[string]string{targetNodeLabel: api.ShortName(node)})
 	pod := &corev1.Pod{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"},
-		ObjectMeta: b.meta(podName(device, node), b.brokerHash(device), api.KindInstance, device, labels),
+		ObjectMeta: b.meta(podName(device, node), b.version(device).Hash, api.KindInstance, device, labels),
 		Spec:       *b.pod.DeepCopy(),
 	}
-	fillPlaceholder(&pod.Spec, resourceOf(device))
+	fillPlaceholder(&pod.Spec, akri.ResourceName(device))
 	pinTo(&pod.Spec, node)
-	outlastCuts(&pod.Spec)
+	tolerateUnreachable(&pod.Spec)
 	return pod
 }
 
-// outlastCuts lets spec.nodeLoss decide when a broker moves, not the five minutes that every pod
+// tolerateUnreachable lets spec.nodeLoss decide when a broker moves, not the five minutes that every pod
 // gets by default.
-func outlastCuts(spec *corev1.PodSpec) {
+func tolerateUnreachable(spec *corev1.PodSpec) {
 	for _, taint := range []string{corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable} {
 		if !slices.ContainsFunc(spec.Tolerations, func(t corev1.Toleration) bool {
 			return t.Key == taint && (t.Effect == "" || t.Effect == corev1.TaintEffectNoExecute)
 		}) {
-			spec.Tolerations = append(spec.Tolerations, corev1.Toleration{Key: taint, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute})
+			toleration := corev1.Toleration{Key: taint, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute}
+			spec.Tolerations = append(spec.Tolerations, toleration)
 		}
 	}
 }
@@ -192,20 +162,32 @@ func (b *blueprint) newJob(device *api.Instance) *batchv1.Job {
 	name := api.ShortName(fmt.Sprintf("%s-%d-job", undotted(device.Name), b.config.Generation))
 	job := &batchv1.Job{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "batch/v1", Kind: "Job"},
-		ObjectMeta: b.meta(name, b.brokerHash(device), api.KindInstance, device, b.brokerLabels(device)),
+		ObjectMeta: b.meta(name, b.version(device).Hash, api.KindInstance, device, b.brokerLabels(device)),
 		Spec:       *b.job.DeepCopy(),
 	}
 	template := &job.Spec.Template
 	template.Labels = union(b.broker.Labels, template.Labels, b.brokerLabels(device))
 	template.Annotations = union(b.broker.Annotations, template.Annotations)
-	fillPlaceholder(&template.Spec, resourceOf(device))
+	fillPlaceholder(&template.Spec, akri.ResourceName(device))
 	if b.config.Spec.NodeLoss.Policy == api.Hold {
-		outlastCuts(&template.Spec)
+		tolerateUnreachable(&template.Spec)
 	}
 	if !device.Spec.Shared {
 		pinTo(&template.Spec, device.Spec.Nodes[0])
 	}
 	return job
+}
+
+func (b *blueprint) newService(spec *corev1.ServiceSpec, raw []byte, ownerKind string, owner metav1.Object, label string) *corev1.Service {
+	selector := map[string]string{controllerLabel: api.Group, label: api.ShortName(owner.GetName())}
+	service := &corev1.Service{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Service"},
+		ObjectMeta: b.meta(serviceName(owner.GetName()), b.hash(raw), ownerKind, owner, selector),
+		Spec:       *spec.DeepCopy(),
+	}
+	service.Annotations[configurationLabel] = api.ShortName(b.config.Name)
+	service.Spec.Selector = union(spec.Selector, selector)
+	return service
 }
 
 func fillPlaceholder(spec *corev1.PodSpec, resource string) {
