@@ -74,7 +74,8 @@ func discoveredCondition(config *api.Configuration, states []agentState, devices
 	case devices == 0 && reported > 0:
 		return pass.Condition(metav1.ConditionUnknown, string(api.ReasonDiscovering), "the devices have no Instances yet")
 	case devices < want:
-		return pass.Condition(metav1.ConditionFalse, "TooFewDevices", fmt.Sprintf("%d devices are present, and spec.minDevices is %d", devices, want))
+		message := fmt.Sprintf("%d devices are present, and spec.minDevices is %d", devices, want)
+		return pass.Condition(metav1.ConditionFalse, "TooFewDevices", message)
 	case selected == 0:
 		return pass.Condition(metav1.ConditionTrue, string(api.ReasonNothingMatched), "spec.nodeSelector selects no node that has an agent")
 	case reported == 0:

@@ -24,7 +24,7 @@ const (
 )
 
 // elector competes for a Lease. client-go's leaderelection imports the whole clientset, whichever lock
-// it is given, and that would add too much to the image that every node pulls.
+// it is given, and that makes this program half as large again, in the image that every node pulls.
 //
 // It trusts no other machine's clock: a lease has expired when it has not been seen to change for its duration.
 type elector struct {

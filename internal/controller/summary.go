@@ -68,7 +68,8 @@ func (s *summarizer) summarize(config *api.Configuration, devices []*api.Instanc
 		remove(api.ConditionRestricted)
 	}
 	severity := map[metav1.ConditionStatus]int{metav1.ConditionFalse: 2, metav1.ConditionUnknown: 1}
-	set(api.ConditionReady, slices.MaxFunc(parts, func(a, b metav1.Condition) int { return cmp.Compare(severity[a.Status], severity[b.Status]) }))
+	worst := slices.MaxFunc(parts, func(a, b metav1.Condition) int { return cmp.Compare(severity[a.Status], severity[b.Status]) })
+	set(api.ConditionReady, worst)
 	return &summary
 }
 

@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/petiole/petiole/internal/contract"
 	"github.com/petiole/petiole/internal/controller/pass"
@@ -56,10 +57,17 @@ func (v BrokerVersion) Matches(hash string) bool { return hash == v.Hash || hash
 func (v BrokerVersion) Keeps(hash string) bool { return hash == "" || v.Matches(hash) }
 
 // UnadoptedServices returns the devices' Services that Akri made. Nothing on those names a Configuration,
-// so they are in the group that has only a namespace.
-func UnadoptedServices(services *view.Store[corev1.Service], namespace string, devices []*api.Instance) []*corev1.Service {
+// so they are in the group that has only a namespace. nameOf turns a device's name into that of its Service.
+func UnadoptedServices(services *view.Store[corev1.Service], namespace string, devices []*api.Instance,
+	nameOf func(string) string,
+) []*corev1.Service {
+	names := map[types.UID]string{}
+	for _, device := range devices {
+		names[device.UID] = nameOf(device.Name)
+	}
 	return slices.DeleteFunc(services.Group(api.Key{Namespace: namespace}), func(service *corev1.Service) bool {
-		return !slices.ContainsFunc(devices, func(device *api.Instance) bool { return metav1.IsControlledBy(service, device) })
+		owner := metav1.GetControllerOfNoCopy(service)
+		return owner == nil || names[owner.UID] != service.Name
 	})
 }
 

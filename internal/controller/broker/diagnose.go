@@ -69,7 +69,8 @@ func diagnose(pod *corev1.Pod) podState {
 			if running != nil {
 				state.recheck = crashloop.SteadyFor - now.Sub(running.StartedAt.Time)
 			}
-			state.fault = failure(reasonCrashing, fmt.Sprintf("has container %s, which exited with code %d", container.Name, exit.ExitCode), exit.Reason)
+			what := fmt.Sprintf("has container %s, which exited with code %d", container.Name, exit.ExitCode)
+			state.fault = failure(reasonCrashing, what, exit.Reason)
 		}
 		break
 	}

@@ -84,7 +84,8 @@ func (r *podRunner) run(ctx context.Context, b *blueprint, device *api.Instance,
 
 // removeSurplus keeps up to want pods, one on each of the nodes, and deletes the others. vacant are the nodes
 // without a kept pod, and stopping counts the deleted pods that still have the device.
-func (r *podRunner) removeSurplus(ctx context.Context, pods []*corev1.Pod, nodes []string, want int) (kept []*corev1.Pod, vacant []string, stopping int) {
+func (r *podRunner) removeSurplus(ctx context.Context, pods []*corev1.Pod, nodes []string, want int,
+) (kept []*corev1.Pod, vacant []string, stopping int) {
 	byLabel := map[string]string{}
 	for _, name := range nodes {
 		byLabel[api.ShortName(name)] = name
@@ -123,7 +124,8 @@ func (r *podRunner) add(ctx context.Context, b *blueprint, device *api.Instance,
 		nodes = slices.DeleteFunc(slices.Clone(vacant), func(name string) bool { return !r.fits(b, name) })
 		if len(nodes)+present == 0 {
 			r.progress.fail(fault{reasonUnschedulable, fmt.Sprintf(
-				"no node that sees %s is ready and fits the broker's selectors and tolerations; it is seen by %s", device.Name, text.Some(vacant))})
+				"no node that sees %s is ready and fits the broker's selectors and tolerations; it is seen by %s",
+				device.Name, text.Some(vacant))})
 		}
 		r.rank(device, nodes)
 	}

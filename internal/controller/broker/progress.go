@@ -89,7 +89,9 @@ func remove[T any](ctx context.Context, p *Progress, operation pass.Operation, r
 }
 
 // annotate writes only if the object has another value.
-func annotate[T any](ctx context.Context, p *Progress, operation pass.Operation, resource kube.Resource[T], object metav1.Object, name, value string) {
+func annotate[T any](ctx context.Context, p *Progress, operation pass.Operation, resource kube.Resource[T],
+	object metav1.Object, name, value string,
+) {
 	if object.GetAnnotations()[name] != value {
 		patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:%q}}}`, object.GetUID(), name, value)
 		p.write(operation.On(object.GetName()), func() error { return resource.MergePatch(ctx, view.KeyOf(object), patch, "") })

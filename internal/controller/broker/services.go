@@ -38,7 +38,7 @@ func (r *serviceRunner) run(ctx context.Context, b *blueprint, devices, served [
 		serve(b.newService(b.configurationService, spec.Raw, api.KindConfiguration, b.config, configurationLabel))
 	}
 	existing := r.cached.Group(view.GroupKey(b.config.Namespace, b.config.Name))
-	for _, service := range slices.Concat(existing, akri.UnadoptedServices(r.cached, b.config.Namespace, devices)) {
+	for _, service := range slices.Concat(existing, akri.UnadoptedServices(r.cached, b.config.Namespace, devices, serviceName)) {
 		if !wanted[service.Name] && Owns(service) {
 			remove(ctx, r.progress, pass.DeleteService, r.api, service)
 		}

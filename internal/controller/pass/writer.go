@@ -111,7 +111,8 @@ func (w *Writer) Write(action Action, request func() error) (refusal error) {
 			w.refusals++
 		}
 		// The API server checks a quota before the name, so a refusal does not prove that an earlier try created nothing.
-		*last = attempt{at: time.Now(), refusal: fmt.Errorf("cannot %s: %w", action, err), clashes: last.clashes, maybeDone: last.maybeDone || exists}
+		refusal = fmt.Errorf("cannot %s: %w", action, err)
+		*last = attempt{at: time.Now(), refusal: refusal, clashes: last.clashes, maybeDone: last.maybeDone || exists}
 		w.Revisit(RefusalRetry)
 	case err != nil: // The view is behind.
 		*last = attempt{at: time.Now(), clashes: last.clashes + 1, maybeDone: exists}

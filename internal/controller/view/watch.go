@@ -23,7 +23,9 @@ type Watch struct {
 }
 
 // NewWatch returns a Watch that stores what trim keeps of each object. trim returns nil for one that is of no use.
-func NewWatch[T, V any](from kube.Resource[T], selector kube.Selector, into *Store[V], trim func(kube.Item[T]) *V, handlers ...Handler[V]) Watch {
+func NewWatch[T, V any](from kube.Resource[T], selector kube.Selector, into *Store[V],
+	trim func(kube.Item[T]) *V, handlers ...Handler[V],
+) Watch {
 	run := func(ctx context.Context, listed func()) {
 		from.Watch(ctx, selector, func(event kube.Event[T]) {
 			values := map[api.Key]*V{}
