@@ -5,6 +5,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/petiole/petiole/internal/agent/health"
 	"github.com/petiole/petiole/internal/agent/state"
 	"github.com/petiole/petiole/internal/base/async"
@@ -59,10 +61,10 @@ func (s *saver) saveNow(ctx context.Context) {
 
 func (s *saver) run(ctx context.Context) {
 	retry := async.Backoff{Min: work.FirstRetry, Max: work.LastRetry}
-	pace := work.Pace{Burst: saveBurst, Interval: saveInterval}
+	pace := rate.NewLimiter(rate.Every(saveInterval), saveBurst)
 	var penalty time.Duration
-	for s.soon.Wait(ctx) && async.Sleep(ctx, max(saveDelay, penalty, pace.Wait(time.Now())), s.now) {
-		pace.Spend(time.Now())
+	for s.soon.Wait(ctx) && async.Sleep(ctx, max(saveDelay, penalty, work.UntilAllowed(pace)), s.now) {
+		pace.Allow() // A save that could not wait takes a token only if there is one.
 		err := s.attempt(ctx)
 		if ctx.Err() != nil {
 			return

@@ -15,7 +15,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/petiole/petiole/internal/agent/instances"
 	"github.com/petiole/petiole/internal/testkit/apitest"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
@@ -231,8 +230,8 @@ func TestNodesThatDisagreeDoNotTakeTurnsToWrite(t *testing.T) {
 	b.waitMembers(0, "node-a", "node-b")
 	before := b.api.Count(instanceUpdates)
 	b.bus.plug(cameraAt("another view"))
-	b.waitHealthy(pooled, 1) // This takes instances.NewInstanceWait.
-	if writes := b.api.Count(instanceUpdates) - before; writes > sharedBurst/3 {
+	b.waitHealthy(pooled, 1) // This takes shortWait.
+	if writes := b.api.Count(instanceUpdates) - before; writes > 10 {
 		t.Errorf("%d writes", writes)
 	}
 	a.bus.plug(cameraAt("moved"))
@@ -311,9 +310,12 @@ func TestRecreatedConfigurationWaitsForOtherNodesHolders(t *testing.T) {
 	b.wantNoGrantPastTheShortWait()
 }
 
+// shortWait is how long a new Instance grants nothing if no other node had a holder.
+const shortWait = 2 * time.Second
+
 func (r *rig) wantNoGrantPastTheShortWait() {
 	r.Helper()
-	deadline := time.Now().Add(instances.NewInstanceWait + time.Second)
+	deadline := time.Now().Add(shortWait + time.Second)
 	r.eventually("the wait for an uncontested Instance to pass", func() bool { return time.Now().After(deadline) })
 	if ids := r.kubelet.Healthy(pooled); len(ids) > 0 {
 		r.Errorf("%v is offered before the holder is back", ids)

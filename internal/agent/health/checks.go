@@ -43,7 +43,6 @@ func All() []*Check {
 	return []*Check{
 		Started, Configurations, Kubelet, PodResources, Checkpoint, State, Links, Specs, API,
 		Watches, Node, References, Handlers, Release,
-		// A condition names its first fault, so those that leave the reports true come last.
 		Instances, Shared, Names, Counts, Sweep, Report,
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/internal/base/text"
 	"github.com/petiole/petiole/internal/base/work"
+	"github.com/petiole/petiole/internal/contract"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/kube"
 )
@@ -115,9 +116,13 @@ func (m *Monitor) Condition(kind string) metav1.Condition {
 		switch result := m.Get(c); {
 		case c.condition != kind || result.Passed():
 		case result.Unknown:
-			condition.Status, condition.Reason, condition.Message = metav1.ConditionUnknown, "Starting", result.Message
+			condition = contract.Worse(condition, metav1.Condition{
+				Type: kind, Status: metav1.ConditionUnknown, Reason: "Starting", Message: result.Message,
+			})
 		default:
-			return metav1.Condition{Type: kind, Status: metav1.ConditionFalse, Reason: c.reason, Message: text.Cut(result.Message, api.MaxMessageBytes)}
+			condition = contract.Worse(condition, metav1.Condition{
+				Type: kind, Status: metav1.ConditionFalse, Reason: c.reason, Message: text.Cut(result.Message, api.MaxMessageBytes),
+			})
 		}
 	}
 	return condition

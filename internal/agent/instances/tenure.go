@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// NewInstanceWait passes before a new Instance grants a slot. A duplicate made at the same time
+	// newInstanceWait passes before a new Instance grants a slot. A duplicate made at the same time
 	// shows itself meanwhile, and holders that this node does not know of enter themselves.
-	NewInstanceWait = 2 * time.Second
+	newInstanceWait = 2 * time.Second
 	// reclaimWait replaces it when other nodes held slots in the Instance's predecessor. It outlasts their backoff.
 	reclaimWait = 10 * time.Second
 	// An Instance of this age needs neither wait. It is long because the clocks differ.
@@ -73,8 +73,8 @@ func (w *sharedWriter) advance(key api.Key, chosen *api.Instance, listedAt time.
 	defer w.mu.Unlock()
 	t := w.tenures[key]
 	if t.uid != chosen.UID {
-		next := tenure{uid: chosen.UID, opensAt: time.Now().Add(NewInstanceWait)}
-		if t.contested || !t.open && time.Until(t.opensAt) > NewInstanceWait {
+		next := tenure{uid: chosen.UID, opensAt: time.Now().Add(newInstanceWait)}
+		if t.contested || !t.open && time.Until(t.opensAt) > newInstanceWait {
 			next.opensAt = time.Now().Add(reclaimWait)
 		} else if t.uid == "" && time.Since(chosen.CreationTimestamp.Time) > settledAge && !listedAt.IsZero() {
 			next.opensAt = listedAt
