@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/petiole/petiole/internal/base/text"
 )
 
@@ -15,7 +17,7 @@ const (
 	// many different messages apart.
 	topicBurst  = 10
 	topicRefill = time.Minute
-	// topicMemory is how long after a topic's last news a repeat is still folded into it.
+	// topicMemory is how long a quiet topic is remembered, so that a repeat raises the count of its Event.
 	topicMemory = time.Hour
 
 	combinedPrefix = "(combined from similar events): "
@@ -42,8 +44,9 @@ func (e *entry) waiting() bool { return e.sent < e.count }
 type series struct {
 	topic   topic
 	entries []*entry
-	// fullAt is when the topic will have its whole burst again.
-	fullAt    time.Time
+	writes  *rate.Limiter
+	// quietFrom is when the topic will have its whole burst again.
+	quietFrom time.Time
 	notBefore time.Time
 	// failure is how its last write went.
 	failure failure
@@ -75,7 +78,7 @@ func seriesAt(place *list.Element) *series { return place.Value.(*series) }
 func (b *backlog) add(about topic, message string, now time.Time) {
 	s := b.topics[about]
 	if s == nil {
-		s = &series{topic: about}
+		s = &series{topic: about, writes: rate.NewLimiter(rate.Every(topicRefill), topicBurst)}
 		b.topics[about] = s
 	}
 	b.entries -= len(s.entries)
@@ -86,7 +89,7 @@ func (b *backlog) add(about topic, message string, now time.Time) {
 		b.move(s, true)
 	}
 	for b.entries > maxEntries {
-		b.forget(b.leastMissed())
+		b.forget(b.firstToDrop())
 	}
 }
 
@@ -108,8 +111,8 @@ func (s *series) entryFor(message string, now time.Time) *entry {
 	return e
 }
 
-// leastMissed is the oldest series with nothing to send, or else the oldest that is no warning.
-func (b *backlog) leastMissed() *series {
+// firstToDrop is the oldest series with nothing to send, or else the oldest that is no warning.
+func (b *backlog) firstToDrop() *series {
 	if b.idle.Len() > 0 {
 		return seriesAt(b.idle.Front())
 	}
@@ -122,7 +125,7 @@ func (b *backlog) leastMissed() *series {
 }
 
 func (b *backlog) forget(s *series) {
-	b.unlink(s)
+	b.dequeue(s)
 	delete(b.topics, s.topic)
 	b.entries -= len(s.entries)
 	for _, e := range s.entries {
@@ -130,7 +133,7 @@ func (b *backlog) forget(s *series) {
 	}
 }
 
-func (b *backlog) unlink(s *series) {
+func (b *backlog) dequeue(s *series) {
 	if s.place != nil {
 		b.waiting.Remove(s.place) // A list ignores an element of another.
 		b.idle.Remove(s.place)
@@ -140,7 +143,7 @@ func (b *backlog) unlink(s *series) {
 
 // move puts a series at the back of a list.
 func (b *backlog) move(s *series, waiting bool) {
-	b.unlink(s)
+	b.dequeue(s)
 	s.waiting = waiting
 	if waiting {
 		s.place = b.waiting.PushBack(s)
@@ -151,7 +154,7 @@ func (b *backlog) move(s *series, waiting bool) {
 
 // next returns a write that is due, or else how long to wait for one.
 func (b *backlog) next(now time.Time) (*write, time.Duration) {
-	for b.idle.Len() > 0 && now.Sub(seriesAt(b.idle.Front()).fullAt) > topicMemory {
+	for b.idle.Len() > 0 && now.Sub(seriesAt(b.idle.Front()).quietFrom) > topicMemory {
 		b.forget(seriesAt(b.idle.Front()))
 	}
 	wait := topicMemory
@@ -161,7 +164,7 @@ func (b *backlog) next(now time.Time) (*write, time.Duration) {
 		if delay := max(s.untilEarned(1, now), s.notBefore.Sub(now)); delay > 0 {
 			wait = min(wait, delay)
 		} else if s.failure == noFailure {
-			due = s // News does not queue behind writes that keep failing.
+			due = s // A new Event does not queue behind writes that keep failing.
 			break
 		} else if due == nil {
 			due = s
@@ -174,11 +177,13 @@ func (b *backlog) next(now time.Time) (*write, time.Duration) {
 	return &write{entry: *e, topic: due.topic, series: due, source: e}, 0
 }
 
-func (s *series) untilEarned(writes int, now time.Time) time.Duration {
-	return s.fullAt.Add(-time.Duration(topicBurst-writes) * topicRefill).Sub(now)
+// untilEarned is how long it takes until the topic may make this many writes.
+func (s *series) untilEarned(writes float64, now time.Time) time.Duration {
+	return time.Duration((writes - s.writes.TokensAt(now)) * float64(topicRefill)).Round(time.Microsecond)
 }
 
-// mostUrgent puts unseen messages before counts: in order, or the latest if only one write is left.
+// mostUrgent prefers a message that was never sent to a count that is behind. It takes the oldest such
+// message, or the newest if only one write is left.
 func (s *series) mostUrgent(lastWrite bool) *entry {
 	var unseen, behind *entry
 	for _, e := range s.entries {
@@ -198,17 +203,15 @@ func (s *series) mostUrgent(lastWrite bool) *entry {
 	return behind
 }
 
-// settle ends a write that was stored, or refused for good.
-func (b *backlog) settle(w *write, stored bool, now time.Time) {
+// finish ends a write that was stored, or refused for good.
+func (b *backlog) finish(w *write, stored bool, now time.Time) {
 	s := w.series
 	if s.place == nil {
 		return
 	}
 	w.source.sent, w.source.stored = w.count, w.stored || stored
-	if s.fullAt.Before(now) {
-		s.fullAt = now
-	}
-	s.fullAt = s.fullAt.Add(topicRefill)
+	s.writes.ReserveN(now, 1)
+	s.quietFrom = now.Add(s.untilEarned(topicBurst, now))
 	b.move(s, slices.ContainsFunc(s.entries, (*entry).waiting))
 }
 

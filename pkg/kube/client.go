@@ -4,19 +4,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/url"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/version"
 	"k8s.io/client-go/rest"
 
 	"github.com/petiole/petiole/pkg/api"
 )
 
-// Client is a link to one API server. It is safe for concurrent use. It limits no rate and repeats
+// Client talks with one API server. It is safe for concurrent use. It limits no rate and repeats
 // no failed call: callers bound their own concurrency, and pace their own retries. After a 429 or 503
 // with a Retry-After, calls of the same kind wait for that long, up to 5 s.
 type Client struct {
@@ -28,13 +29,11 @@ type Client struct {
 	close     context.CancelFunc
 
 	// pinged is set while replies come over HTTP/2, where pings find a dead connection.
-	pinged  atomic.Bool
-	health  *health
-	pauses  pauses
-	watches watchSet
-
-	warningsMu sync.Mutex
-	warnings   map[string]bool
+	pinged   atomic.Bool
+	health   *health
+	pauses   pauses
+	watches  watchSet
+	warnings serverWarnings
 }
 
 // NewClient does not contact the server. config.Timeout, if set, replaces the 10 s that a call may
@@ -47,8 +46,8 @@ func NewClient(config *rest.Config, log *slog.Logger) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the API server's address: %w", err)
 	}
-	c := &Client{log: log, server: server, timeout: requestTimeout, health: newHealth(), warnings: map[string]bool{}}
-	c.pauses.until = map[pauseKey]time.Time{}
+	c := &Client{log: log, server: server, timeout: requestTimeout, health: newHealth()}
+	c.pauses.until, c.warnings.logged = map[pauseKey]time.Time{}, map[string]bool{}
 	if config.Timeout > 0 {
 		c.timeout = config.Timeout
 	}
@@ -66,6 +65,13 @@ func (c *Client) Close() {
 	c.close()
 	c.transport.dialer.CloseAll()
 	c.health.stop()
+}
+
+// ServerVersion returns the API server's version, such as v1.34.3.
+func (c *Client) ServerVersion(ctx context.Context) (string, error) {
+	var info version.Info
+	err := c.do(ctx, request{verb: verbGet, path: "version"}, func(body io.Reader) error { return newDecoder(body).decode(&info) })
+	return info.GitVersion, err
 }
 
 // Configurations gives access to Configurations.

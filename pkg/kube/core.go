@@ -27,13 +27,10 @@ type PodMeta struct {
 	Namespace string    `json:"namespace"`
 	UID       types.UID `json:"uid,omitempty"`
 
-	Annotations PodAnnotations `json:"annotations,omitzero"`
-}
-
-// PodAnnotations are those that tell which pod the kubelet means.
-type PodAnnotations struct {
-	// Mirror is set on the API server's copy of a static pod, to the UID that the pod has in the kubelet.
-	Mirror string `json:"kubernetes.io/config.mirror,omitempty"`
+	Annotations struct {
+		// Mirror is set on the API server's copy of a static pod, to the UID that the pod has in the kubelet.
+		Mirror string `json:"kubernetes.io/config.mirror,omitempty"`
+	} `json:"annotations,omitzero"`
 }
 
 // PodSpec holds a pod's containers.

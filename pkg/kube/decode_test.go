@@ -70,7 +70,7 @@ func FuzzDecode(f *testing.F) {
 			t.Error("a page without a version")
 		}
 		event, err := decodeEvent[api.Configuration](newDecoder(bytes.NewReader(data)))
-		if err == nil && event.Object.(*carrier[api.Configuration]).ResourceVersion == "" {
+		if err == nil && event.Item.Meta.ResourceVersion == "" {
 			t.Error("an event without a version")
 		}
 	})

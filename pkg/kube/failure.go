@@ -99,7 +99,7 @@ func classifyCode(code int32) failure {
 	}
 }
 
-// explain says what a failed list or watch means to whoever must mend it.
+// explain says what a failed list or watch means to whoever must fix it.
 func explain(gvr schema.GroupVersionResource, err error) error {
 	switch classify(err) {
 	case failureNotFound:

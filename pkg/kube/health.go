@@ -26,7 +26,7 @@ type operation struct {
 	gvr  schema.GroupVersionResource
 }
 
-// health turns the outcomes of all requests into two signals.
+// health watches the outcomes of all requests, and signals each failure and each recovery.
 type health struct {
 	mu          sync.Mutex
 	failing     map[operation]bool

@@ -152,9 +152,10 @@ func (f *fixture) inStep(events *journal[Event[api.Configuration]]) func() bool 
 
 // story sums events up, as in "Restarted Applied:a".
 func story[T any](events *journal[Event[T]]) string {
+	kinds := map[EventKind]string{Applied: "Applied", Deleted: "Deleted", Restarted: "Restarted"}
 	var words []string
 	for _, event := range events.all() {
-		words = append(words, strings.TrimSuffix(event.Kind.String()+":"+event.Item.Meta.Name, ":"))
+		words = append(words, strings.TrimSuffix(kinds[event.Kind]+":"+event.Item.Meta.Name, ":"))
 	}
 	return strings.Join(words, " ")
 }

@@ -34,8 +34,8 @@ func (s Selector) query() url.Values {
 }
 
 // Cached returns a Resource whose lists the API server may answer from its memory, which may be behind.
-// Otherwise one with an older etcd reads every object to apply Labels, and a fleet's lists cost its size
-// squared. A watch still lists consistently for an hour after any sign that storage was restored.
+// A consistent list by label makes an older etcd read every object, once for each node that asks.
+// A watch still lists consistently for an hour after any sign that storage was restored.
 func (r Resource[T]) Cached() Resource[T] {
 	r.cached = true
 	return r
@@ -121,7 +121,7 @@ func decodePage(stream decoder, each func(raw []byte)) (page metav1.ListMeta, er
 	if err := stream.expect('}'); err != nil {
 		return page, err
 	}
-	// Some proxy's cheerful "{}" must not pass for an empty cluster.
+	// A proxy's "{}" must not pass for an empty cluster.
 	if !hasItems || page.ResourceVersion == "" {
 		return page, errors.New("it lacks items or a resourceVersion")
 	}

@@ -60,7 +60,8 @@ func (p *pauses) note(r request, err error, retryAfter string) {
 	}
 }
 
-// wait leaves a caller half of its time: a pod's admission, for one, cannot be tried again.
+// wait sits out a pause, but for at most half of the time until ctx's deadline: some calls, such as one
+// during a pod's admission, cannot be tried again.
 func (p *pauses) wait(ctx context.Context, r request) {
 	p.mu.Lock()
 	delay := time.Until(p.until[pauseKeyOf(r)])

@@ -55,14 +55,14 @@ type Probe struct {
 	shown   failure
 	storage restoreCheck
 
-	// The present run of failures. Only its start and cause can come from an earlier process.
+	// The present run of failures. If resumed, its start and cause come from an earlier process.
 	start                     time.Time
 	cause                     string
-	inherited                 bool
+	resumed                   bool
 	failures                  int
 	firstFailure, lastFailure time.Time
-	// suspect counts the failures that a restore of storage could hide behind.
-	suspect int
+	// hardFailures are all but throttling. Storage may have been restored during them.
+	hardFailures int
 }
 
 // NewProbe returns a probe that has not started.
@@ -77,7 +77,7 @@ func NewProbe(c *Client, options ProbeOptions) (*Probe, error) {
 	options.Grace = cmp.Or(options.Grace, defaultProbeGrace)
 	p := &Probe{client: c, options: options, status: metav1.ConditionUnknown, storage: restoreCheck{client: c}}
 	if !options.OutageStart.IsZero() {
-		p.start, p.cause, p.inherited = options.OutageStart, text.Cut(options.OutageCause, api.MaxMessageBytes), true
+		p.start, p.cause, p.resumed = options.OutageStart, text.Cut(options.OutageCause, api.MaxMessageBytes), true
 	}
 	return p, nil
 }
@@ -97,12 +97,12 @@ func (p *Probe) Run(ctx context.Context) {
 			async.Sleep(ctx, retry.Next(), recovered)
 			continue
 		}
-		// Another request's failure brings the next probe forward, but only so far.
+		// Another request's failure brings the next probe forward, but to no sooner than retry.Max from now.
 		troubled := p.client.health.nextFailure()
 		p.succeeded()
 		retry.Reset()
 		async.Sleep(ctx, retry.Max, nil)
-		p.storage.settle()
+		p.storage.confirm()
 		async.Sleep(ctx, interval-retry.Max+rand.N(interval/20+1), troubled) //nolint:gosec // Jitter needs no secrecy.
 	}
 }
@@ -115,7 +115,7 @@ func (p *Probe) failed(began time.Time, err error) {
 		p.firstFailure = p.lastFailure
 	}
 	if kind != failureThrottled {
-		p.suspect++
+		p.hardFailures++
 	}
 	if p.start.IsZero() {
 		p.start = began
@@ -132,17 +132,17 @@ func (p *Probe) failed(began time.Time, err error) {
 func (p *Probe) succeeded() {
 	// Watches can stay open while storage is replaced, and its version may have caught up since.
 	// A blip or an overload is no sign of that, and a fleet's lists would only make it worse.
-	if p.suspect >= 2 {
+	if p.hardFailures >= 2 {
 		p.client.watches.restartOlderThan(p.lastFailure)
 	}
 	now := Availability{Status: metav1.ConditionTrue, Since: time.Now()}
-	if p.status == metav1.ConditionFalse || p.inherited {
+	if p.status == metav1.ConditionFalse || p.resumed {
 		// A board without a clock battery can boot into the past.
 		lasted := max(now.Since.Sub(p.start), 0).Round(time.Millisecond)
 		now.Ended = &api.Outage{Start: metav1.NewTime(p.start), Duration: metav1.Duration{Duration: lasted}, Cause: p.cause}
 		p.client.log.Info("the API is available again", "outage", lasted)
 	}
-	p.start, p.cause, p.inherited, p.failures, p.suspect, p.shown = time.Time{}, "", false, 0, 0, noFailure
+	p.start, p.cause, p.resumed, p.failures, p.hardFailures, p.shown = time.Time{}, "", false, 0, 0, noFailure
 	if p.status != metav1.ConditionTrue {
 		p.change(now)
 	}

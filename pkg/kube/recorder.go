@@ -48,7 +48,7 @@ type RecorderOptions struct {
 
 // Recorder writes Notices as Events, with the rights to create and patch. It keeps up to 4,096
 // through an outage, with their true times, and folds repeats into a count. Each object and reason
-// gets ten writes at once and then one a minute, so that no flood holds up another kind of news.
+// gets ten writes at once and then one a minute, so that no flood holds up other Events.
 type Recorder struct {
 	client  *Client
 	events  Resource[coreEvent]
@@ -89,7 +89,7 @@ func (r *Recorder) Run(ctx context.Context) {
 		next, wait := r.backlog.next(time.Now())
 		r.mu.Unlock()
 		if next == nil {
-			r.tellOfLosses()
+			r.logDropped()
 			async.Sleep(ctx, wait, r.wake)
 			continue
 		}
@@ -108,7 +108,7 @@ func (r *Recorder) Run(ctx context.Context) {
 		again := worthRetrying(err)
 		switch {
 		case !again:
-			r.backlog.settle(next, err == nil, time.Now())
+			r.backlog.finish(next, err == nil, time.Now())
 		case kind == failureForbidden:
 			r.backlog.postpone(next, time.Now().Add(forbiddenPause))
 		default:
@@ -124,7 +124,7 @@ func (r *Recorder) Run(ctx context.Context) {
 	}
 }
 
-func (r *Recorder) tellOfLosses() {
+func (r *Recorder) logDropped() {
 	r.mu.Lock()
 	lost := r.backlog.lost
 	r.backlog.lost = 0
@@ -139,7 +139,7 @@ func worthRetrying(err error) bool {
 	case noFailure, failurePanic, failureOther:
 		return false
 	case failureNotFound, failureRefused:
-		// Unless it is the API server that says so, this is a proxy that has lost it.
+		// A reply without a Status comes from a proxy that cannot reach the API server.
 		return apierrors.IsUnexpectedServerError(err)
 	default:
 		return !apierrors.HasStatusCause(err, "NamespaceTerminating")

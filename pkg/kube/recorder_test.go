@@ -174,7 +174,7 @@ func TestAFullBacklogKeepsWarningsAndTheNewest(t *testing.T) {
 	equal(t, "the newest is kept", b.topics[topic{reason: fmt.Sprint(maxEntries + 99)}] != nil, true)
 
 	for w, _ := b.next(now); w != nil; w, _ = b.next(now) {
-		b.settle(w, true, now)
+		b.finish(w, true, now)
 	}
 	b.next(now.Add(2 * topicMemory))
 	equal(t, "left after a quiet time", len(b.topics)+b.entries+b.idle.Len()+b.waiting.Len(), 0)

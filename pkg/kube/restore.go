@@ -12,9 +12,9 @@ import (
 	"github.com/petiole/petiole/pkg/api"
 )
 
-// witness is the latest change that a watch has delivered. A restore of storage loses the end of
+// lastChange is the latest change that a watch has delivered. A restore of storage loses the end of
 // history, so if it loses any change it loses this one, however soon the version catches up.
-type witness struct {
+type lastChange struct {
 	key   api.Key
 	state objectState
 }
@@ -27,8 +27,8 @@ type objectState struct {
 
 func stateOf(meta metav1.ObjectMeta) objectState { return objectState{meta.UID, meta.ResourceVersion} }
 
-// witnessOf returns nil for an empty snapshot.
-func witnessOf[T any](event Event[T]) *witness {
+// lastChangeIn returns nil for an empty snapshot.
+func lastChangeIn[T any](event Event[T]) *lastChange {
 	latest := &event.Item.Meta
 	for i := range event.Snapshot {
 		if meta := &event.Snapshot[i].Meta; parseVersion(meta.ResourceVersion) >= parseVersion(latest.ResourceVersion) {
@@ -38,7 +38,7 @@ func witnessOf[T any](event Event[T]) *witness {
 	if latest.Name == "" {
 		return nil
 	}
-	w := &witness{key: api.Key{Namespace: latest.Namespace, Name: latest.Name}}
+	w := &lastChange{key: api.Key{Namespace: latest.Namespace, Name: latest.Name}}
 	if event.Kind != Deleted {
 		w.state = stateOf(*latest)
 	}
@@ -50,9 +50,9 @@ func witnessOf[T any](event Event[T]) *witness {
 type restoreCheck struct {
 	client  *Client
 	version uint64
-	// doubted is a witness that storage contradicted at doubtedAt.
-	doubted   *witness
-	doubtedAt time.Time
+	// mismatch is a change with which storage disagreed at mismatchAt.
+	mismatch   *lastChange
+	mismatchAt time.Time
 }
 
 // read is a consistent list of one Configuration.
@@ -75,20 +75,20 @@ func (r *restoreCheck) read(ctx context.Context) error {
 	if r.version != 0 && r.version < floor {
 		r.client.log.Warn("the API server's storage has gone back in time; listing everything again", "from", floor, "to", r.version)
 		r.client.watches.restartOlderThan(time.Now())
-	} else if latest != nil && latest.state != stored && latest != r.doubted {
-		r.doubted, r.doubtedAt = latest, time.Now()
+	} else if latest != nil && latest.state != stored && latest != r.mismatch {
+		r.mismatch, r.mismatchAt = latest, time.Now()
 	}
 	return nil
 }
 
-// settle acts on a contradiction once it is clear that no event is on its way to explain it.
-func (r *restoreCheck) settle() {
-	if r.doubted == nil || time.Since(r.doubtedAt) < retryMax {
+// confirm restarts the watches if a mismatch has lasted, so that no late event can explain it.
+func (r *restoreCheck) confirm() {
+	if r.mismatch == nil || time.Since(r.mismatchAt) < retryMax {
 		return
 	}
-	if _, latest := r.client.watches.progress(r.client.Configurations().gvr); latest == r.doubted {
+	if _, latest := r.client.watches.progress(r.client.Configurations().gvr); latest == r.mismatch {
 		r.client.log.Warn("the API server's storage contradicts a watch; listing everything again", "configuration", latest.key.String())
 		r.client.watches.restartOlderThan(time.Now())
 	}
-	r.doubted = nil
+	r.mismatch = nil
 }

@@ -7,184 +7,121 @@ import (
 	"sync"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/tools/cache"
-	"k8s.io/klog/v2"
-
 	"github.com/petiole/petiole/internal/base/async"
 )
 
-// reopenGap keeps a server that ends every watch at once from making us spin.
-const reopenGap = 500 * time.Millisecond
+const (
+	// reopenGap keeps a server that ends every watch at once from making us spin.
+	reopenGap = 500 * time.Millisecond
+	// A watch that ends within emptyWatch without any event is not resumed: the server may be refusing its version.
+	emptyWatch = time.Second
+)
 
-// session is the life of one Reflector: a consistent list, then watches that resume one another for
-// as long as each ends cleanly. Any failure ends it, because storage may have been restored in the
-// meantime, and a resumed watch would then skip changes without a word.
-//
-// It is both the Reflector's source and its store. The store only passes events on.
+// session is one list, then watches that each resume from the last version, for as long as they end
+// cleanly. Any failure ends the session, because storage may have been restored in the meantime, and a
+// resumed watch would then skip changes silently.
 type session[T any] struct {
 	*watcher[T]
-	ctx context.Context
-	end context.CancelCauseFunc
+	ctx    context.Context
+	cancel context.CancelFunc
+	timers sync.WaitGroup
 
-	streams       sync.WaitGroup
-	openedAt      time.Time
+	// version is the resourceVersion to resume from.
+	version       string
 	watchingSince time.Time
-	// redo is set once deliver has panicked, and ends the session so that a snapshot follows.
-	redo *time.Timer
-}
-
-func newSession[T any](ctx context.Context, w *watcher[T]) *session[T] {
-	s := &session[T]{watcher: w}
-	// The Reflector would log every try. WatchErrors and our own log tell of each change instead.
-	s.ctx, s.end = context.WithCancelCause(klog.NewContext(ctx, klog.Logger{}))
-	return s
+	// panicked is set once deliver has panicked, and the session is due to end so that a snapshot follows.
+	panicked bool
 }
 
 // run returns nil if the session ended without a failure.
-func (s *session[T]) run() error {
-	defer func() {
-		s.end(nil)
-		s.streams.Wait()
-		if s.redo != nil {
-			s.redo.Stop()
-		}
-	}()
-	s.state.begin(func() { s.end(nil) })
-	reflector := cache.NewReflectorWithOptions(s, &carrier[T]{}, s, cache.ReflectorOptions{Name: s.resource.gvr.Resource})
-	err := reflector.ListAndWatchWithContext(s.ctx)
-	if s.ctx.Err() != nil {
-		err = context.Cause(s.ctx)
+func (s *session[T]) run(ctx context.Context) error {
+	s.ctx, s.cancel = context.WithCancel(ctx)
+	defer s.timers.Wait()
+	defer s.cancel()
+	s.state.begin(s.cancel)
+	err := s.list()
+	if err == nil {
+		err = s.watch()
 	}
-	if errors.Is(err, context.Canceled) {
+	if s.ctx.Err() != nil || errors.Is(err, context.Canceled) {
 		return nil
 	}
 	return err
 }
 
-// fail ends the session. What it returns is opaque, or the Reflector would retry on its own terms.
-func (s *session[T]) fail(err error) error {
-	s.end(err)
-	return context.Canceled
-}
-
-// IsWatchListSemanticsUnSupported keeps the Reflector to paged lists, which every server has. Its
-// streaming list gathers a second copy of the objects, and cannot be cancelled while it backs off.
-func (*session[T]) IsWatchListSemanticsUnSupported() bool { return true }
-
-// List ignores the Reflector's options, which ask for a cached answer of any age.
-func (s *session[T]) List(metav1.ListOptions) (runtime.Object, error) {
-	whole := &carrier[T]{snapshot: []Item[T]{}}
-	list := &metav1.List{Items: []runtime.RawExtension{{Object: whole}}}
-	resource := s.resource
+func (s *session[T]) list() error {
+	resource, snapshot := s.resource, []Item[T]{}
 	resource.cached = resource.cached && time.Now().After(s.distrustCacheUntil)
-	err := async.Guard(func() (err error) {
-		list.ResourceVersion, err = resource.list(s.ctx, s.selector, func(item Item[T]) {
-			if item.Meta.Name != "" {
-				whole.snapshot = append(whole.snapshot, item)
-			}
-		})
-		return err
-	})
-	if err != nil {
-		return nil, s.fail(err)
-	}
-	return list, nil
-}
-
-func (s *session[T]) Watch(options metav1.ListOptions) (watch.Interface, error) {
-	if !s.openedAt.IsZero() && !async.Sleep(s.ctx, reopenGap-time.Since(s.openedAt), nil) {
-		return nil, s.ctx.Err()
-	}
-	s.openedAt = time.Now()
-	events, opened := make(chan watch.Event), make(chan struct{})
-	s.streams.Go(func() {
-		defer close(events)
-		err := async.Guard(func() error {
-			return s.resource.stream(s.ctx, s.selector, options, func() { close(opened) }, events)
-		})
-		if err != nil {
-			s.end(err)
+	version, err := resource.list(s.ctx, s.selector, func(item Item[T]) {
+		if item.Meta.Name != "" {
+			snapshot = append(snapshot, item)
 		}
 	})
-	select {
-	case <-opened:
-	case <-s.ctx.Done():
-		return nil, s.ctx.Err()
-	}
-	if s.watchingSince.IsZero() {
-		s.watchingSince = time.Now()
-		s.reportInStep()
-	}
-	// The Reflector leaves a watch open only when it returns, and run then ends the stream.
-	return watch.NewProxyWatcher(events), nil
-}
-
-// reportInStep waits first if watches keep breaking as soon as they open, or each try would be news.
-func (s *session[T]) reportInStep() {
-	if s.shortSessions < 2 {
-		s.state.report(nil)
-		return
-	}
-	s.streams.Go(func() {
-		callBack(s.state.log, func() {
-			if async.Sleep(s.ctx, retryMax, nil) {
-				s.state.report(nil)
-			}
-		})
-	})
-}
-
-func (s *session[T]) Add(object any) error    { return s.Update(object) }
-func (s *session[T]) Update(object any) error { return s.pass(Applied, object) }
-func (s *session[T]) Delete(object any) error { return s.pass(Deleted, object) }
-func (s *session[T]) Resync() error           { return nil }
-
-func (s *session[T]) Replace(list []any, version string) error {
-	s.UpdateResourceVersion(version)
-	if err := s.pass(Restarted, list[0]); err != nil {
+	if err != nil || s.ctx.Err() != nil {
 		return err
 	}
-	if s.redo == nil {
+	s.advance(version)
+	s.send(Event[T]{Kind: Restarted, Snapshot: snapshot})
+	if !s.panicked {
 		s.afterPanic.Reset()
 	}
 	return nil
 }
 
-// UpdateResourceVersion hears from the Reflector how far the watch has come.
-func (s *session[T]) UpdateResourceVersion(version string) {
+func (s *session[T]) watch() error {
+	for {
+		began, events := time.Now(), 0
+		err := s.resource.stream(s.ctx, s.selector, s.version, s.opened, func(event Event[T]) {
+			events++
+			if event.Kind != bookmark {
+				s.send(event)
+			}
+			s.advance(event.Item.Meta.ResourceVersion)
+		})
+		lasted := time.Since(began)
+		if err != nil || events == 0 && lasted < emptyWatch || !async.Sleep(s.ctx, reopenGap-lasted, nil) {
+			return err
+		}
+	}
+}
+
+func (s *session[T]) advance(version string) {
+	s.version = version
 	s.state.version.Store(parseVersion(version))
 }
 
-func (s *session[T]) pass(kind EventKind, object any) error {
-	from, ok := object.(*carrier[T])
-	if !ok {
-		return s.fail(fmt.Errorf("the Reflector passed on a %T", object))
+// opened reports that the watch is in step. If watches keep breaking as soon as they open, it waits
+// to see this one last, or each try would be logged as a recovery.
+func (s *session[T]) opened() {
+	if !s.watchingSince.IsZero() {
+		return
 	}
-	event := Event[T]{Kind: kind, Item: from.item, Snapshot: from.snapshot}
-	from.item, from.snapshot = Item[T]{}, nil
+	s.watchingSince = time.Now()
+	if s.shortSessions < 2 {
+		s.state.report(nil)
+	} else {
+		s.after(retryMax, func() { s.state.report(nil) })
+	}
+}
+
+func (s *session[T]) send(event Event[T]) {
 	// Under a selector, Deleted need not mean gone.
 	if s.selector == (Selector{}) {
-		s.state.witness.Store(witnessOf(event))
+		s.state.lastChange.Store(lastChangeIn(event))
 	}
-	if err := async.GuardFunc(func() { s.deliver(event) }); err != nil && s.redo == nil {
-		s.redo = time.AfterFunc(s.afterPanic.Next(), func() { s.end(nil) })
+	err := async.GuardFunc(func() { s.deliver(event) })
+	if err != nil && !s.panicked {
+		s.panicked = true
+		s.after(s.afterPanic.Next(), s.cancel)
 		s.state.report(fmt.Errorf("handling a change: %w", err))
 	}
-	return nil
 }
 
-// carrier takes an item, or a whole snapshot, through the Reflector, which reads only its version.
-type carrier[T any] struct {
-	metav1.ObjectMeta
-	item     Item[T]
-	snapshot []Item[T]
+// after calls do once delay has passed, unless the session ends first.
+func (s *session[T]) after(delay time.Duration, do func()) {
+	s.timers.Go(func() {
+		if async.Sleep(s.ctx, delay, nil) {
+			callBack(s.state.log, do)
+		}
+	})
 }
-
-func (*carrier[T]) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
-
-// DeepCopyObject is shallow. The Reflector requires the method, and never calls it.
-func (c *carrier[T]) DeepCopyObject() runtime.Object { return new(*c) }

@@ -17,16 +17,18 @@ import (
 	"github.com/petiole/petiole/pkg/api"
 )
 
-// stream makes one watch request. It returns nil if the server ended it cleanly.
-func (r Resource[T]) stream(ctx context.Context, selector Selector, options metav1.ListOptions, opened func(), events chan<- watch.Event) error {
-	lifetime := shortWatch + rand.N(shortWatch/3).Truncate(time.Second) //nolint:gosec // Jitter needs no secrecy.
-	if r.client.pinged.Load() && options.TimeoutSeconds != nil {
-		lifetime = time.Duration(*options.TimeoutSeconds) * time.Second
+// stream makes one watch request from version on. It calls opened once the server has accepted it, and
+// then each with every event. It returns nil if the server ended the watch cleanly.
+func (r Resource[T]) stream(ctx context.Context, selector Selector, version string, opened func(), each func(Event[T])) error {
+	least, spread := shortWatch, shortWatch/3
+	if r.client.pinged.Load() {
+		least, spread = longWatch, longWatch
 	}
+	lifetime := least + rand.N(spread).Truncate(time.Second) //nolint:gosec // Jitter needs no secrecy.
 	query := selector.query()
 	query.Set("watch", "true")
 	query.Set("allowWatchBookmarks", "true")
-	query.Set("resourceVersion", options.ResourceVersion)
+	query.Set("resourceVersion", version)
 	query.Set("timeoutSeconds", strconv.Itoa(int(lifetime.Seconds())))
 	call := request{
 		verb: verbWatch, gvr: r.gvr, key: api.Key{Namespace: selector.Namespace}, query: query,
@@ -35,7 +37,7 @@ func (r Resource[T]) stream(ctx context.Context, selector Selector, options meta
 	return r.client.do(ctx, call, func(body io.Reader) error {
 		opened()
 		stream := newDecoder(body)
-		for {
+		for ctx.Err() == nil {
 			event, err := decodeEvent[T](stream)
 			if errors.Is(err, io.EOF) {
 				return nil
@@ -43,45 +45,42 @@ func (r Resource[T]) stream(ctx context.Context, selector Selector, options meta
 			if err != nil {
 				return fmt.Errorf("watching %s: %w", r.gvr.Resource, err)
 			}
-			select {
-			case events <- event:
-			case <-ctx.Done():
-				return ctx.Err()
-			}
+			each(event)
 		}
+		return ctx.Err()
 	})
 }
 
 // decodeEvent fails on an event that cannot be tied to an object, since it may hide any change.
-func decodeEvent[T any](stream decoder) (watch.Event, error) {
+func decodeEvent[T any](stream decoder) (event Event[T], err error) {
 	var frame struct {
 		Type   watch.EventType `json:"type"`
 		Object json.RawMessage `json:"object"`
 	}
 	if err := stream.decode(&frame); err != nil {
-		return watch.Event{}, err
+		return event, err
 	}
-	next := &carrier[T]{}
 	switch frame.Type {
-	case watch.Added, watch.Modified, watch.Deleted:
-		next.item = decodeItem[T](frame.Object)
-		if next.item.Meta.Name == "" {
-			return watch.Event{}, errNameless
-		}
-		next.ResourceVersion = next.item.Meta.ResourceVersion
+	case watch.Added, watch.Modified:
+		event = Event[T]{Kind: Applied, Item: decodeItem[T](frame.Object)}
+	case watch.Deleted:
+		event = Event[T]{Kind: Deleted, Item: decodeItem[T](frame.Object)}
 	case watch.Bookmark:
-		next.ResourceVersion = decodeMeta(frame.Object).ResourceVersion
+		event = Event[T]{Kind: bookmark, Item: Item[T]{Meta: decodeMeta(frame.Object)}}
 	case watch.Error:
 		var status metav1.Status
 		if json.Unmarshal(frame.Object, &status) != nil || status.Code == 0 {
-			return watch.Event{}, errors.New("the API server sent an error without a status")
+			return event, errors.New("the API server sent an error without a status")
 		}
-		return watch.Event{}, &apierrors.StatusError{ErrStatus: status}
+		return event, &apierrors.StatusError{ErrStatus: status}
 	default:
-		return watch.Event{}, fmt.Errorf("the API server sent an event of the unknown type %.32q", frame.Type)
+		return event, fmt.Errorf("the API server sent an event of the unknown type %.32q", frame.Type)
 	}
-	if next.ResourceVersion == "" {
-		return watch.Event{}, errors.New("the API server sent an event without a resourceVersion")
+	if event.Kind != bookmark && event.Item.Meta.Name == "" {
+		return event, errNameless
 	}
-	return watch.Event{Type: frame.Type, Object: next}, nil
+	if event.Item.Meta.ResourceVersion == "" {
+		return event, errors.New("the API server sent an event without a resourceVersion")
+	}
+	return event, nil
 }

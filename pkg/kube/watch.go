@@ -3,7 +3,6 @@ package kube
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -22,22 +21,11 @@ const (
 	// Restarted means that Snapshot is all there is. It replaces whatever was delivered before, even
 	// objects with a higher resourceVersion: storage may have been restored from a backup.
 	Restarted
+	// bookmark only moves the version to resume from, and is never delivered.
+	bookmark
 )
 
-func (k EventKind) String() string {
-	switch k {
-	case Applied:
-		return "Applied"
-	case Deleted:
-		return "Deleted"
-	case Restarted:
-		return "Restarted"
-	default:
-		return fmt.Sprintf("EventKind(%d)", int(k))
-	}
-}
-
-// Event is news from a watch. The receiver owns all that it holds; the watch keeps no copy.
+// Event is a change that a watch has seen. The receiver owns all that it holds; the watch keeps no copy.
 type Event[T any] struct {
 	Kind     EventKind
 	Item     Item[T]
@@ -47,7 +35,7 @@ type Event[T any] struct {
 // Watch calls deliver, on the calling goroutine, until ctx ends. The first event is Restarted, and
 // so is the first after any failure; it comes from a consistent read, unless Cached. Failures are retried
 // for ever, and shown by WatchErrors meanwhile. If deliver panics the watch goes on, and a later
-// snapshot makes good what was missed.
+// snapshot brings what was missed.
 func (r Resource[T]) Watch(ctx context.Context, selector Selector, deliver func(Event[T])) {
 	w := &watcher[T]{
 		resource: r, selector: selector, deliver: deliver,
@@ -58,18 +46,18 @@ func (r Resource[T]) Watch(ctx context.Context, selector Selector, deliver func(
 	retry := async.Backoff{Min: retryMin, Max: retryMax}
 	for {
 		recovered := r.client.Recovered()
-		session := newSession(ctx, w)
-		err := async.Guard(session.run)
+		session := &session[T]{watcher: w}
+		err := async.Guard(func() error { return session.run(ctx) })
 		if ctx.Err() != nil {
 			return
 		}
-		if err == nil { // It was told to list again.
+		if err == nil { // It was restarted, perhaps because storage was restored.
 			w.distrustCacheUntil = time.Now().Add(time.Hour)
 		} else if !expired(err) {
 			w.state.report(explain(r.gvr, err))
 		}
 		if !session.watchingSince.IsZero() {
-			// A recovery while all was well here says nothing about this failure.
+			// A recovery from before this watch failed must not cut its backoff short.
 			recovered = r.client.Recovered()
 			if time.Since(session.watchingSince) >= retryMax {
 				retry.Reset()
@@ -93,7 +81,7 @@ type watcher[T any] struct {
 	afterPanic async.Backoff
 	// shortSessions counts those in a row that failed soon after their watch opened.
 	shortSessions int
-	// A restore of storage leaves a running API server's cache wrong.
+	// distrustCacheUntil forces consistent lists, since a restore of storage leaves a running API server's cache wrong.
 	distrustCacheUntil time.Time
 }
 

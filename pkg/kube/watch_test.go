@@ -13,8 +13,6 @@ import (
 	"weak"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	clientfeatures "k8s.io/client-go/features"
-	featuretesting "k8s.io/client-go/features/testing"
 
 	"github.com/petiole/petiole/internal/testkit/apitest"
 	"github.com/petiole/petiole/pkg/api"
@@ -23,30 +21,25 @@ import (
 const undecodable = `{"metadata":{"namespace":"plant","name":"bad"},"spec":{"capacity":"many"}}`
 
 func TestWatchStartsFromAConsistentList(t *testing.T) {
-	for _, watchList := range []bool{false, true} {
-		t.Run(fmt.Sprint("WatchListClient=", watchList), func(t *testing.T) {
-			featuretesting.SetFeatureDuringTest(t, clientfeatures.WatchListClient, watchList)
-			simulate(t, apitest.Options{}, func(f *fixture) {
-				f.put("a", 1)
-				events := f.watch()
-				f.put("b", 1)
-				f.put("a", 2)
-				f.server.Delete(apitest.Configurations, key("b"))
-				f.within(0, "in step", f.inStep(events))
-				equal(f, "events", story(events), "Restarted Applied:b Applied:a Deleted:b")
-				equal(f, "first capacity", *events.all()[0].Snapshot[0].Object.Spec.Capacity, 1)
-				equal(f, "later capacity", *events.all()[2].Item.Object.Spec.Capacity, 2)
-				f.server.Down()
-				f.server.Up()
-				f.pass(time.Second)
-				lists := f.server.Requests(apitest.Match{Verb: "list"})
-				equal(f, "lists", len(lists), 2)
-				for _, list := range lists {
-					equal(f, "asks for a version", list.Query.Has("resourceVersion"), false)
-				}
-			})
-		})
-	}
+	simulate(t, apitest.Options{}, func(f *fixture) {
+		f.put("a", 1)
+		events := f.watch()
+		f.put("b", 1)
+		f.put("a", 2)
+		f.server.Delete(apitest.Configurations, key("b"))
+		f.within(0, "in step", f.inStep(events))
+		equal(f, "events", story(events), "Restarted Applied:b Applied:a Deleted:b")
+		equal(f, "first capacity", *events.all()[0].Snapshot[0].Object.Spec.Capacity, 1)
+		equal(f, "later capacity", *events.all()[2].Item.Object.Spec.Capacity, 2)
+		f.server.Down()
+		f.server.Up()
+		f.pass(time.Second)
+		lists := f.server.Requests(apitest.Match{Verb: "list"})
+		equal(f, "lists", len(lists), 2)
+		for _, list := range lists {
+			equal(f, "asks for a version", list.Query.Has("resourceVersion"), false)
+		}
+	})
 }
 
 func TestACachedWatchListsConsistentlyOnceItIsToldToListAgain(t *testing.T) {
@@ -114,6 +107,28 @@ func TestEndedWatchesResumeAndLoseNothing(t *testing.T) {
 		f.pass(21 * time.Minute) // The server's timeout ends some more.
 		equal(f, "events", story(events), "Restarted"+strings.Repeat(" Applied:a", 20))
 		equal(f, "open watches", f.server.Watches(""), 1)
+		equal(f, "log lines", len(f.log.all()), 0)
+	})
+}
+
+func TestAWatchResumesFromTheLastBookmark(t *testing.T) {
+	simulate(t, apitest.Options{}, func(f *fixture) {
+		events := f.watch()
+		f.server.SendLine(apitest.Configurations, `{"type":"BOOKMARK","object":{"metadata":{"resourceVersion":"77"}}}`)
+		f.pass(2 * time.Second)
+		equal(f, "events", story(events), "Restarted")
+		f.server.EndWatches("")
+		f.pass(0)
+		equal(f, "the version resumed from", f.server.Requests(apitest.Match{Verb: "watch"})[1].Query.Get("resourceVersion"), "77")
+	})
+}
+
+func TestAWatchThatEndsAtOnceWithoutEventsIsNotResumed(t *testing.T) {
+	simulate(t, apitest.Options{}, func(f *fixture) {
+		events := f.watch()
+		f.server.EndWatches("")
+		f.pass(time.Second)
+		equal(f, "events", story(events), "Restarted Restarted")
 		equal(f, "log lines", len(f.log.all()), 0)
 	})
 }

@@ -45,13 +45,13 @@ type watchSet struct {
 
 // watchState is the part of a watch that other goroutines see.
 type watchState struct {
-	set     *watchSet
-	gvr     schema.GroupVersionResource
-	log     *slog.Logger
-	version atomic.Uint64
-	witness atomic.Pointer[witness]
+	set        *watchSet
+	gvr        schema.GroupVersionResource
+	log        *slog.Logger
+	version    atomic.Uint64
+	lastChange atomic.Pointer[lastChange]
 
-	// Under set.mu.
+	// Guarded by set.mu.
 	err     error
 	begunAt time.Time
 	restart func()
@@ -79,14 +79,14 @@ func (s *watchSet) restartOlderThan(moment time.Time) {
 	}
 }
 
-// progress is how far the watches of a resource have come: the highest resourceVersion, and a
-// witness if there is one.
-func (s *watchSet) progress(gvr schema.GroupVersionResource) (version uint64, latest *witness) {
+// progress is how far the watches of a resource have come: the highest resourceVersion, and the
+// last change if one is known.
+func (s *watchSet) progress(gvr schema.GroupVersionResource) (version uint64, latest *lastChange) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, state := range s.running {
 		if state.gvr == gvr {
-			version, latest = max(version, state.version.Load()), cmp.Or(latest, state.witness.Load())
+			version, latest = max(version, state.version.Load()), cmp.Or(latest, state.lastChange.Load())
 		}
 	}
 	return version, latest
@@ -97,7 +97,7 @@ func (w *watchState) begin(restart func()) {
 	defer w.set.mu.Unlock()
 	w.begunAt, w.restart, w.missed = time.Now(), restart, false
 	w.version.Store(0)
-	w.witness.Store(nil)
+	w.lastChange.Store(nil)
 }
 
 func (w *watchState) remove() {
@@ -110,7 +110,7 @@ func (w *watchState) remove() {
 	}
 }
 
-// report takes the watch's present failure, or nil, and tells of it if that is news.
+// report takes the watch's present failure, or nil, and announces it if its kind has changed.
 func (w *watchState) report(err error) {
 	w.set.mu.Lock()
 	before, now := classify(w.err), classify(err)
