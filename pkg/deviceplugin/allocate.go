@@ -12,7 +12,7 @@ import (
 
 func (v service) Allocate(ctx context.Context, request *plugin.AllocateRequest) (*plugin.AllocateResponse, error) {
 	s, resource := v.server, resourceOf(ctx)
-	containers, err := ask(ctx, s, resource, func(ctx context.Context) (containers []*plugin.ContainerAllocateResponse, _ error) {
+	containers, err := callAllocator(ctx, s, resource, func(ctx context.Context) (containers []*plugin.ContainerAllocateResponse, _ error) {
 		for _, container := range request.GetContainerRequests() {
 			grant, err := s.options.Allocator.Allocate(ctx, resource, container.GetDevicesIds())
 			if err != nil {
@@ -33,7 +33,7 @@ func (v service) GetPreferredAllocation(ctx context.Context, request *plugin.Pre
 	s, resource := v.server, resourceOf(ctx)
 	reply := &plugin.PreferredAllocationResponse{}
 	for _, container := range request.GetContainerRequests() {
-		ids, err := ask(ctx, s, resource, func(ctx context.Context) ([]string, error) {
+		ids, err := callAllocator(ctx, s, resource, func(ctx context.Context) ([]string, error) {
 			return s.options.Allocator.Prefer(ctx, resource,
 				container.GetAvailableDeviceIDs(), container.GetMustIncludeDeviceIDs(), int(container.GetAllocationSize()))
 		})
@@ -46,8 +46,8 @@ func (v service) GetPreferredAllocation(ctx context.Context, request *plugin.Pre
 	return reply, nil
 }
 
-// ask returns by our deadline even if the Allocator does not: the kubelet sets none, and admits no other pod meanwhile.
-func ask[T any](request context.Context, s *Server, resource string, question func(context.Context) (T, error)) (none T, _ error) {
+// callAllocator returns by our deadline even if the Allocator does not: the kubelet sets none, and admits no other pod meanwhile.
+func callAllocator[T any](request context.Context, s *Server, resource string, call func(context.Context) (T, error)) (none T, _ error) {
 	if !s.calls.begin() {
 		return none, errors.New("the device plugin is shutting down")
 	}
@@ -58,7 +58,7 @@ func ask[T any](request context.Context, s *Server, resource string, question fu
 	var answer T
 	done := make(chan error, 1)
 	go func() {
-		done <- s.protect(resource, func() (err error) { answer, err = question(ctx); return err })
+		done <- s.protect(resource, func() (err error) { answer, err = call(ctx); return err })
 	}()
 	select {
 	case err := <-done:

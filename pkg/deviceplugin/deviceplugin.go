@@ -15,7 +15,7 @@ type Device struct {
 	Healthy bool
 }
 
-// DeviceSpec is a device node that a container may open. Permissions holds any of r, w and m.
+// DeviceSpec is a device file that a container may open. Permissions holds any of r, w and m.
 type DeviceSpec struct{ HostPath, ContainerPath, Permissions string }
 
 // Mount is a host path that a container sees.

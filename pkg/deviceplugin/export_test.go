@@ -37,6 +37,6 @@ func (s Status) Pending() int { return s.pending }
 
 // DelayLists keeps the next list waiting until it is late.
 func (s *Server) DelayLists() {
-	s.pace.turn <- struct{}{}
-	time.AfterFunc(2*lateList, func() { <-s.pace.turn })
+	s.pace.lock <- struct{}{}
+	time.AfterFunc(2*lateList, func() { <-s.pace.lock })
 }

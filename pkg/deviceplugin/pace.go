@@ -15,9 +15,9 @@ const (
 	listWindow = 2
 	// savePoll is the gap between looks at the checkpoint, while lists wait.
 	savePoll = time.Millisecond
-	// savePatience is how long a save is waited for. A kubelet whose disk is full makes none.
-	savePatience = 500 * time.Millisecond
-	// A list that has waited for lateList stays for as long again, up to longestLinger, if it withdraws an ID.
+	// saveTimeout is how long a save is waited for. A kubelet whose disk is full makes none.
+	saveTimeout = 500 * time.Millisecond
+	// A list that withdraws an ID, and was held back for over lateList, delays the next by as long, up to longestLinger.
 	lateList, longestLinger = time.Second, 10 * time.Second
 )
 
@@ -26,8 +26,8 @@ const (
 // It acknowledges nothing, but each save replaces the file.
 type pacer struct {
 	checkpoint string
-	// turn is held by the one list that is being let through. The rest belongs to it.
-	turn chan struct{}
+	// lock guards the rest. It is a channel so that a wait for it can be cancelled.
+	lock chan struct{}
 	// unsaved counts the lists since the last pause, less the saves that were seen.
 	unsaved  int
 	lastSent time.Time
@@ -35,26 +35,26 @@ type pacer struct {
 }
 
 func newPacer(dir string) *pacer {
-	return &pacer{checkpoint: filepath.Join(dir, checkpointFile), turn: make(chan struct{}, 1)}
+	return &pacer{checkpoint: filepath.Join(dir, checkpointFile), lock: make(chan struct{}, 1)}
 }
 
-// wait returns how long it took until a list may be sent, or ctx ended.
+// wait blocks until a list may be sent or ctx ends, and returns how long that took.
 func (p *pacer) wait(ctx context.Context) time.Duration {
 	asked := time.Now()
 	select {
-	case p.turn <- struct{}{}:
-		defer func() { <-p.turn }()
+	case p.lock <- struct{}{}:
+		defer func() { <-p.lock }()
 	case <-ctx.Done():
 		return time.Since(asked)
 	}
-	if time.Since(p.lastSent) > savePatience {
+	if time.Since(p.lastSent) > saveTimeout {
 		p.unsaved = 0
 	}
 	for began := time.Now(); ; {
 		if p.sawSave() {
 			p.unsaved = max(0, p.unsaved-1)
 		}
-		if p.unsaved < listWindow || p.lastSeen == nil || time.Since(began) > savePatience || !async.Sleep(ctx, savePoll, nil) {
+		if p.unsaved < listWindow || p.lastSeen == nil || time.Since(began) > saveTimeout || !async.Sleep(ctx, savePoll, nil) {
 			break
 		}
 	}

@@ -41,6 +41,6 @@ func TestListsGoAtTheSpeedOfTheKubeletsSaves(t *testing.T) {
 		wantAfter(10*savePoll, listWindow)
 		save()
 		wantAfter(10*savePoll, listWindow+1)
-		wantAfter(savePatience, listWindow+2) // A kubelet that cannot save still gets its lists.
+		wantAfter(saveTimeout, listWindow+2) // A kubelet that cannot save still gets its lists.
 	})
 }

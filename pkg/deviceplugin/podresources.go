@@ -7,12 +7,8 @@ import (
 	"maps"
 	"net"
 	"slices"
-	"sync"
 	"time"
 
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	podresources "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	"github.com/petiole/petiole/pkg/api"
@@ -38,12 +34,11 @@ type Listing struct {
 }
 
 // PodResources is a client of the kubelet's pod resources API. It is safe for concurrent use.
+// Lists are rare, so each has a connection of its own, and none can be to a kubelet that has since restarted.
 type PodResources struct {
-	dir string
-
-	mu     sync.Mutex
-	conn   *grpc.ClientConn
-	closed bool
+	dir    string
+	closed context.Context
+	close  context.CancelFunc
 }
 
 // NewPodResources returns a client for the socket in dir, which need not exist yet.
@@ -52,7 +47,9 @@ func NewPodResources(dir string) (*PodResources, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &PodResources{dir: dir}, nil
+	p := &PodResources{dir: dir}
+	p.closed, p.close = context.WithCancel(context.Background())
+	return p, nil
 }
 
 // Check connects to the socket, and asks nothing.
@@ -71,59 +68,27 @@ func (p *PodResources) Check(ctx context.Context) error {
 func (p *PodResources) List(ctx context.Context) (Listing, error) {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
-	reply, err := p.ask(ctx)
-	if status.Code(err) == codes.Unavailable {
-		// The connection may have been to the kubelet before this one.
-		reply, err = p.ask(ctx)
-	}
+	defer context.AfterFunc(p.closed, cancel)()
+	reply, err := p.list(ctx)
 	if err != nil {
 		return Listing{}, fmt.Errorf("cannot list the kubelet's pod resources in %s: %w", p.dir, err)
 	}
 	return listingOf(reply), nil
 }
 
-// Close ends the connection, and any List in flight.
-func (p *PodResources) Close() {
-	p.mu.Lock()
-	conn := p.conn
-	p.conn, p.closed = nil, true
-	p.mu.Unlock()
-	if conn != nil {
-		_ = conn.Close()
-	}
-}
+// Close ends any List in flight, and makes later ones fail.
+func (p *PodResources) Close() { p.close() }
 
-func (p *PodResources) ask(ctx context.Context) (*podresources.ListPodResourcesResponse, error) {
-	conn, err := p.connect()
+func (p *PodResources) list(ctx context.Context) (*podresources.ListPodResourcesResponse, error) {
+	if p.closed.Err() != nil {
+		return nil, errors.New("the client is closed")
+	}
+	conn, err := newKubeletClient(func(ctx context.Context) (net.Conn, error) { return dialKubelet(ctx, p.dir) })
 	if err != nil {
 		return nil, err
 	}
-	reply, err := podresources.NewPodResourcesListerClient(conn).List(ctx, &podresources.ListPodResourcesRequest{})
-	if status.Code(err) == codes.Unavailable {
-		p.discard(conn)
-	}
-	return reply, err
-}
-
-func (p *PodResources) connect() (conn *grpc.ClientConn, err error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.closed {
-		return nil, errors.New("the client is closed")
-	}
-	if p.conn == nil {
-		p.conn, err = newKubeletClient(func(ctx context.Context) (net.Conn, error) { return dialKubelet(ctx, p.dir) })
-	}
-	return p.conn, err
-}
-
-func (p *PodResources) discard(conn *grpc.ClientConn) {
-	p.mu.Lock()
-	if p.conn == conn {
-		p.conn = nil
-	}
-	p.mu.Unlock()
-	_ = conn.Close()
+	defer conn.Close()
+	return podresources.NewPodResourcesListerClient(conn).List(ctx, &podresources.ListPodResourcesRequest{})
 }
 
 func listingOf(reply *podresources.ListPodResourcesResponse) Listing {

@@ -119,7 +119,7 @@ func (s *Server) mark(r *resource, wanted, live bool) {
 
 func (r *resource) isPending() bool { return r.wanted && !r.live }
 
-// requeue parts r from its session, and queues it if it is still wanted. The caller holds s.mu.
+// requeue detaches r from its session, and queues it if it is still wanted. The caller holds s.mu.
 func (s *Server) requeue(r *resource) {
 	r.session = nil
 	s.mark(r, r.wanted, false)
@@ -133,7 +133,7 @@ func (s *Server) requeue(r *resource) {
 
 // dispatch starts as many registrations as may run. The caller holds s.mu.
 func (s *Server) dispatch() {
-	for s.link != nil && s.link.ctx.Err() == nil && s.registering < maxRegistering && !s.isStopping() {
+	for s.kubelet != nil && s.kubelet.ctx.Err() == nil && s.registering < maxRegistering && !s.isStopping() {
 		r := s.queue.pop()
 		if r == nil {
 			return

@@ -17,7 +17,7 @@ import (
 // timing holds the Server's waits.
 type timing struct {
 	call      time.Duration // for an Allocator's answer
-	handshake time.Duration // for the kubelet's first word on a connection
+	handshake time.Duration // for the kubelet's first reply on a connection
 	register  time.Duration // for Register, in which the kubelet tries to dial us for 10 s
 	open      time.Duration // for ListAndWatch, after Register
 	hangUp    time.Duration // for the kubelet to notice that a stream has ended
@@ -65,9 +65,9 @@ type Server struct {
 	failures    map[string]error    // by resource
 	queue       queue
 	registering int
-	pending     int   // wanted resources without a stream
-	link        *link // nil without a kubelet; only Run's own goroutine writes it
-	linkErr     error
+	pending     int          // wanted resources without a stream
+	kubelet     *kubeletConn // nil without a kubelet; only Run's own goroutine writes it
+	kubeletErr  error
 }
 
 // NewServer returns a Server that does nothing until Run.
@@ -114,7 +114,7 @@ func (s *Server) Run(ctx context.Context) error {
 
 func (s *Server) shutDown(halt context.CancelFunc) {
 	s.mu.Lock() // A dispatch that began before the stop has now been counted.
-	last := s.link
+	last := s.kubelet
 	s.mu.Unlock()
 
 	// A registration that is cut off leaves the kubelet dialling a socket that is gone.

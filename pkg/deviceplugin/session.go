@@ -18,7 +18,7 @@ import (
 // after it. While its stream is open it has no goroutine but gRPC's, and accepts no further connection.
 type session struct {
 	resource *resource
-	link     *link
+	kubelet  *kubeletConn
 	name     string // of the socket
 	changed  async.Signal
 	ctx      context.Context
@@ -33,8 +33,8 @@ type session struct {
 
 // startSession registers r in the background. The caller holds s.mu.
 func (s *Server) startSession(r *resource) *session {
-	session := &session{resource: r, link: s.link, name: socketName(r.name, s.serial.Add(1)), changed: async.NewSignal()}
-	session.ctx, session.end = context.WithCancelCause(s.link.ctx)
+	session := &session{resource: r, kubelet: s.kubelet, name: socketName(r.name, s.serial.Add(1)), changed: async.NewSignal()}
+	session.ctx, session.end = context.WithCancelCause(s.kubelet.ctx)
 	s.registering++
 	s.registrations.Add(1)
 	s.sessions.Add(1)
@@ -62,7 +62,7 @@ func (s *Server) register(session *session) error {
 	}
 	ctx, cancel := context.WithTimeout(session.ctx, s.timing.register)
 	defer cancel()
-	_, err := plugin.NewRegistrationClient(session.link.client).Register(ctx, &plugin.RegisterRequest{
+	_, err := plugin.NewRegistrationClient(session.kubelet.client).Register(ctx, &plugin.RegisterRequest{
 		Version: plugin.Version, Endpoint: session.name, ResourceName: session.resource.name, Options: pluginOptions(),
 	})
 	if status.Code(err) == codes.DeadlineExceeded {
@@ -114,7 +114,7 @@ func (s *Server) retire(session *session) {
 		}
 		socket.disconnect()
 	}
-	async.Sleep(session.link.ctx, pause, nil)
+	async.Sleep(session.kubelet.ctx, pause, nil)
 }
 
 func (s *Server) noteEnd(session *session) (_ *socket, hungUp <-chan struct{}, pause time.Duration) {
@@ -125,7 +125,7 @@ func (s *Server) noteEnd(session *session) (_ *socket, hungUp <-chan struct{}, p
 		session.deadline.Stop()
 	}
 	r := session.resource
-	if r.session != session || session.link.ctx.Err() != nil {
+	if r.session != session || session.kubelet.ctx.Err() != nil {
 		return session.socket, session.hungUp, 0
 	}
 	s.mark(r, r.wanted, false)

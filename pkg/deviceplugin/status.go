@@ -41,8 +41,8 @@ func (s *Server) reportStatus(ctx context.Context) {
 // status is not known until the kubelet has been tried once.
 func (s *Server) status() (now Status, failures map[string]error, known bool) {
 	s.mu.Lock()
-	now = Status{pending: s.pending, Err: s.linkErr}
-	failures, known = maps.Clone(s.failures), s.link != nil || s.linkErr != nil
+	now = Status{pending: s.pending, Err: s.kubeletErr}
+	failures, known = maps.Clone(s.failures), s.kubelet != nil || s.kubeletErr != nil
 	s.mu.Unlock()
 
 	if now.Err == nil && len(failures) > 0 {

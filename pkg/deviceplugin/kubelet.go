@@ -18,8 +18,8 @@ import (
 	"github.com/petiole/petiole/internal/base/async"
 )
 
-// link is the one connection to one run of the kubelet. Its sessions end with it.
-type link struct {
+// kubeletConn is the one connection to one run of the kubelet. Its sessions end with it.
+type kubeletConn struct {
 	client *grpc.ClientConn
 	// file is kubelet.sock. The connection keeps its inode number from being used again.
 	file   fs.FileInfo
@@ -27,12 +27,12 @@ type link struct {
 	cancel context.CancelFunc
 }
 
-func (l *link) close() {
-	l.cancel()
-	_ = l.client.Close()
+func (k *kubeletConn) close() {
+	k.cancel()
+	_ = k.client.Close()
 }
 
-// followKubelet keeps a link to the kubelet, and our sockets in its directory, until ctx ends.
+// followKubelet keeps a connection to the kubelet, and our sockets in its directory, until ctx ends.
 func (s *Server) followKubelet(ctx context.Context) {
 	watch := s.watchDir()
 	// Closing inotify takes milliseconds, so it comes before the streams end, outside a handover's gap.
@@ -42,14 +42,14 @@ func (s *Server) followKubelet(ctx context.Context) {
 	var swept time.Time
 	for first := true; ; first = false {
 		watching := watch.refresh()
-		if s.link != nil {
-			s.checkLink(&swept)
+		if s.kubelet != nil {
+			s.checkKubelet(&swept)
 		}
-		if s.link == nil {
+		if s.kubelet == nil {
 			s.connect(ctx, first)
 		}
 
-		if s.link != nil {
+		if s.kubelet != nil {
 			delay := s.timing.poll
 			if watching {
 				delay = s.timing.backstop
@@ -62,8 +62,8 @@ func (s *Server) followKubelet(ctx context.Context) {
 				continue
 			case <-time.After(delay):
 				continue
-			case <-s.link.ctx.Done():
-				s.dropLink()
+			case <-s.kubelet.ctx.Done():
+				s.dropKubelet()
 			}
 		}
 		select {
@@ -76,21 +76,21 @@ func (s *Server) followKubelet(ctx context.Context) {
 	}
 }
 
-func (s *Server) dropLink() {
-	s.link.close()
-	s.setLink(nil, fmt.Errorf("the kubelet has left the device plugin directory %s", s.dir))
+func (s *Server) dropKubelet() {
+	s.kubelet.close()
+	s.setKubelet(nil, fmt.Errorf("the kubelet has left the device plugin directory %s", s.dir))
 }
 
-// checkLink drops a link whose kubelet has gone, and ends the sessions whose sockets have.
-func (s *Server) checkLink(swept *time.Time) {
+// checkKubelet drops a connection whose kubelet has gone, and ends the sessions whose sockets have.
+func (s *Server) checkKubelet(swept *time.Time) {
 	file, err := os.Stat(filepath.Join(s.dir, kubeletSocket))
 	switch {
-	case s.link.ctx.Err() != nil, err == nil && !os.SameFile(file, s.link.file):
-		s.dropLink()
+	case s.kubelet.ctx.Err() != nil, err == nil && !os.SameFile(file, s.kubelet.file):
+		s.dropKubelet()
 	case err == nil:
 		s.sweep(swept)
 	default:
-		// The kubelet lives without its socket. The streams work, and no better ones are to be had.
+		// The kubelet still runs, though its socket is gone. The streams work, and new ones could not be opened.
 	}
 }
 
@@ -127,42 +127,42 @@ func (s *Server) socketGone(name string) {
 }
 
 func (s *Server) connect(ctx context.Context, first bool) {
-	link, err := s.dialLink(ctx)
+	conn, err := s.openKubeletConn(ctx)
 	if err != nil {
 		if ctx.Err() != nil {
 			return
 		}
 		err = fmt.Errorf("no kubelet answers in the device plugin directory %s: %w", s.dir, err)
-		if !sameError(err, s.linkErr) {
+		if !sameError(err, s.kubeletErr) {
 			s.log.Warn("Waiting for the kubelet", "error", err)
-			s.setLink(nil, err)
+			s.setKubelet(nil, err)
 		}
 		return
 	}
 	if !first && s.options.OnKubeletRestart != nil {
 		s.safely("", s.options.OnKubeletRestart)
 	}
-	s.setLink(link, nil)
+	s.setKubelet(conn, nil)
 	s.log.Info("Connected to the kubelet", "dir", s.dir)
 }
 
-// setLink queues all resources in one step when a link goes, so that the held ones lead with the next.
-func (s *Server) setLink(link *link, err error) {
+// setKubelet queues all resources in one step when a connection ends, so that the held ones register first on the next.
+func (s *Server) setKubelet(conn *kubeletConn, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.link != nil {
+	if s.kubelet != nil {
 		for _, r := range s.resources {
 			r.retry.Reset()
 			s.requeue(r)
 		}
 		clear(s.failures)
 	}
-	s.link, s.linkErr = link, err
+	s.kubelet, s.kubeletErr = conn, err
 	s.dispatch()
 	s.statusChanged.Raise()
 }
 
-func (s *Server) dialLink(ctx context.Context) (*link, error) {
+func (s *Server) openKubeletConn(ctx context.Context) (*kubeletConn, error) {
 	ctx, cancel := context.WithTimeout(ctx, s.timing.handshake)
 	defer cancel()
 	path := filepath.Join(s.dir, kubeletSocket)
@@ -175,42 +175,43 @@ func (s *Server) dialLink(ctx context.Context) (*link, error) {
 		return nil, err
 	}
 
-	l := &link{file: file}
-	l.ctx, l.cancel = context.WithCancel(s.halted)
+	k := &kubeletConn{file: file}
+	k.ctx, k.cancel = context.WithCancel(s.halted)
 	// gRPC gets this connection only: another might reach another kubelet.
 	only := make(chan net.Conn, 1)
-	only <- &watchedConn{Conn: raw, onClose: l.cancel}
+	only <- &watchedConn{Conn: raw, onClose: k.cancel}
 	close(only)
-	l.client, err = newKubeletClient(func(context.Context) (net.Conn, error) {
+	k.client, err = newKubeletClient(func(context.Context) (net.Conn, error) {
 		if conn, ok := <-only; ok {
 			return conn, nil
 		}
 		return nil, errors.New("the kubelet has hung up")
 	})
 	if err == nil {
-		if err = l.handshake(ctx, path); err != nil {
-			l.close()
+		err = k.handshake(ctx, path)
+		if err != nil {
+			k.close()
 		}
 	}
 	if err != nil {
-		l.cancel()
+		k.cancel()
 		_ = raw.Close()
 		return nil, err
 	}
-	return l, nil
+	return k, nil
 }
 
-func (l *link) handshake(ctx context.Context, path string) error {
-	l.client.Connect()
-	for state := l.client.GetState(); state != connectivity.Ready; state = l.client.GetState() {
-		if state == connectivity.TransientFailure || l.ctx.Err() != nil {
+func (k *kubeletConn) handshake(ctx context.Context, path string) error {
+	k.client.Connect()
+	for state := k.client.GetState(); state != connectivity.Ready; state = k.client.GetState() {
+		if state == connectivity.TransientFailure || k.ctx.Err() != nil {
 			return errors.New(kubeletSocket + " hangs up")
 		}
-		if !l.client.WaitForStateChange(ctx, state) {
+		if !k.client.WaitForStateChange(ctx, state) {
 			return errors.New(kubeletSocket + " is silent")
 		}
 	}
-	if file, err := os.Stat(path); err != nil || !os.SameFile(file, l.file) {
+	if file, err := os.Stat(path); err != nil || !os.SameFile(file, k.file) {
 		return errors.New(kubeletSocket + " is being replaced")
 	}
 	return nil
