@@ -1,4 +1,10 @@
-// Package kubectl is the commands of the kubectl plugin.
+// Package kubectl is the kubectl plugin.
+//
+// Each command is a file cmd_NAME.go with its flags and its output. A command with more logic than that has
+// a package NAME below this one. Two packages serve several commands: survey reads a cluster, and diagnose
+// explains what was read. The other files here are shared: the connection, arguments, completion and output.
+//
+// To add a command, write its cmd_NAME.go and list it in [Run].
 package kubectl
 
 import (
@@ -17,7 +23,7 @@ import (
 	"github.com/petiole/petiole/pkg/discovery"
 )
 
-// errReported ends a command that has printed its faults itself.
+// errReported makes the exit code 1, for a command that has printed its errors itself.
 var errReported = errors.New("reported")
 
 // Streams are the program's standard files.
@@ -71,14 +77,14 @@ func say(w io.Writer, format string, args ...any) {
 }
 
 func addHostRoot(command *cobra.Command, root *string) {
-	command.Flags().StringVar(root, "host-root", "/", "the folder that holds the host's sys, dev and run/udev")
+	command.Flags().StringVar(root, "host-root", "/", "the directory that holds the host's sys, dev and run/udev")
 }
 
 func builtIn(hostRoot string) (discovery.Handlers, error) {
 	if info, err := os.Stat(hostRoot); err != nil {
 		return nil, fmt.Errorf("--host-root: %w", err)
 	} else if !info.IsDir() {
-		return nil, fmt.Errorf("--host-root: %s is not a folder", hostRoot)
+		return nil, fmt.Errorf("--host-root: %s is not a directory", hostRoot)
 	}
 	// What a user must know comes back in the handlers' results.
 	return builtin.BuiltIn(builtin.Options{HostRoot: hostRoot, Log: slog.New(slog.DiscardHandler)})

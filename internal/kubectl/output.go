@@ -55,7 +55,7 @@ func (f *format) isData() bool { return f.chosen == formatJSON || f.chosen == fo
 
 // result lists all that the commands print as data. Scripts depend on these JSON forms.
 type result interface {
-	deviceList | examination | diagnose.Diagnosis | try.View | migrate.Report
+	deviceList | doctorOutput | diagnose.Diagnosis | try.View | migrate.Report
 }
 
 // writeData prints a value's JSON form, as JSON or as YAML. In a stream, that is one line or one document.
@@ -98,6 +98,8 @@ func writeData[T result](out io.Writer, f format, value T, stream bool) error {
 	return err
 }
 
+// toYAML puts every string that has a control character in double quotes, where writeData can escape it.
+// JSONToYAML of sigs.k8s.io/yaml leaves some unquoted, such as U+202E, and also folds long lines.
 func toYAML(document string) (string, error) {
 	var value any
 	if err := kubejson.Unmarshal([]byte(document), &value); err != nil {

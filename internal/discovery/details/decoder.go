@@ -2,6 +2,7 @@ package details
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -9,33 +10,22 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/petiole/petiole/internal/base/yamlnode"
 )
 
-// decoder walks the nodes itself: the library's errors have no column, and name Go types.
+// decoder fills Go values from YAML nodes, and collects the warnings.
 type decoder struct {
+	Options
 	lines    []string
-	lenient  bool
-	warnings []string
+	warnings []error
 	unknown  int
 }
 
-type pair struct{ key, value *yaml.Node }
-
-func resolve(node *yaml.Node) *yaml.Node {
-	for node.Alias != nil {
-		node = node.Alias
-	}
-	return node
-}
-
-func isNull(node *yaml.Node) bool {
-	return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null"
-}
-
 func (d *decoder) decode(node *yaml.Node, out reflect.Value, name string) error {
-	node = resolve(node)
+	node = yamlnode.Resolve(node)
 	switch kind := out.Kind(); {
-	case isNull(node):
+	case yamlnode.IsNull(node):
 		return nil
 	case kind == reflect.Pointer:
 		out.Set(reflect.New(out.Type().Elem()))
@@ -47,9 +37,9 @@ func (d *decoder) decode(node *yaml.Node, out reflect.Value, name string) error 
 	case kind == reflect.Struct && out.Type() != reflect.TypeFor[Text]():
 		return d.structure(node, out, name)
 	case node.Kind == yaml.MappingNode:
-		return at(node).Errorf(`%s must be a single value, not a mapping; put text that has ": " or starts with { in single quotes`, name)
+		return yamlnode.At(node).Errorf(`%s must be a single value, not a mapping; put text that has ": " or starts with { in single quotes`, name)
 	case node.Kind == yaml.SequenceNode:
-		return at(node).Errorf("%s must be a single value, not a list; put text that starts with [ in single quotes", name)
+		return yamlnode.At(node).Errorf("%s must be a single value, not a list; put text that starts with [ in single quotes", name)
 	}
 	return d.scalar(node, out, name)
 }
@@ -58,13 +48,13 @@ func (d *decoder) list(node *yaml.Node, out reflect.Value, name string) error {
 	items := node.Content
 	if node.Kind != yaml.SequenceNode {
 		if node.Kind == yaml.ScalarNode && node.Style == 0 && strings.HasPrefix(node.Value, "-") {
-			return at(node).Errorf("%s must be a list; put a space after each -", name)
+			return yamlnode.At(node).Errorf("%s must be a list; put a space after each -", name)
 		}
 		items = []*yaml.Node{node}
 	}
 	out.Set(reflect.MakeSlice(out.Type(), 0, len(items)))
 	for _, item := range items {
-		if isNull(resolve(item)) {
+		if yamlnode.IsNull(yamlnode.Resolve(item)) {
 			continue
 		}
 		index := out.Len()
@@ -77,20 +67,20 @@ func (d *decoder) list(node *yaml.Node, out reflect.Value, name string) error {
 }
 
 func (d *decoder) mapping(node *yaml.Node, out reflect.Value, name string) error {
-	entries, err := pairs(node, name)
+	entries, err := d.pairs(node, name)
 	if err != nil {
 		return err
 	}
 	out.Set(reflect.MakeMap(out.Type()))
 	for _, entry := range entries {
-		if isNull(entry.value) {
+		if yamlnode.IsNull(entry.Value) {
 			continue
 		}
 		value := reflect.New(out.Type().Elem()).Elem()
-		if err := d.decode(entry.value, value, name+"["+Quote(entry.key.Value)+"]"); err != nil {
+		if err := d.decode(entry.Value, value, name+"["+Quote(entry.Key.Value)+"]"); err != nil {
 			return err
 		}
-		out.SetMapIndex(reflect.ValueOf(entry.key.Value).Convert(out.Type().Key()), value)
+		out.SetMapIndex(reflect.ValueOf(entry.Key.Value).Convert(out.Type().Key()), value)
 	}
 	return nil
 }
@@ -104,7 +94,7 @@ func (d *decoder) structure(node *yaml.Node, out reflect.Value, name string) err
 		if key != "" && key != "-" {
 			keys, fields = append(keys, key), append(fields, value)
 		} else if field.Type == reflect.TypeFor[Position]() && field.IsExported() {
-			value.Set(reflect.ValueOf(at(node)))
+			value.Set(reflect.ValueOf(yamlnode.At(node)))
 		}
 		switch option {
 		case "short":
@@ -118,81 +108,49 @@ func (d *decoder) structure(node *yaml.Node, out reflect.Value, name string) err
 	if short.IsValid() && node.Kind == yaml.ScalarNode {
 		return d.decode(node, short, name)
 	}
-	entries, err := pairs(node, name)
+	entries, err := d.pairs(node, name)
 	if err != nil {
 		return err
 	}
 	for _, entry := range entries {
-		index := slices.Index(keys, entry.key.Value)
+		index := slices.Index(keys, entry.Key.Value)
 		if index < 0 {
-			if err := d.unknownKey(entry.key, name, keys, harmless); err != nil {
+			if err := d.unknownKey(entry.Key, name, keys, harmless); err != nil {
 				return err
 			}
 			continue
 		}
 		path := strings.TrimPrefix(name+"."+keys[index], ".")
-		if !d.lenient && slices.Contains(withCommas, keys[index]) {
-			if err := checkUncut(entry.value, path); err != nil {
+		if d.Mode == Strict && slices.Contains(withCommas, keys[index]) {
+			if err := checkCommas(entry.Value, path); err != nil {
 				return err
 			}
 		}
-		if err := d.decode(entry.value, fields[index], path); err != nil {
+		if err := d.decode(entry.Value, fields[index], path); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// pairs returns a mapping's own entries, then those that it merges with << and does not override.
-func pairs(node *yaml.Node, name string) ([]pair, error) {
-	if node.Kind != yaml.MappingNode {
-		return nil, at(node).Errorf("%s must be written as key: value", cmp.Or(name, "the details"))
+func (d *decoder) pairs(node *yaml.Node, name string) ([]yamlnode.Pair, error) {
+	pairs, err := yamlnode.Pairs(node, cmp.Or(name, d.Subject))
+	if repeated, ok := errors.AsType[*yamlnode.RepeatedKeyError](err); ok {
+		message := "key " + Quote(repeated.Second.Value) + " is already set on line"
+		return nil, &Error{Position: yamlnode.At(repeated.Second), Message: message, OtherLine: repeated.First.Line}
 	}
-	var entries, merged []pair
-	lines := map[string]int{}
-	for both := range slices.Chunk(node.Content, 2) {
-		key, value := resolve(both[0]), resolve(both[1])
-		if key.Kind != yaml.ScalarNode {
-			return nil, at(key).Errorf("a key must be plain text; is this a template that was not filled in?")
-		}
-		if line, seen := lines[key.Value]; seen {
-			return nil, at(key).Errorf("key %s is already set on line %d", Quote(key.Value), line)
-		}
-		lines[key.Value] = key.Line
-		if key.ShortTag() != "!!merge" {
-			entries = append(entries, pair{key, value})
-			continue
-		}
-		sources := []*yaml.Node{value}
-		if value.Kind == yaml.SequenceNode {
-			sources = value.Content
-		}
-		for _, source := range sources {
-			more, err := pairs(resolve(source), "the value of <<")
-			if err != nil {
-				return nil, err
-			}
-			merged = append(merged, more...)
-		}
-	}
-	for _, entry := range merged {
-		if _, seen := lines[entry.key.Value]; !seen {
-			lines[entry.key.Value] = entry.key.Line
-			entries = append(entries, entry)
-		}
-	}
-	return entries, nil
+	return pairs, err
 }
 
-// checkUncut refuses a list in [ ] whose commas may have been meant as part of one item.
-func checkUncut(node *yaml.Node, name string) error {
+// checkCommas refuses a list in [ ] whose commas may have been meant as part of one item.
+func checkCommas(node *yaml.Node, name string) error {
 	if node.Kind != yaml.SequenceNode || node.Style&yaml.FlowStyle == 0 {
 		return nil
 	}
 	unquoted := func(item *yaml.Node) bool { return item.Kind == yaml.ScalarNode && item.Style == 0 }
 	for i := 1; i < len(node.Content); i++ {
 		if unquoted(node.Content[i-1]) && unquoted(node.Content[i]) {
-			return at(node.Content[i]).Errorf("%s: within [ ] a comma starts a new item, so %s would match by itself; put each whole item in single quotes",
+			return yamlnode.At(node.Content[i]).Errorf("%s: within [ ] a comma starts a new item, so %s would match by itself; put each whole item in single quotes",
 				name, Quote(node.Content[i].Value))
 		}
 	}
@@ -202,15 +160,15 @@ func checkUncut(node *yaml.Node, name string) error {
 func (d *decoder) scalar(node *yaml.Node, out reflect.Value, name string) error {
 	// The library would drop the first word of an unquoted "!abc def".
 	if node.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(node.Tag, "!!") {
-		return at(node).Errorf("%s has the YAML tag %s; put text that starts with ! in single quotes", name, Quote(node.Tag))
+		return yamlnode.At(node).Errorf("%s has the YAML tag %s; put text that starts with ! in single quotes", name, Quote(node.Tag))
 	}
 	word := strings.TrimSpace(node.Value)
 	refuse := func(want string) error {
-		return at(node).Errorf("%s is %s; it must be %s", name, Quote(node.Value), want)
+		return yamlnode.At(node).Errorf("%s is %s; it must be %s", name, Quote(node.Value), want)
 	}
 	switch {
 	case out.Type() == reflect.TypeFor[Text]():
-		out.Set(reflect.ValueOf(Text{Position: at(node), Value: node.Value, start: d.start(node)}))
+		out.Set(reflect.ValueOf(Text{Position: yamlnode.At(node), Value: node.Value, start: d.start(node)}))
 	case out.Kind() == reflect.String:
 		out.SetString(node.Value)
 	case word == "":
@@ -229,11 +187,12 @@ func (d *decoder) scalar(node *yaml.Node, out reflect.Value, name string) error 
 		}
 		out.SetInt(number)
 	default:
-		return at(node).Errorf("%s cannot be read into a %s", name, out.Type())
+		return yamlnode.At(node).Errorf("%s cannot be read into a %s", name, out.Type())
 	}
 	return nil
 }
 
+// start returns the column at which a scalar's text starts, or 0 if its line does not have it letter for letter.
 func (d *decoder) start(node *yaml.Node) int {
 	const longestLine = 8 << 10 // Keeps the work linear when everything is on one line.
 	if node.Line < 1 || node.Line > len(d.lines) || len(d.lines[node.Line-1]) > longestLine {

@@ -2,44 +2,36 @@
 package details
 
 import (
-	"errors"
-	"fmt"
-	"io"
 	"reflect"
 	"regexp"
-	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/petiole/petiole/internal/base/text"
+	"github.com/petiole/petiole/internal/base/yamlnode"
 	"github.com/petiole/petiole/pkg/api"
 )
 
 const (
-	// MaxDepth is how deep lists and mappings may nest.
-	MaxDepth = 32
-	// MaxExpandedBytes bounds the details with their aliases written out.
-	MaxExpandedBytes = 4 * api.MaxDetailsBytes
-
 	maxWarnings     = 20
 	maxMessageBytes = 400
 )
 
 var (
-	yamlMessage = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
-	// Text copied from a web page often has no-break spaces where YAML needs plain ones.
-	layout = regexp.MustCompile(`(?m)^[ \x{a0}-]*(\w+:[ \x{a0}]+)?`)
+	limits = yamlnode.Limits{Depth: 32, Keys: api.MaxDetailsBytes, Bytes: 4 * api.MaxDetailsBytes, NodeBytes: 1}
+	// indentation matches the start of a line, where text from a web page often has no-break spaces for plain ones.
+	indentation = regexp.MustCompile(`(?m)^[ \x{a0}-]*(\w+:[ \x{a0}]+)?`)
 )
 
-// Mode says what becomes of text that may have been meant to narrow a match, and cannot be honoured.
+// Mode says what to do with an unknown key. It may have been meant to narrow a match, so ignoring it is a risk.
 type Mode int
 
 const (
 	// Strict refuses it. Only the misspelling of a field with the tag option "harmless" is a warning.
 	Strict Mode = iota
-	// Lenient warns of it. It is for what another program reads, and for discovery: a saved spec that is
-	// refused by now offers nothing, but its holders' links must still follow their devices.
+	// Lenient warns of it. It is for another program's settings, and for discovery, which must keep the
+	// holders' links up to date even if a newer release refuses their Configuration's saved spec.
 	Lenient
 )
 
@@ -52,96 +44,72 @@ const (
 //
 // The tag option "commas" marks a list whose items may hold commas, and so need quotes within [ ].
 //
-// The error is an *[Error].
-func Decode[T any](source string, mode Mode) (T, []string, error) {
-	var value T
+// The error and each warning is an *[Error].
+func Decode[T any](source string, mode Mode) (value T, warnings []error, err error) {
+	return DecodeWith[T](source, Options{Mode: mode, Subject: "the details"})
+}
+
+// Options adapt the decoder to YAML other than discoveryDetails.
+type Options struct {
+	Mode Mode
+	// Subject is what messages call the whole text.
+	Subject string
+	// Rewrite, if set, may change the nodes before they are decoded.
+	Rewrite func(root *yaml.Node)
+}
+
+// DecodeWith is [Decode] with Options.
+func DecodeWith[T any](source string, options Options) (value T, warnings []error, err error) {
 	if len(source) > api.MaxDetailsBytes {
-		return value, nil, Position{}.Errorf("the details have %d bytes; the limit is %d", len(source), api.MaxDetailsBytes)
+		return value, nil, Position{}.Errorf("%s have %d bytes; the limit is %d", options.Subject, len(source), api.MaxDetailsBytes)
 	}
-	source = clean(source)
+	source = indentation.ReplaceAllStringFunc(yamlnode.Clean(source), func(s string) string { return strings.ReplaceAll(s, "\u00a0", " ") })
 	root, err := parse(source)
 	if err != nil || root == nil {
 		return value, nil, err
 	}
-	budget := MaxExpandedBytes
-	if err := measure(root, 0, &budget); err != nil {
-		return value, nil, err
+	if options.Rewrite != nil {
+		options.Rewrite(root)
 	}
-	d := decoder{lines: strings.Split(source, "\n"), lenient: mode == Lenient}
+	d := decoder{Options: options, lines: strings.Split(source, "\n")}
 	err = d.decode(root, reflect.ValueOf(&value).Elem(), "")
 	if extra := d.unknown - maxWarnings; extra > 0 {
-		d.warnings = append(d.warnings, fmt.Sprintf("and %d more unknown keys", extra))
+		d.warnings = append(d.warnings, Position{}.Errorf("and %d more unknown keys", extra))
 	}
 	return value, d.warnings, err
 }
 
-func clean(source string) string {
-	source = strings.TrimRight(strings.TrimPrefix(source, "\ufeff"), "\x00\x1a")
-	source = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(source)
-	if !strings.Contains(source, "\u00a0") {
-		return source
-	}
-	return layout.ReplaceAllStringFunc(source, func(s string) string { return strings.ReplaceAll(s, "\u00a0", " ") })
-}
-
 // parse returns the one document that is not empty, or nil.
-func parse(source string) (*yaml.Node, error) {
-	var root *yaml.Node
-	documents := yaml.NewDecoder(strings.NewReader(source))
-	for {
-		var document yaml.Node
-		switch err := documents.Decode(&document); {
-		case errors.Is(err, io.EOF):
-			return root, nil
-		case err != nil:
-			return nil, syntaxError(err, source)
-		case len(document.Content) == 0 || isNull(document.Content[0]):
-		case root != nil:
-			return nil, at(document.Content[0]).Errorf("a second YAML document starts here; remove the --- before it")
-		default:
-			root = document.Content[0]
+func parse(source string) (root *yaml.Node, err error) {
+	for document, fault := range yamlnode.Documents(source) {
+		if fault != nil {
+			return nil, syntaxError(fault, source)
 		}
+		if root != nil {
+			return nil, yamlnode.At(document).Errorf("a second YAML document starts here; remove the --- before it")
+		}
+		root = document
 	}
+	if root == nil {
+		return nil, nil
+	}
+	return root, limits.Check(root)
 }
 
-func syntaxError(err error, source string) error {
-	parts := yamlMessage.FindStringSubmatch(err.Error())
-	line, _ := strconv.Atoi(parts[1])
-	message := "not valid YAML: " + text.Printable(text.Cut(parts[2], maxMessageBytes))
-	for i, content := range strings.Split(source, "\n") {
-		rest := strings.TrimLeft(content, " ")
-		switch start := (Position{Line: i + 1, Column: len(content) - len(rest) + 1}); {
-		case strings.HasPrefix(rest, "\t"):
-			return start.Errorf("%s; indent with spaces, not tabs", message)
-		case strings.HasPrefix(rest, "```"):
-			return start.Errorf("%s; remove the Markdown fences", message)
+func syntaxError(fault *Error, source string) error {
+	message := "not valid YAML: " + text.Printable(text.Cut(fault.Message, maxMessageBytes))
+	for i, line := range strings.Split(source, "\n") {
+		if hint := yamlnode.Hint(line); hint != "" {
+			indent := len(line) - len(strings.TrimLeft(line, " "))
+			return Position{Line: i + 1, Column: indent + 1}.Errorf("%s; %s", message, hint)
 		}
 	}
-	if strings.Contains(parts[2], "anchor") || strings.Contains(parts[2], "alphabetic") {
+	// The library has no typed errors, and this only adds advice.
+	if strings.Contains(fault.Message, "anchor") || strings.Contains(fault.Message, "alphabetic") {
 		message += "; put a value that starts with * or & in single quotes"
 	}
-	if line == 0 && !strings.Contains(strings.TrimSpace(source), "\n") {
-		line = 1
+	if fault.Line == 0 && !strings.Contains(strings.TrimSpace(source), "\n") {
+		fault.Line = 1
 	}
-	return Position{Line: line}.Errorf("%s", message)
-}
-
-// measure follows aliases, so it also ends a cycle or a bomb.
-func measure(node *yaml.Node, depth int, budget *int) error {
-	if depth > MaxDepth {
-		return at(node).Errorf("nested more than %d levels deep", MaxDepth)
-	}
-	*budget -= 1 + len(node.Value)
-	if *budget < 0 {
-		return at(node).Errorf("aliases expand to more than %d bytes", MaxExpandedBytes)
-	}
-	if node.Alias != nil {
-		return measure(node.Alias, depth+1, budget)
-	}
-	for _, child := range node.Content {
-		if err := measure(child, depth+1, budget); err != nil {
-			return err
-		}
-	}
-	return nil
+	return fault.Errorf("%s", message)
 }

@@ -92,7 +92,7 @@ func TestDecodeErrors(t *testing.T) {
 
 func TestOnlyAHarmlessKeyMayBeMisspelt(t *testing.T) {
 	_, warnings, err := details.Decode[settings]("nte: a", details.Strict)
-	if err != nil || len(warnings) != 1 || !strings.Contains(warnings[0], `is ignored; did you mean "note"?`) {
+	if err != nil || len(warnings) != 1 || !strings.Contains(warnings[0].Error(), `is ignored; did you mean "note"?`) {
 		t.Errorf("got %q, %v", warnings, err)
 	}
 }
@@ -105,7 +105,8 @@ func TestUnknownKeysReadLeniently(t *testing.T) {
 		`line 4, column 3: unknown key "vendr" in usb[0] is ignored; did you mean "vendor"?`,
 		`line 5, column 3: unknown key "colour\x1b" in usb[0] is ignored; the keys are vendor, product`,
 	}
-	if err != nil || !reflect.DeepEqual(warnings, want) {
+	texts, err := details.AsText(warnings, err)
+	if err != nil || !reflect.DeepEqual(texts, want) {
 		t.Errorf("got %q, %v", warnings, err)
 	}
 	var many strings.Builder
@@ -113,7 +114,7 @@ func TestUnknownKeysReadLeniently(t *testing.T) {
 		fmt.Fprintf(&many, "k%d: 1\n", i)
 	}
 	_, warnings, _ = details.Decode[settings](many.String(), details.Lenient)
-	if len(warnings) != 21 || warnings[20] != "and 80 more unknown keys" {
+	if len(warnings) != 21 || warnings[20].Error() != "and 80 more unknown keys" {
 		t.Errorf("got %q", warnings)
 	}
 }

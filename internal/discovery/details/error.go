@@ -1,42 +1,35 @@
 package details
 
 import (
-	"fmt"
 	"strconv"
 
-	"go.yaml.in/yaml/v3"
-
 	"github.com/petiole/petiole/internal/base/text"
+	"github.com/petiole/petiole/internal/base/yamlnode"
 )
 
 const maxQuotedBytes = 80
 
-// Error is a fault in the details. Line and Column count from 1 within the details' own text, and
-// are 0 where unknown.
-type Error struct {
-	Line, Column int
-	Message      string
+type (
+	// Error is a fault or a warning in the details.
+	Error = yamlnode.Error
+	// Position is a place in the details' own text. An exported struct field of this type needs no tag,
+	// and receives the place of the struct's mapping.
+	Position = yamlnode.Position
+)
+
+// Checker is a handler whose warnings keep their positions, so that a file's line can be shown for each.
+type Checker interface {
+	// Check is the handler's Validate, with warnings as errors. One that has a position is an *Error.
+	Check(details string) (warnings []error, err error)
 }
 
-func (e *Error) Error() string {
-	switch {
-	case e.Line == 0:
-		return e.Message
-	case e.Column == 0:
-		return fmt.Sprintf("line %d: %s", e.Line, e.Message)
+// AsText turns the results of Check into those of Validate.
+func AsText(warnings []error, err error) ([]string, error) {
+	var texts []string
+	for _, warning := range warnings {
+		texts = append(texts, warning.Error())
 	}
-	return fmt.Sprintf("line %d, column %d: %s", e.Line, e.Column, e.Message)
-}
-
-// Position is a place in the details. An exported struct field of this type needs no tag, and
-// receives the place of the struct's mapping.
-type Position struct{ Line, Column int }
-
-func at(node *yaml.Node) Position { return Position{Line: node.Line, Column: node.Column} }
-
-// Errorf returns an *Error at p.
-func (p Position) Errorf(format string, args ...any) error {
-	return &Error{Line: p.Line, Column: p.Column, Message: fmt.Sprintf(format, args...)}
+	return texts, err
 }
 
 // Text is a string that knows where it was written. Line is 0 if it was not.

@@ -46,7 +46,7 @@ type Filter struct {
 }
 
 // Compile checks the filter that is written under the key name. s may be nil.
-func (s *FilterSpec) Compile(name string, compare Comparison) (filter Filter, warnings []string, err error) {
+func (s *FilterSpec) Compile(name string, compare Comparison) (filter Filter, warnings []error, err error) {
 	if s == nil {
 		return Filter{}, nil, nil
 	}
@@ -68,7 +68,7 @@ func (s *FilterSpec) Compile(name string, compare Comparison) (filter Filter, wa
 		filter.items = append(filter.items, matches)
 	}
 	if filter.include && len(filter.items) == 0 {
-		warnings = append(warnings, s.At.Errorf("%s includes no items, so no device passes; to pass all, remove it or use action: Exclude", name).Error())
+		warnings = append(warnings, s.At.Errorf("%s includes no items, so no device passes; to pass all, remove it or use action: Exclude", name))
 	}
 	return filter, warnings, nil
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/petiole/petiole/internal/discovery/details"
 )
 
-func compile(t *testing.T, source string, compare details.Comparison) (details.Filter, []string, error) {
+func compile(t *testing.T, source string, compare details.Comparison) (details.Filter, []error, error) {
 	t.Helper()
 	settings, _, err := details.Decode[struct {
 		F *details.FilterSpec `yaml:"f"`

@@ -2,7 +2,7 @@ package details
 
 import "strings"
 
-// Permissions reads access to a device node: a choice of the letters r, w and m, in any order. It is
+// Permissions reads access to a device file: a choice of the letters r, w and m, in any order. It is
 // all three if nothing was written.
 func Permissions(written Text) (string, error) {
 	const all = "rwm"

@@ -6,12 +6,11 @@ import (
 	"time"
 )
 
-// Seconds reads the whole seconds, from least to most, that are written under key. It is usual if
-// nothing was written.
-func Seconds(key string, written Text, usual time.Duration, least, most int) (time.Duration, error) {
+// Seconds reads the value of key as whole seconds, from least to most. It returns fallback if nothing was written.
+func Seconds(key string, written Text, fallback time.Duration, least, most int) (time.Duration, error) {
 	word := strings.TrimSpace(written.Value)
 	if word == "" {
-		return usual, nil
+		return fallback, nil
 	}
 	seconds, err := strconv.Atoi(word)
 	if err != nil || seconds < least || seconds > most {

@@ -6,10 +6,12 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/petiole/petiole/internal/base/yamlnode"
 )
 
-// mostSlips is how far a key may be from a harmless one, and still be taken for its misspelling.
-const mostSlips = 2
+// maxTypos is how many edits a key may be from a harmless one, and still be taken for its misspelling.
+const maxTypos = 2
 
 // unknownKey is an error unless the key is sure not to narrow a match: without it, pods would get
 // devices or rights that its author meant to keep from them.
@@ -23,13 +25,13 @@ func (d *decoder) unknownKey(key *yaml.Node, parent string, known, harmless []st
 	if nearest != "" {
 		advice = fmt.Sprintf("did you mean %q?", nearest)
 	}
-	ignorable := d.lenient || slices.Contains(harmless, nearest) && distance(fold(key.Value), fold(nearest)) <= mostSlips
+	ignorable := d.Mode == Lenient || slices.Contains(harmless, nearest) && distance(fold(key.Value), fold(nearest)) <= maxTypos
 	if !ignorable {
-		return at(key).Errorf("%s; %s", subject, advice)
+		return yamlnode.At(key).Errorf("%s; %s", subject, advice)
 	}
 	d.unknown++
 	if d.unknown <= maxWarnings {
-		d.warnings = append(d.warnings, at(key).Errorf("%s is ignored; %s", subject, advice).Error())
+		d.warnings = append(d.warnings, yamlnode.At(key).Errorf("%s is ignored; %s", subject, advice))
 	}
 	return nil
 }

@@ -9,8 +9,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/petiole/petiole/internal/base/yamlnode"
 	"github.com/petiole/petiole/internal/discovery/details"
-	"github.com/petiole/petiole/internal/kubectl/manifest"
+	"github.com/petiole/petiole/internal/kubectl/validate"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 )
@@ -27,14 +28,14 @@ type Options struct {
 	Namespace string
 	// AllowedDomains are the agent's.
 	AllowedDomains []string
-	// Handlers only validate.
+	// Handlers validate the result.
 	Handlers discovery.Handlers
 }
 
-// Result has no Manifest if any of the Findings is an error.
+// Result has no Manifest if any of the Problems is an error.
 type Result struct {
 	Manifest string
-	Findings []manifest.Finding
+	Problems []validate.Problem
 }
 
 type converter struct {
@@ -52,9 +53,6 @@ type offer struct {
 
 // Convert makes one Configuration of each device. Call it once.
 func (in *Input) Convert(options Options) (Result, error) {
-	if options.Handlers == nil || options.AskDomain == nil {
-		return Result{}, errors.New("converting needs handlers, and a way to ask for the domain")
-	}
 	c := converter{report: &in.report, Options: options, names: map[string]bool{}, offers: map[string][]offer{}}
 	plugins, total := in.plugins(), 0
 	for _, p := range plugins {
@@ -62,9 +60,9 @@ func (in *Input) Convert(options Options) (Result, error) {
 	}
 	switch {
 	case in.failed():
-		return Result{Findings: in.findings}, nil
+		return Result{Problems: in.problems}, nil
 	case total == 0:
-		return Result{Findings: in.findings}, errors.New("the input has no devices: give --device, a config file with the key devices, or the plugin's DaemonSet")
+		return Result{Problems: in.problems}, errors.New("the input has no devices: give --device, a config file with the key devices, or the plugin's DaemonSet")
 	case total > maxDevices:
 		return Result{}, fmt.Errorf("the input has %d devices; the limit is %d", total, maxDevices)
 	}
@@ -75,12 +73,12 @@ func (in *Input) Convert(options Options) (Result, error) {
 			var err error
 			answer, err = options.AskDomain()
 			if err != nil {
-				return Result{Findings: in.findings}, err
+				return Result{Problems: in.problems}, err
 			}
 		}
 		domain, at := cmp.Or(options.Domain, p.domain, answer), p.devices[0].from.at(details.Position{})
 		if api.ValidateResourceName(domain+"/x") != nil {
-			return Result{Findings: in.findings}, fmt.Errorf("%q cannot be the domain of a resource", domain)
+			return Result{Problems: in.problems}, fmt.Errorf("%q cannot be the domain of a resource", domain)
 		}
 		if p.domain != "" && p.domain != domain {
 			in.warn(at, "--domain %s replaces the input's %s", domain, p.domain)
@@ -95,7 +93,7 @@ func (in *Input) Convert(options Options) (Result, error) {
 	if in.failed() {
 		documents = nil
 	}
-	return Result{Manifest: strings.Join(documents, "---\n"), Findings: in.findings}, nil
+	return Result{Manifest: strings.Join(documents, "---\n"), Problems: in.problems}, nil
 }
 
 func (c converter) convert(d device, domain string, nodeSelector map[string]string) string {
@@ -104,28 +102,25 @@ func (c converter) convert(d device, domain string, nodeSelector map[string]stri
 		c.fail(d.from.at(d.Position), "a device needs a name and groups")
 		return ""
 	}
-	known := len(c.findings)
+	known := len(c.problems)
 	t := translation{report: c.report, device: d}
 	spec := api.ConfigurationSpec{ResourceName: domain + "/" + d.Name.Value, Capacity: new(t.capacity()), NodeSelector: nodeSelector}
 	spec.DiscoveryHandler.Name = t.handler()
 	spec.DiscoveryHandler.DiscoveryDetails = strings.Join(t.lines, "\n") + "\n"
-	c.checkRivals(&t, spec)
-	if (&report{c.findings[known:]}).failed() {
+	c.checkDuplicates(&t, spec)
+	if (&report{c.problems[known:]}).failed() {
 		return ""
 	}
 	_, faults := c.Handlers.Validate(&spec)
 	for _, fault := range faults {
-		if inDetails, ok := errors.AsType[*details.Error](fault); ok { // Its line is one of the output.
-			t.failAt(d.Position, "%s", inDetails.Message)
-		} else {
-			t.failAt(d.Position, "%v", fault)
-		}
+		// A position would be in the output, which the user has not seen.
+		t.failAt(d.Position, "%s", yamlnode.AsError(fault).Text(0))
 	}
 	return c.write(c.nameFor(d.Name.Value), spec, t.lines)
 }
 
-// checkRivals allows one name twice only for different nodes.
-func (c converter) checkRivals(t *translation, spec api.ConfigurationSpec) {
+// checkDuplicates allows two devices of one name only on different nodes.
+func (c converter) checkDuplicates(t *translation, spec api.ConfigurationSpec) {
 	for _, earlier := range c.offers[spec.ResourceName] {
 		apart := slices.ContainsFunc(slices.Collect(maps.Keys(spec.NodeSelector)), func(label string) bool {
 			value, found := earlier.nodeSelector[label]

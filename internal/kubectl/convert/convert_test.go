@@ -11,7 +11,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/petiole/petiole/internal/discovery/builtin"
-	"github.com/petiole/petiole/internal/kubectl/manifest"
+	"github.com/petiole/petiole/internal/kubectl/validate"
 )
 
 // convert returns the resources with their capacities, and all that the user is told. It fails the
@@ -35,22 +35,22 @@ func convert(t testing.TB, domain string, files ...string) (output, resources, t
 		AskDomain: func() (string, error) { return "", errors.New("asked") },
 	})
 	if failed := err != nil || in.failed(); failed != (result.Manifest == "") {
-		t.Fatalf("the output is %q after %v and %v", result.Manifest, err, result.Findings)
+		t.Fatalf("the output is %q after %v and %v", result.Manifest, err, result.Problems)
 	}
 	if strings.ContainsFunc(result.Manifest, func(r rune) bool { return r != '\n' && (r < ' ' || r > '~') }) {
 		t.Fatalf("the output is not plain: %q", result.Manifest)
 	}
-	written := manifest.Read("output", strings.NewReader(result.Manifest))
+	written := validate.Read("output", strings.NewReader(result.Manifest))
 	for _, c := range written.Configurations {
 		c.Validate(builtIn)
-		written.Findings = append(written.Findings, c.Findings...)
+		written.Problems = append(written.Problems, c.Problems...)
 		resources += fmt.Sprintf("%s=%d ", c.Object.Spec.ResourceName, c.Object.Spec.Slots())
 	}
-	if len(written.Findings) > 0 {
-		t.Fatalf("the output has %v:\n%s", written.Findings, result.Manifest)
+	if len(written.Problems) > 0 {
+		t.Fatalf("the output has %v:\n%s", written.Problems, result.Manifest)
 	}
-	for _, finding := range result.Findings {
-		told += finding.String() + "\n"
+	for _, problem := range result.Problems {
+		told += problem.String() + "\n"
 	}
 	if err != nil {
 		told += err.Error()
@@ -134,7 +134,7 @@ func TestSettingsAreFoundWhereThePluginFindsThem(t *testing.T) {
 		"flags beat config":   {[]string{config, edit(flags, "--log-level=debug", "--config=/c.yaml")}, "", fromFlags, "devices are left out"},
 		"ConfigMap alone":     {[]string{configMap}, "squat.ai", "squat.ai/tun=1000 squat.ai/old=1", ""},
 		"script":              {[]string{edit(flags, "args:", "command: [sh, -c]\n          args:")}, "", "", "if a script starts it"},
-		"kubelet's folder":    {[]string{edit(flags, "--log-level=debug", "--plugin-directory=/k")}, "", fromFlags, "the same kubelet folder"},
+		"kubelet's directory": {[]string{edit(flags, "--log-level=debug", "--plugin-directory=/k")}, "", fromFlags, "the same kubelet directory"},
 		"affinity":            {[]string{edit(flags, "containers:", "affinity: {nodeAffinity: {required: {}}}\n      containers:")}, "", fromFlags, "affinity or nodeName is not carried over"},
 		"twice":               {[]string{flags, flags}, "", "", "f:20 has this name too; merge"},
 		"for different nodes": {[]string{flags, edit(flags, `"true"`, `"no"`)}, "", fromFlags + " " + fromFlags, ""},

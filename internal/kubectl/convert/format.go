@@ -3,17 +3,16 @@
 package convert
 
 import (
-	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/petiole/petiole/internal/base/yamlnode"
 	"github.com/petiole/petiole/internal/discovery/details"
-	"github.com/petiole/petiole/internal/kubectl/manifest"
+	"github.com/petiole/petiole/internal/kubectl/validate"
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -62,7 +61,8 @@ type usbUnit struct {
 	Serial  string `yaml:"serial"`
 }
 
-// origin is where a piece of YAML came from. One that is not on lines of its own is known by its first.
+// origin is where a piece of YAML came from. If it has ownLines, its line n is line+n of the file.
+// Otherwise, as in a quoted string, all of it is reported at line.
 type origin struct {
 	file     string
 	line     int
@@ -83,78 +83,49 @@ func within(file string, scalar *yaml.Node) origin {
 func (o origin) String() string { return strings.TrimSuffix(o.file+":"+strconv.Itoa(o.line), ":0") }
 
 // report collects what the user has to know.
-type report struct{ findings []manifest.Finding }
+type report struct{ problems []validate.Problem }
 
 func (r *report) fail(at origin, format string, args ...any) {
-	r.findings = append(r.findings, manifest.Finding{File: at.file, Line: at.line, Message: fmt.Sprintf(format, args...)})
+	r.problems = append(r.problems, validate.Problem{File: at.file, Line: at.line, Message: fmt.Sprintf(format, args...)})
 }
 
 func (r *report) warn(at origin, format string, args ...any) {
 	r.fail(at, format, args...)
-	r.findings[len(r.findings)-1].Warning = true
+	r.problems[len(r.problems)-1].Warning = true
 }
 
 func (r *report) failed() bool {
-	return slices.ContainsFunc(r.findings, func(f manifest.Finding) bool { return !f.Warning })
-}
-
-var placedMessage = regexp.MustCompile(`(?s)^(?:yaml: )?(?:unmarshal errors:\s*)?line (\d+)(?:, column \d+)?: (.*)`)
-
-// split takes the line out of a decoder's message.
-func split(message string) (details.Position, string) {
-	parts := placedMessage.FindStringSubmatch(message)
-	if parts == nil {
-		return details.Position{}, message
-	}
-	line, _ := strconv.Atoi(parts[1]) // It is all digits.
-	return details.Position{Line: line}, parts[2]
+	return slices.ContainsFunc(r.problems, func(f validate.Problem) bool { return !f.Warning })
 }
 
 func decode[T any](r *report, from origin, source string) (value T, ok bool) {
-	var warnings []string
-	err := errors.New("the settings are over 256 KiB")
-	if len(source) <= api.MaxDetailsBytes {
-		value, warnings, err = details.Decode[T](respell(source), details.Lenient)
+	if len(source) > api.MaxDetailsBytes {
+		r.fail(from, "the settings are over 256 KiB")
+		return value, false
 	}
+	value, warnings, err := details.DecodeWith[T](source, details.Options{Mode: details.Lenient, Subject: "the settings", Rewrite: fixKeyCase})
 	for _, warning := range warnings {
-		place, message := split(warning)
-		r.warn(from.at(place), "%s", message)
+		fault := yamlnode.AsError(warning)
+		r.warn(from.at(fault.Position), "%s", fault.Text(0))
 	}
 	if err != nil {
-		place, message := split(err.Error())
-		r.fail(from.at(place), "%s", strings.Replace(message, "the details", "the settings", 1))
+		fault := yamlnode.AsError(err)
+		r.fail(from.at(fault.Position), "%s", fault.Text(0))
 	}
 	return value, err == nil
 }
 
-// respell gives each key its usual case. The plugin takes any, and to drop a "readonly" or a
+var knownKeys = strings.Fields(`domain devices device name groups count paths usb
+	path mountPath permissions type readOnly optional limit vendor product serial`)
+
+// fixKeyCase gives each key its usual case. The plugin takes any case, and to drop a "readonly" or a
 // "Serial" would grant more than it did.
-func respell(source string) string {
-	var document yaml.Node
-	if yaml.Unmarshal([]byte(source), &document) != nil {
-		return source // The decoder explains it.
-	}
-	keys := strings.Fields("domain devices device name groups count paths usb path mountPath permissions type readOnly optional limit vendor product serial")
-	var lines [][]rune
-	for line := range strings.Lines(source) {
-		lines = append(lines, []rune(line))
-	}
-	var walk func(*yaml.Node)
-	walk = func(node *yaml.Node) {
-		for i, child := range node.Content {
-			walk(child)
-			known := slices.IndexFunc(keys, func(key string) bool { return strings.EqualFold(key, child.Value) })
-			if node.Kind != yaml.MappingNode || i%2 == 1 || known < 0 || child.Line > len(lines) {
-				continue
-			}
-			line, key := lines[child.Line-1], []rune(keys[known])
-			for _, start := range []int{child.Column - 1, child.Column} { // It may be in quotes.
-				if end := start + len(key); end <= len(line) && string(line[start:end]) == child.Value {
-					copy(line[start:], key)
-				}
-			}
+func fixKeyCase(node *yaml.Node) {
+	for i, child := range node.Content {
+		fixKeyCase(child)
+		known := slices.IndexFunc(knownKeys, func(key string) bool { return strings.EqualFold(key, child.Value) })
+		if node.Kind == yaml.MappingNode && i%2 == 0 && known >= 0 {
+			child.Value = knownKeys[known]
 		}
 	}
-	walk(&document)
-	return string(slices.Concat(lines...))
 }

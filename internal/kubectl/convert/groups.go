@@ -56,7 +56,8 @@ func (t *translation) capacity() int {
 		t.warnAt(t.Count.Position, "a count outside a group is left out; move it into the group, or set spec.capacity")
 	}
 	if slices.Min(counts) != slices.Max(counts) {
-		t.warnAt(t.Position, "the groups' counts run from %d to %d, but a Configuration has one capacity, so all get %[1]d", slices.Min(counts), slices.Max(counts))
+		t.warnAt(t.Position, "the groups' counts run from %d to %d, but a Configuration has one capacity, so all get %[1]d",
+			slices.Min(counts), slices.Max(counts))
 	}
 	return max(1, slices.Min(counts))
 }
@@ -69,7 +70,8 @@ func (t *translation) handler() string {
 	case empty >= 0:
 		t.failAt(t.Groups[empty].Position, "a group needs paths or usb")
 	case byPath && byUSB:
-		t.failAt(t.Position, "it has both paths and usb, and one resource has one handler; name the USB units by a path, such as /dev/serial/by-id/..., or make two devices")
+		t.failAt(t.Position,
+			"it has both paths and usb, and one resource has one handler; name the USB units by a path, such as /dev/serial/by-id/..., or make two devices")
 	case byUSB:
 		t.usb()
 		return "udev"
@@ -87,7 +89,8 @@ func (t *translation) usb() {
 	t.lines = append(t.lines, "usb:")
 	for _, g := range t.Groups {
 		if len(g.USB) > 1 {
-			t.warnAt(g.Position, "the group's %d USB entries no longer come together; a pod that needs several units must request that many, or give each a name of its own", len(g.USB))
+			t.warnAt(g.Position,
+				"the group's %d USB entries no longer come together; a pod that needs several units must request that many, or give each a name of its own", len(g.USB))
 		}
 		for _, unit := range g.USB {
 			if strings.TrimSpace(unit.Vendor) == "" || strings.TrimSpace(unit.Product) == "" {
@@ -100,7 +103,8 @@ func (t *translation) usb() {
 			}
 		}
 	}
-	t.warnAt(t.Position, "each matching USB unit is a device of its own, and a pod gets all of its nodes, such as a serial port, beside the one in /dev/bus/usb")
+	t.warnAt(t.Position,
+		"each matching USB unit is a device of its own, and a pod gets all of its nodes, such as a serial port, beside the one in /dev/bus/usb")
 }
 
 func isGlob(pattern string) bool { return strings.ContainsAny(pattern, "*?[") }

@@ -2,7 +2,6 @@ package convert
 
 import (
 	"cmp"
-	"errors"
 	"io"
 	"maps"
 	"slices"
@@ -10,7 +9,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/petiole/petiole/internal/kubectl/manifest"
+	"github.com/petiole/petiole/internal/base/yamlnode"
+	"github.com/petiole/petiole/internal/kubectl/validate"
 )
 
 // maxDevices bounds the work, and is far above what one plugin serves.
@@ -47,7 +47,7 @@ type object struct {
 
 // AddDevice takes the value of one --device flag.
 func (in *Input) AddDevice(name, value string) {
-	in.flags.devices = append(in.flags.devices, in.readDevice(origin{file: name}, clean(value))...)
+	in.flags.devices = append(in.flags.devices, in.readDevice(origin{file: name}, value)...)
 }
 
 func (r *report) readDevice(from origin, value string) []device {
@@ -81,51 +81,41 @@ func (r *report) readConfig(from origin, source string) (p plugin) {
 }
 
 // SetPluginDirectory takes the value of --plugin-directory.
-func (in *Input) SetPluginDirectory(folder string) {
-	in.checkPluginDirectory(origin{file: "--plugin-directory"}, folder)
+func (in *Input) SetPluginDirectory(directory string) {
+	in.checkPluginDirectory(origin{file: "--plugin-directory"}, directory)
 }
 
-func (r *report) checkPluginDirectory(at origin, folder string) {
-	if folder != "" && strings.TrimSuffix(folder, "/") != "/var/lib/kubelet/device-plugins" {
-		r.warn(at, "the plugin directory %s is no part of a Configuration; give the agent the same kubelet folder", folder)
+func (r *report) checkPluginDirectory(at origin, directory string) {
+	if directory != "" && strings.TrimSuffix(directory, "/") != "/var/lib/kubelet/device-plugins" {
+		r.warn(at, "the plugin directory %s is no part of a Configuration; give the agent the same kubelet directory", directory)
 	}
-}
-
-func clean(source string) string {
-	source = strings.TrimRight(strings.TrimPrefix(source, "\ufeff"), "\x00\x1a")
-	// Files that were joined keep their marks.
-	return strings.NewReplacer("\r\n\ufeff", "\n", "\n\ufeff", "\n", "\r\n", "\n", "\r", "\n").Replace(source)
 }
 
 // AddFile takes a config file, or manifests among which are the plugin's DaemonSet or its ConfigMap.
 func (in *Input) AddFile(name string, source io.Reader) {
 	file := origin{file: name, ownLines: true}
-	content, err := manifest.Load(source)
+	content, err := validate.Load(source)
 	if err != nil {
 		in.fail(file, "%v", err)
 		return
 	}
-	text := clean(string(content))
-	if !strings.Contains(text, "apiVersion") {
-		in.files = append(in.files, in.readConfig(file, text))
+	if !strings.Contains(content, "apiVersion") {
+		in.files = append(in.files, in.readConfig(file, content))
 		return
 	}
-	// That reader explains bad YAML, and has the limits on depth and aliases.
-	if found := (report{manifest.Read(name, strings.NewReader(text)).Findings}); found.failed() {
-		in.findings = append(in.findings, found.findings...)
+	// validate explains bad YAML, and has the limits on depth and aliases.
+	if found := (report{validate.Read(name, strings.NewReader(content)).Problems}); found.failed() {
+		in.problems = append(in.problems, found.problems...)
 		return
 	}
-	for documents := yaml.NewDecoder(strings.NewReader(text)); ; {
-		var document yaml.Node
-		err = documents.Decode(&document)
-		if err == nil && len(document.Content) > 0 {
-			err = in.addObject(name, document.Content[0], true)
+	for root, fault := range yamlnode.Documents(content) {
+		if fault == nil {
+			if err := in.addObject(name, root, true); err != nil {
+				fault = yamlnode.FromLibrary(err)
+			}
 		}
-		if errors.Is(err, io.EOF) {
-			return
-		} else if err != nil {
-			place, message := split(err.Error())
-			in.fail(file.at(place), "not a valid manifest: %s", message)
+		if fault != nil {
+			in.fail(file.at(fault.Position), "not a valid manifest: %s", fault.Message)
 			return
 		}
 	}
@@ -136,7 +126,7 @@ func (in *Input) addObject(file string, node *yaml.Node, mayBeList bool) error {
 		Kind  string
 		Items []yaml.Node
 	}
-	if err := node.Decode(&head); err != nil || node.ShortTag() == "!!null" {
+	if err := node.Decode(&head); err != nil || yamlnode.IsNull(node) {
 		return err
 	}
 	o := object{at: origin{file: file, line: node.Line}}
@@ -144,11 +134,13 @@ func (in *Input) addObject(file string, node *yaml.Node, mayBeList bool) error {
 	case "":
 		in.fail(o.at, "this has no kind; give a config file on its own, apart from manifests")
 	case "ConfigMap":
-		defer func() { in.configMaps = append(in.configMaps, o) }()
-		return node.Decode(&o)
+		err := node.Decode(&o)
+		in.configMaps = append(in.configMaps, o)
+		return err
 	case "DaemonSet", "Deployment", "Pod":
-		defer func() { in.workloads = append(in.workloads, o) }()
-		return node.Decode(&o)
+		err := node.Decode(&o)
+		in.workloads = append(in.workloads, o)
+		return err
 	}
 	for i := 0; mayBeList && i < len(head.Items); i++ {
 		if err := in.addObject(file, &head.Items[i], false); err != nil {
@@ -167,7 +159,7 @@ func (in *Input) plugins() (all []plugin) {
 		for _, configMap := range in.configMaps {
 			for _, key := range slices.Sorted(maps.Keys(configMap.Data)) {
 				if value := configMap.Data[key]; strings.Contains(value.Value, "device") && strings.Contains(value.Value, "groups") {
-					all = append(all, in.readConfig(within(configMap.at.file, &value), clean(value.Value)))
+					all = append(all, in.readConfig(within(configMap.at.file, &value), value.Value))
 				}
 			}
 		}

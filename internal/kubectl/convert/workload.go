@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/petiole/petiole/internal/base/yamlnode"
 )
 
 const (
@@ -56,7 +58,7 @@ type flag struct {
 // runsPlugin knows a renamed image by a --device that has groups.
 func (c container) runsPlugin() bool {
 	has := func(match func(string) bool) bool {
-		return slices.ContainsFunc(slices.Concat(c.Command, c.Args), func(word yaml.Node) bool { return match(resolve(&word).Value) })
+		return slices.ContainsFunc(slices.Concat(c.Command, c.Args), func(word yaml.Node) bool { return match(yamlnode.Resolve(&word).Value) })
 	}
 	return strings.Contains(c.Image, programName) || has(func(word string) bool { return path.Base(word) == programName }) ||
 		has(func(word string) bool { return word == "--device" || strings.HasPrefix(word, "--device=") }) &&
@@ -90,7 +92,7 @@ func (r *report) expand(c container, from origin, word string) string {
 func (r *report) flagsOf(file string, c container) (flags []flag) {
 	words := slices.Concat(c.Command, c.Args)
 	for i := min(len(c.Command), 1); i < len(words); i++ {
-		word := resolve(&words[i])
+		word := yamlnode.Resolve(&words[i])
 		name, value, joined := strings.Cut(word.Value, "=")
 		switch name {
 		case "--device", "--domain", "--config", "--plugin-directory", "--listen", "--log-level":
@@ -104,7 +106,7 @@ func (r *report) flagsOf(file string, c container) (flags []flag) {
 				r.fail(within(file, word), "%s has no value", name)
 				return nil
 			}
-			word = resolve(&words[i])
+			word = yamlnode.Resolve(&words[i])
 			value = word.Value
 		}
 		if from := within(file, word); name != "--listen" && name != "--log-level" {
@@ -113,8 +115,6 @@ func (r *report) flagsOf(file string, c container) (flags []flag) {
 	}
 	return flags
 }
-
-func resolve(node *yaml.Node) *yaml.Node { return cmp.Or(node.Alias, node) }
 
 func (in *Input) readWorkload(o object) (plugins []plugin) {
 	pod := cmp.Or(o.Spec.Template.Spec, &o.Spec.Pod)
@@ -129,15 +129,15 @@ func (in *Input) readWorkload(o object) (plugins []plugin) {
 	return plugins
 }
 
-// readContainer lets a flag beat the environment, and that the config file, as the plugin does.
+// readContainer has the plugin's order of precedence: flags, then the environment, then the config file.
 func (in *Input) readContainer(o object, pod *podSpec, c container) plugin {
 	p, configPath, hasDevices := plugin{nodeSelector: pod.NodeSelector}, "", false
 	domain, hasDomain := c.variable("DOMAIN")
-	known := len(in.findings)
+	known := len(in.problems)
 	for _, f := range in.flagsOf(o.at.file, c) {
 		switch f.name {
 		case "--device":
-			p.devices, hasDevices = append(p.devices, in.readDevice(f.from, clean(f.value))...), true
+			p.devices, hasDevices = append(p.devices, in.readDevice(f.from, f.value)...), true
 		case "--domain":
 			domain, hasDomain = &f.value, true
 		case "--config":
@@ -151,8 +151,9 @@ func (in *Input) readContainer(o object, pod *podSpec, c container) plugin {
 		file, found, in.files = in.files[0], true, nil
 	}
 	switch {
-	case !found && !hasDevices && len(in.findings) == known:
-		in.fail(o.at, "%s %s has no --device, and its config file %s is not in the input; add the file or its ConfigMap with -f", o.Kind, o.Metadata.Name, cmp.Or(configPath, defaultConfigPath))
+	case !found && !hasDevices && len(in.problems) == known:
+		in.fail(o.at, "%s %s has no --device, and its config file %s is not in the input; add the file or its ConfigMap with -f",
+			o.Kind, o.Metadata.Name, cmp.Or(configPath, defaultConfigPath))
 	case hasDevices && len(file.devices) > 0:
 		in.warn(file.devices[0].from, "the config file's devices are left out, since the plugin uses its --device flags in their place")
 	case !hasDevices:
@@ -184,7 +185,7 @@ func (in *Input) configOf(o object, pod *podSpec, c container, configPath string
 			for _, m := range in.configMaps {
 				near := m.Metadata.Namespace == o.Metadata.Namespace || m.Metadata.Namespace == "" || o.Metadata.Namespace == ""
 				if value, found := m.Data[key]; found && near && m.Metadata.Name == volume.ConfigMap.Name {
-					return in.readConfig(within(m.at.file, resolve(&value)), clean(resolve(&value).Value)), true
+					return in.readConfig(within(m.at.file, yamlnode.Resolve(&value)), yamlnode.Resolve(&value).Value), true
 				}
 			}
 		}

@@ -9,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/petiole/petiole/internal/kubectl/nodeaccess"
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -20,13 +19,16 @@ type user struct {
 }
 
 func userOf(pod *corev1.Pod, name string) user {
-	status := find(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses), func(s *corev1.ContainerStatus) bool { return s.Name == name })
-	if status != nil && status.User != nil && status.User.Linux != nil { // Newer runtimes tell.
+	status := find(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses), func(s *corev1.ContainerStatus) bool {
+		return s.Name == name
+	})
+	if status != nil && status.User != nil && status.User.Linux != nil { // Newer runtimes report it.
 		linux := status.User.Linux
 		return user{known: true, root: linux.UID == 0, groups: append([]int64{linux.GID}, linux.SupplementalGroups...)}
 	}
 	outer, inner := cmp.Or(pod.Spec.SecurityContext, &corev1.PodSecurityContext{}), &corev1.SecurityContext{}
-	if container := find(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(c *corev1.Container) bool { return c.Name == name }); container != nil {
+	container := find(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(c *corev1.Container) bool { return c.Name == name })
+	if container != nil {
 		inner = cmp.Or(container.SecurityContext, inner)
 	}
 	u := user{groups: slices.Clone(outer.SupplementalGroups)}
@@ -44,25 +46,25 @@ func userOf(pod *corev1.Pod, name string) user {
 }
 
 func groupOf(d *Device) int64 {
-	group, _ := strconv.ParseInt(d.Properties["DEVICE_GID"], 10, 64) // What is no number is root's.
+	group, _ := strconv.ParseInt(d.Properties["DEVICE_GID"], 10, 64) // Anything but a number gives 0, which is root's.
 	return group
 }
 
-// accessOf guesses the mode where an Instance has none: root's nodes, such as /dev/fuse, are mostly open to all.
-func accessOf(d *Device) nodeaccess.Access {
+// accessOf guesses the mode where an Instance has none: root's device files, such as /dev/fuse, are mostly open to all.
+func accessOf(d *Device) FileAccess {
 	usual := "0666"
 	if groupOf(d) > 0 {
 		usual = "0660"
 	}
-	return nodeaccess.Of(cmp.Or(d.Mode, usual))
+	return AccessByMode(cmp.Or(d.Mode, usual))
 }
 
 func (u user) mayOpen(d *Device) bool {
 	access := accessOf(d)
-	return u.root || access == nodeaccess.Anyone || access == nodeaccess.Group && slices.Contains(u.groups, groupOf(d))
+	return u.root || access == OpenToAll || access == OpenToGroup && slices.Contains(u.groups, groupOf(d))
 }
 
-// withHostOwners returns those of a pod's devices whose nodes have the host's owner and mode in its containers.
+// withHostOwners returns those of a pod's devices whose files have the host's owner and mode in its containers.
 func (c *Cluster) withHostOwners(pod *corev1.Pod, given []Device) []Device {
 	return slices.DeleteFunc(slices.Clone(given), func(d Device) bool {
 		if holder := find(d.Holders, func(h *Holder) bool { return h.Pod == keyOf(pod).String() }); holder != nil {
@@ -79,7 +81,8 @@ func (c *Cluster) runtimeOf(node string) api.Runtime {
 	return api.Runtime{}
 }
 
-// cannotOpen is not certain of a container that runs: the runtime or the image may give it further rights.
+// cannotOpen finds a container whose user lacks access to its device. For one that runs, the state is only
+// Unknown: the runtime or the image may give it further rights.
 func (c *Cluster) cannotOpen(pod *corev1.Pod, given []Device, b *broken) Diagnosis {
 	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 		if b != nil && b.name != container.Name {
@@ -97,7 +100,7 @@ func (c *Cluster) cannotOpen(pod *corev1.Pod, given []Device, b *broken) Diagnos
 			continue
 		}
 		reason, lacks := reasonMissingGroup, fmt.Sprintf("is not root and lacks group %d", groupOf(locked))
-		if accessOf(locked) == nodeaccess.Root {
+		if accessOf(locked) == OpenToRoot {
 			reason, lacks = reasonRootOnly, "is not root"
 		}
 		cause := fmt.Sprintf("%s, so it cannot open %s: without CDI that keeps the host's group, %d, and mode, %s", lacks,

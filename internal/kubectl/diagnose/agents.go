@@ -7,13 +7,22 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/petiole/petiole/internal/contract"
 	"github.com/petiole/petiole/pkg/api"
 )
 
-// NodeNotReady is the Trouble of an agent whose node is at fault.
-const NodeNotReady = "the node is not ready"
+// TroubleKind sorts the Troubles of agents. For an agent that reports a fault, it is the condition's reason.
+type TroubleKind string
+
+// The kinds of trouble that an agent does not report itself.
+const (
+	NodeNotReady  TroubleKind = "NodeNotReady"
+	NoPod         TroubleKind = "NoPod"
+	podNotRunning TroubleKind = "PodNotRunning"
+	noReport      TroubleKind = "NoReport"
+)
 
 // Agent is what is known of one node's agent. Node, Pod and Status may each be nil.
 type Agent struct {
@@ -22,7 +31,8 @@ type Agent struct {
 	Pod    *corev1.Pod
 	Status *api.AgentStatus
 	// Trouble says why its reports cannot be believed, if they cannot.
-	Trouble string
+	Trouble     string
+	TroubleKind TroubleKind
 }
 
 // Workload returns the unfinished pods of AgentName or ControllerName.
@@ -61,7 +71,7 @@ func (c *Cluster) Agents() []Agent {
 	needsPod := c.AgentsArePods()
 	for _, name := range slices.Sorted(maps.Keys(byName)) {
 		if agent := *byName[name]; agent.Node != nil || !c.Has(Nodes) {
-			agent.Trouble = c.trouble(agent, needsPod)
+			agent.TroubleKind, agent.Trouble = c.trouble(agent, needsPod)
 			agents = append(agents, agent)
 		}
 	}
@@ -76,20 +86,27 @@ func (c *Cluster) AgentsArePods() bool {
 	})
 }
 
-func (c *Cluster) trouble(a Agent, needsPod bool) string {
+func (c *Cluster) trouble(a Agent, needsPod bool) (TroubleKind, string) {
 	switch {
 	case a.Node != nil && !nodeReady(a.Node):
-		return NodeNotReady
+		return NodeNotReady, "the node is not ready"
 	case a.Pod == nil && needsPod:
-		return "it has no pod"
+		return NoPod, "it has no pod"
 	case a.Pod != nil && !Runs(a.Pod):
-		return c.Standstill(a.Pod)
+		return podNotRunning, c.WhyNotRunning(a.Pod)
 	case a.Status == nil && c.Has(AgentStatuses):
-		return "it has not reported yet"
+		return noReport, "it has not reported yet"
 	case a.Status == nil:
-		return ""
+		return "", ""
 	}
-	return contract.WhyUnreliable(&a.Status.Status)
+	// Each condition is judged alone, to learn which one is at fault.
+	fault := find(a.Status.Status.Conditions, func(condition *metav1.Condition) bool {
+		return contract.WhyUnreliable(&api.AgentReport{Conditions: []metav1.Condition{*condition}}) != ""
+	})
+	if fault == nil {
+		return "", ""
+	}
+	return TroubleKind(fault.Reason), contract.WhyUnreliable(&a.Status.Status)
 }
 
 // troubles has the nodes whose agents are known not to work.
@@ -121,15 +138,15 @@ func Finished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded
 }
 
-// Runs reports whether a pod has a running container, and is to stay.
+// Runs reports whether a pod has a running container, and is not being deleted.
 func Runs(pod *corev1.Pod) bool {
 	return pod.DeletionTimestamp == nil &&
 		slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.State.Running != nil })
 }
 
-// Standstill says why a pod does not run.
-func (c *Cluster) Standstill(pod *corev1.Pod) string {
-	cause := cmp.Or(c.Warning(pod), schedulerSays(pod), "it is starting")
+// WhyNotRunning says why a pod does not run.
+func (c *Cluster) WhyNotRunning(pod *corev1.Pod) string {
+	cause := cmp.Or(c.Warning(pod), schedulerMessage(pod), "it is starting")
 	if broken := c.brokenContainer(pod); broken != nil {
 		cause = broken.what
 	}

@@ -1,5 +1,5 @@
 // Package diagnose explains a snapshot of a cluster: its devices, and why a pod or a Configuration
-// does not work. It does no I/O.
+// does not work. It does no I/O, and serves devices, why, wait and doctor.
 package diagnose
 
 import (

@@ -44,7 +44,7 @@ func (c *Cluster) Configuration(key api.Key, want int) Diagnosis {
 func (c *Cluster) noConfiguration(key api.Key) Diagnosis {
 	if !c.hasIn(Configurations, key.Namespace) {
 		return verdict(Unknown, "NotReadable", "It is not among the Configurations that could be read.").
-			then("Look at it with kubectl get akric %s -n %s -o yaml.", key.Name, key.Namespace).briefly()
+			then("Look at it with kubectl get akric %s -n %s -o yaml.", key.Name, key.Namespace).transient()
 	}
 	d := verdict(Failed, "NotFound", "Namespace %s has no Configuration %s.", key.Namespace, key.Name)
 	var names []string
@@ -83,19 +83,19 @@ func current(config *api.Configuration, kind string) *metav1.Condition {
 
 // discovery asks the agents' own reports first, since those need no controller.
 func (c *Cluster) discovery(config *api.Configuration, devices []Device, want int) Diagnosis {
-	if agents := c.Workload(AgentName); ignore(agents, config.Namespace) {
+	if agents := c.Workload(AgentName); allIgnore(agents, config.Namespace) {
 		return verdict(Failed, reasonNotServed, "No agent reports it: they run with --namespaces=%s, and ignore namespace %s.",
 			strings.Join(Namespaces(&agents[0].Spec), ","), config.Namespace).
 			then("Create it in one of those namespaces, or add this one to --namespaces of the agent and the controller.")
 	}
-	var news Diagnosis
+	var reported Diagnosis
 	if c.Has(AgentStatuses) {
-		news = c.fromAgents(config, devices)
+		reported = c.fromAgents(config, devices)
 	} else {
-		news = c.fromStatus(config, devices)
+		reported = c.fromStatus(config, devices)
 	}
-	if news.State != OK {
-		return news
+	if reported.State != OK {
+		return reported
 	}
 	present := slices.DeleteFunc(slices.Clone(devices), func(d Device) bool { return d.Health != Healthy })
 	switch {
@@ -105,15 +105,16 @@ func (c *Cluster) discovery(config *api.Configuration, devices []Device, want in
 		return verdict(Pending, "TooFewDevices", "It has %s (%s), and needs %d.", text.Count(len(present), "device"), namesOf(present), want).
 			then("Plug in the others, or ask for fewer.")
 	case !c.hasIn(Instances, config.Namespace):
-		return verdict(Unknown, "NotReadable", "Discovery works, but its devices cannot be read.").then("Ask for the right to list Instances.").briefly()
-	case news.Reason == "NoNodeSelected":
-		news.State = Failed
-		return news
-	case len(devices) > 0 && news.Reason == string(api.ReasonNothingMatched):
-		return verdict(Pending, "DeviceAway", "Its device %s is away, and a pod still holds it.", namesOf(devices)).then("Plug it in again, or check its power and cable.")
-	case news.Reason == string(api.ReasonNothingMatched):
-		news.State = Pending
-		return c.withWarning(config, news)
+		return verdict(Unknown, "NotReadable", "Discovery works, but its devices cannot be read.").then("Ask for the right to list Instances.").transient()
+	case reported.Reason == "NoNodeSelected":
+		reported.State = Failed
+		return reported
+	case len(devices) > 0 && reported.Reason == string(api.ReasonNothingMatched):
+		return verdict(Pending, "DeviceAway", "Its device %s is away, and a pod still holds it.", namesOf(devices)).
+			then("Plug it in again, or check its power and cable.")
+	case reported.Reason == string(api.ReasonNothingMatched):
+		reported.State = Pending
+		return c.withWarning(config, reported)
 	}
 	return verdict(Pending, string(api.ReasonDiscovering), "The devices that were found have no Instances yet.").then("Wait a moment.")
 }
@@ -132,22 +133,24 @@ func working(config *api.Configuration, present []Device) Diagnosis {
 }
 
 func unreported(config *api.Configuration) Diagnosis {
-	return verdict(Pending, NotReported, "No agent reports it. If that lasts, the agents' --namespaces leaves out %s, or no agent runs on the nodes that it selects.", config.Namespace).
-		then("Run kubectl petiole doctor, which names the namespaces that are served.").briefly()
+	return verdict(Pending, NotReported,
+		"No agent reports it. If that lasts, the agents' --namespaces leaves out %s, or no agent runs on the nodes that it selects.", config.Namespace).
+		then("Run kubectl petiole doctor, which names the namespaces that are served.").transient()
 }
 
 func nothingMatched(config *api.Configuration, where string) Diagnosis {
 	return verdict(OK, string(api.ReasonNothingMatched), "%s.", strings.TrimSpace("No device matches "+where)).
-		then("Plug the device in, or mend discoveryDetails: %s. On the node, kubectl petiole suggest DEVICE writes a rule.", edit(config))
+		then("Plug the device in, or fix discoveryDetails: %s. On the node, kubectl petiole suggest DEVICE writes a rule.", edit(config))
 }
 
 func edit(config *api.Configuration) string {
 	return fmt.Sprintf("kubectl edit akric %s -n %s", config.Name, config.Namespace)
 }
 
+// fault explains a failure. The message says where and why, and completes "Discovery fails ...".
 func fault(config *api.Configuration, reason api.Reason, message string) Diagnosis {
-	words := map[api.Reason][2]string{
-		api.ReasonInvalid:       {"The spec is refused", "Mend it; kubectl petiole validate -f FILE gives the line."},
+	words := map[api.Reason]struct{ what, next string }{
+		api.ReasonInvalid:       {"The spec is refused", "Fix it; kubectl petiole validate -f FILE gives the line."},
 		api.ReasonNoHandler:     {"Its handler is missing", "Check the spelling of spec.discoveryHandler.name, or start that external handler on the node."},
 		api.ReasonNameTaken:     {"Its resource name is taken", "Create it again under another name or spec.resourceName, or end what has the name."},
 		api.ReasonLimitExceeded: {"A limit is exceeded", "Narrow the rule, or lower the capacity: " + edit(config) + "."},
@@ -155,13 +158,10 @@ func fault(config *api.Configuration, reason api.Reason, message string) Diagnos
 		api.ReasonInstanceNotWritten: {"The API server refuses one of its Instances", "Remove that cause, such as a quota; the agent tries again by itself."},
 		api.ReasonNameNotStored:      {"The API server refuses its status", ""},
 	}[reason]
-	if !strings.HasPrefix(message, "on ") {
-		message = "(" + message + ")"
-	}
-	d := verdict(Failed, string(reason), "%s %s.", cmp.Or(words[0], "Discovery fails"), message).
-		then("%s", cmp.Or(words[1], "Remove that cause; the agent tries again by itself."))
+	d := verdict(Failed, string(reason), "%s %s.", cmp.Or(words.what, "Discovery fails"), message).
+		then("%s", cmp.Or(words.next, "Remove that cause; the agent tries again by itself."))
 	if reason == api.ReasonDiscoveryFailed || reason == api.ReasonInstanceNotWritten {
-		return d.briefly() // The cause may be gone already, and the next try still to come.
+		return d.transient() // The cause may be gone already, and the next try still to come.
 	}
 	return d
 }

@@ -34,7 +34,7 @@ type Device struct {
 	Properties map[string]string `json:"properties"`
 
 	Identity api.Identity `json:"-"`
-	// Mode is that of the main node on the host.
+	// Mode is that of the main device file on the host.
 	Mode string `json:"-"`
 }
 

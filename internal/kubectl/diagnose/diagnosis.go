@@ -7,7 +7,7 @@ import (
 	"github.com/petiole/petiole/pkg/api"
 )
 
-// State is how a subject fares.
+// State is the outcome of a diagnosis.
 type State string
 
 const (
@@ -31,14 +31,14 @@ type Diagnosis struct {
 	Next    string   `json:"next,omitempty"`
 	Unread  []string `json:"unread,omitempty"`
 
-	// Patience, if set, is how long this may last before waiting is of no more use.
-	Patience time.Duration `json:"-"`
+	// GiveUpAfter, if set, is how long the command wait lets this state last.
+	GiveUpAfter time.Duration `json:"-"`
 	// Devices are those that the diagnosis is about.
 	Devices []Device `json:"-"`
 }
 
-// silence is far longer than agents and controller take to answer a new spec.
-const silence = 15 * time.Second
+// reportTimeout is far longer than agents and controller take to answer a new spec.
+const reportTimeout = 15 * time.Second
 
 const runDoctor = "Run kubectl petiole doctor."
 
@@ -46,13 +46,15 @@ func verdict(state State, reason, format string, args ...any) Diagnosis {
 	return Diagnosis{State: state, Reason: reason, Message: fmt.Sprintf(format, args...)}
 }
 
+// then sets the next step.
 func (d Diagnosis) then(format string, args ...any) Diagnosis {
 	d.Next = fmt.Sprintf(format, args...)
 	return d
 }
 
-func (d Diagnosis) briefly() Diagnosis {
-	d.Patience = silence
+// transient marks a state that should pass by itself within seconds.
+func (d Diagnosis) transient() Diagnosis {
+	d.GiveUpAfter = reportTimeout
 	return d
 }
 

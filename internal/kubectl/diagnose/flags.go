@@ -40,9 +40,9 @@ func Namespaces(spec *corev1.PodSpec) []string {
 	return nil
 }
 
-// ignore reports whether there are pods, and each leaves a namespace out. One that is being replaced
+// allIgnore reports whether there are pods, and each leaves a namespace out. One that is being replaced
 // decides nothing, since its successor may have other flags.
-func ignore(pods []*corev1.Pod, namespace string) bool {
+func allIgnore(pods []*corev1.Pod, namespace string) bool {
 	return len(pods) > 0 && !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
 		return pod.DeletionTimestamp != nil || contract.ServesNamespace(Namespaces(&pod.Spec), namespace)
 	})

@@ -18,8 +18,8 @@ import (
 
 var digestSuffix = regexp.MustCompile(`-([0-9a-f]{6,})$`)
 
-// schedulerSays leaves out what the scheduler adds about preemption and claims.
-func schedulerSays(pod *corev1.Pod) string {
+// schedulerMessage leaves out what the scheduler adds about preemption and claims.
+func schedulerMessage(pod *corev1.Pod) string {
 	found := find(pod.Status.Conditions, func(c *corev1.PodCondition) bool {
 		return c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse
 	})
@@ -33,17 +33,18 @@ func schedulerSays(pod *corev1.Pod) string {
 
 func (c *Cluster) unscheduled(pod *corev1.Pod, wants []request) Diagnosis {
 	if gates := pod.Spec.SchedulingGates; len(gates) > 0 {
-		return verdict(Pending, "NotScheduledYet", "The scheduling gate %s holds the pod back.", gates[0].Name).then("See why the program that set the gate has not removed it.")
+		return verdict(Pending, "NotScheduledYet", "The scheduling gate %s holds the pod back.", gates[0].Name).
+			then("See why the program that set the gate has not removed it.")
 	}
-	said := schedulerSays(pod)
+	said := schedulerMessage(pod)
 	var unsure *Diagnosis
 	for _, want := range wants {
-		switch lack := c.lack(pod, want); {
-		case lack.State == OK:
-		case lack.State != Unknown:
-			return lack
+		switch unmet := c.unmet(pod, want); {
+		case unmet.State == OK:
+		case unmet.State != Unknown:
+			return unmet
 		case strings.Contains(said, want.resource):
-			unsure = &lack
+			unsure = &unmet
 		}
 	}
 	switch {
@@ -51,7 +52,8 @@ func (c *Cluster) unscheduled(pod *corev1.Pod, wants []request) Diagnosis {
 		unsure.Message += " The scheduler says: " + said + "."
 		return *unsure
 	case said == "":
-		return verdict(Pending, "NotScheduledYet", "The scheduler has not looked at the pod yet.").then("Wait; if that lasts, check that scheduler %s runs.", pod.Spec.SchedulerName)
+		return verdict(Pending, "NotScheduledYet", "The scheduler has not looked at the pod yet.").
+			then("Wait; if that lasts, check that scheduler %s runs.", pod.Spec.SchedulerName)
 	}
 	d := verdict(Pending, "Unschedulable", "The scheduler says: %s.", said)
 	free := c.devicesWhere(func(d *Device) bool { return d.Health == Healthy && len(d.Holders) < d.Capacity && servesAny(d, wants) })
@@ -77,8 +79,8 @@ func (c *Cluster) offerOf(resource string) *api.Configuration {
 		}))
 }
 
-// lack says why no node can give a pod a resource. It is OK if one can, or if the resource is not Petiole's.
-func (c *Cluster) lack(pod *corev1.Pod, want request) Diagnosis {
+// unmet says why no node can give a pod a resource. It is OK if one can, or if the resource is not Petiole's.
+func (c *Cluster) unmet(pod *corev1.Pod, want request) Diagnosis {
 	config := c.offerOf(want.resource)
 	var d Diagnosis
 	if config == nil {
@@ -90,7 +92,8 @@ func (c *Cluster) lack(pod *corev1.Pod, want request) Diagnosis {
 		return own.Namespace == pod.Namespace && api.PooledResource(own.Name) == want.resource && resourceOf(own) != want.resource
 	})
 	if d.State != OK && local != nil {
-		return verdict(Failed, "WrongResource", "The pod asks for %s, but Configuration %s offers its devices as %s.", want.resource, local.Key(), resourceOf(local)).
+		return verdict(Failed, "WrongResource", "The pod asks for %s, but Configuration %s offers its devices as %s.",
+			want.resource, local.Key(), resourceOf(local)).
 			then("Write %s in the pod's resources.limits.", resourceOf(local))
 	}
 	return d
@@ -110,7 +113,8 @@ func (c *Cluster) unoffered(resource string) Diagnosis {
 		return verdict(Failed, "MisspeltResource", "The pod asks for %s, which nothing offers. Did you mean %s?", resource, nearest).
 			then("Write %s in the pod's resources.limits.", nearest)
 	case nearest != "":
-		return verdict(Unknown, "MisspeltResource", "The pod asks for %s, which no Configuration that you may read offers. Did you mean %s?", resource, nearest).
+		return verdict(Unknown, "MisspeltResource",
+			"The pod asks for %s, which no Configuration that you may read offers. Did you mean %s?", resource, nearest).
 			then("Write %s in the pod's resources.limits, unless another namespace offers the first.", nearest)
 	case !complete:
 		return verdict(Unknown, "NotReadable", "The pod asks for %s, which no Configuration that you may read offers.", resource).
@@ -156,10 +160,12 @@ type supply struct{ slots, free int }
 
 func (c *Cluster) shortage(pod *corev1.Pod, want request, config *api.Configuration) Diagnosis {
 	if !c.hasIn(Instances, config.Namespace) {
-		return verdict(Unknown, "NotReadable", "The devices of Configuration %s cannot be read.", config.Key()).then("Ask an administrator to run this command.")
+		return verdict(Unknown, "NotReadable", "The devices of Configuration %s cannot be read.", config.Key()).
+			then("Ask an administrator to run this command.")
 	}
 	if own := config.Spec.PerDeviceResources; own != nil && !*own && want.resource != resourceOf(config) {
-		return verdict(Failed, "WrongResource", "The pod asks for one device, %s, but Configuration %s has perDeviceResources: false.", want.resource, config.Key()).
+		return verdict(Failed, "WrongResource",
+			"The pod asks for one device, %s, but Configuration %s has perDeviceResources: false.", want.resource, config.Key()).
 			then("Write %s in the pod's resources.limits, or remove that field: %s.", resourceOf(config), edit(config))
 	}
 	all := c.devicesOf(config)
@@ -193,7 +199,8 @@ func (c *Cluster) shortage(pod *corev1.Pod, want request, config *api.Configurat
 	}
 	switch {
 	case best.free >= want.count:
-		if found := current(config, api.ConditionDiscovered); !c.Has(AgentStatuses) && found != nil && found.Reason == "AgentsAbsent" && strings.Contains(schedulerSays(pod), want.resource) {
+		if found := current(config, api.ConditionDiscovered); !c.Has(AgentStatuses) && found != nil &&
+			found.Reason == "AgentsAbsent" && strings.Contains(schedulerMessage(pod), want.resource) {
 			return c.fromStatus(config, all)
 		}
 		return Diagnosis{State: OK}
@@ -207,16 +214,19 @@ func (c *Cluster) shortage(pod *corev1.Pod, want request, config *api.Configurat
 		return verdict(Failed, "WrongNode", "%s is only on %s, which the pod's nodeName, nodeSelector or affinity rules out.", want.resource, Some(elsewhere)).
 			then("Let the pod run there, or move the device.")
 	case best.slots == 0:
-		return verdict(Failed, "TooFewSlots", "The pod waits for %s, whose devices have a capacity of 0.", want.resource).then("Raise spec.capacity: %s.", edit(config))
+		return verdict(Failed, "TooFewSlots", "The pod waits for %s, whose devices have a capacity of 0.", want.resource).
+			then("Raise spec.capacity: %s.", edit(config))
 	}
-	return verdict(Failed, "TooFewSlots", "The pod asks for %d of %s, and no node has more than %s.", want.count, want.resource, text.Count(best.slots, "slot")).
+	return verdict(Failed, "TooFewSlots", "The pod asks for %d of %s, and no node has more than %s.",
+		want.count, want.resource, text.Count(best.slots, "slot")).
 		then("Ask for fewer, or raise spec.capacity: %s.", edit(config))
 }
 
 func (c *Cluster) noDevice(want request, config *api.Configuration, all []Device) Diagnosis {
 	d := c.discovery(config, all, 1)
 	if pooled := resourceOf(config); want.resource != pooled && (d.State == OK || d.Reason == "TooFewDevices") {
-		return verdict(Pending, "DeviceAway", "The pod asks for one device, %s, which is away or has another name. Configuration %s has %s.", want.resource, config.Key(), namesOf(all)).
+		return verdict(Pending, "DeviceAway", "The pod asks for one device, %s, which is away or has another name. Configuration %s has %s.",
+			want.resource, config.Key(), namesOf(all)).
 			then("Plug it in, or ask for any of them with %s.", pooled)
 	}
 	d.Message = "The pod waits for " + want.resource + ", of Configuration " + config.Key().String() + ". " + d.Message
@@ -233,7 +243,8 @@ func (c *Cluster) taken(pod *corev1.Pod, want request, config *api.Configuration
 	}
 	d := verdict(Pending, reasonSlotsTaken, "All slots of %s are taken, by %s.", want.resource, Some(names))
 	if free > 0 {
-		d.Message = fmt.Sprintf("The pod asks for %d of %s, and no node has more than %d free. The rest are taken by %s.", want.count, want.resource, free, Some(names))
+		d.Message = fmt.Sprintf("The pod asks for %d of %s, and no node has more than %d free. The rest are taken by %s.",
+			want.count, want.resource, free, Some(names))
 	}
 	return d.then("End a holder or, if the device can serve more at once, raise spec.capacity: %s.", edit(config))
 }

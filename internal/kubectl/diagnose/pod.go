@@ -25,9 +25,11 @@ const (
 )
 
 // Pod diagnoses a pod.
-func (c *Cluster) Pod(pod *corev1.Pod) Diagnosis { return c.about("Pod", keyOf(pod), c.judge(pod)) }
+func (c *Cluster) Pod(pod *corev1.Pod) Diagnosis {
+	return c.about("Pod", keyOf(pod), c.diagnosePod(pod))
+}
 
-func (c *Cluster) judge(pod *corev1.Pod) Diagnosis {
+func (c *Cluster) diagnosePod(pod *corev1.Pod) Diagnosis {
 	wants := requests(pod)
 	var d Diagnosis
 	switch {
@@ -80,9 +82,9 @@ func (c *Cluster) rejected(pod *corev1.Pod, wants []request) Diagnosis {
 	}
 	d := verdict(Failed, "RejectedByKubelet", "The kubelet on %s rejected the pod for good (%s): %s.", pod.Spec.NodeName, status.Reason, said)
 	for _, want := range wants {
-		if lack := c.lack(pod, want); lack.State != OK && lack.State != Unknown {
-			d.Message += " " + lack.Message
-			return d.then("%s Then replace the pod: %s.", lack.Next, replace(pod))
+		if unmet := c.unmet(pod, want); unmet.State != OK && unmet.State != Unknown {
+			d.Message += " " + unmet.Message
+			return d.then("%s Then replace the pod: %s.", unmet.Next, replace(pod))
 		}
 	}
 	if status.Reason == "UnexpectedAdmissionError" {
@@ -145,7 +147,8 @@ func (c *Cluster) placed(pod *corev1.Pod, wants []request) Diagnosis {
 		return verdict(OK, "NoDeviceRequested", "The pod runs on %s, and asks for no device.", node).
 			then("To give it one, put a resource that kubectl get akric -A shows in a container's resources.limits.")
 	}
-	return verdict(OK, "Running", "No fault is known. The pod runs on %s with %s; no Instance that could be read names it as a holder.", node, wants[0].resource)
+	return verdict(OK, "Running",
+		"No fault is known. The pod runs on %s with %s; no Instance that could be read names it as a holder.", node, wants[0].resource)
 }
 
 // broken is a container that cannot start, or keeps exiting.

@@ -22,7 +22,8 @@ func (a Agent) reportOn(config *api.Configuration) *api.ConfigurationReport {
 // withWarning adds one agent's warnings, since a key that it ignores is often why the wrong devices match.
 func (c *Cluster) withWarning(config *api.Configuration, d Diagnosis) Diagnosis {
 	for _, agent := range c.Agents() {
-		if report := agent.reportOn(config); agent.Trouble == "" && report != nil && report.ObservedGeneration == config.Generation && len(report.Warnings) > 0 {
+		if report := agent.reportOn(config); agent.Trouble == "" && report != nil &&
+			report.ObservedGeneration == config.Generation && len(report.Warnings) > 0 {
 			d.Message += fmt.Sprintf(" The agent on %s warns: %s.", agent.Name, strings.Join(report.Warnings, "; "))
 			break
 		}
@@ -30,7 +31,7 @@ func (c *Cluster) withWarning(config *api.Configuration, d Diagnosis) Diagnosis 
 	return d
 }
 
-// group is the nodes that have something in common, with the first one's words for it.
+// group is the nodes that have the same reason, with the first one's message.
 type group struct {
 	nodes   []string
 	reason  api.Reason
@@ -65,7 +66,7 @@ func (c *Cluster) fromAgents(config *api.Configuration, devices []Device) Diagno
 			if selected || report.Reason == api.ReasonInvalid {
 				failing.add(agent.Name, report.Reason, report.Message)
 			}
-		case !selected || agent.Pod != nil && ignore([]*corev1.Pod{agent.Pod}, config.Namespace):
+		case !selected || agent.Pod != nil && allIgnore([]*corev1.Pod{agent.Pod}, config.Namespace):
 		case agent.Trouble != "":
 			absent.add(agent.Name, "", agent.Trouble)
 		case report == nil:
@@ -82,7 +83,7 @@ func (c *Cluster) fromAgents(config *api.Configuration, devices []Device) Diagno
 	case failing.nodes != nil:
 		return fault(config, failing.reason, failing.String())
 	case len(agents) == 0:
-		return verdict(Pending, "AgentAbsent", "No node has an agent.").then(runDoctor).briefly()
+		return verdict(Pending, "AgentAbsent", "No node has an agent.").then(runDoctor).transient()
 	case absent.nodes != nil:
 		d := absentAgents(absent.nodes, absent.message)
 		if empty.nodes != nil && found.nodes == nil {
@@ -92,11 +93,14 @@ func (c *Cluster) fromAgents(config *api.Configuration, devices []Device) Diagno
 	case silent.nodes != nil && len(behind.nodes)+len(empty.nodes)+len(found.nodes) == 0:
 		return unreported(config)
 	case late != nil:
-		return verdict(Pending, string(api.ReasonDiscovering), "The agent on %s has not finished its first scan for generation %d.", Some(late), config.Generation).then("Wait a moment.")
+		return verdict(Pending, string(api.ReasonDiscovering),
+			"The agent on %s has not finished its first scan for generation %d.", Some(late), config.Generation).
+			then("Wait a moment.")
 	case found.nodes != nil:
 		return verdict(OK, string(api.ReasonDevicesFound), "")
 	case empty.nodes != nil && slices.ContainsFunc(devices, func(d Device) bool { return d.Health == Healthy }):
-		return verdict(Pending, string(api.ReasonDiscovering), "The agents' reports and the Instance of %s do not agree yet.", namesOf(devices)).then("Wait a moment.")
+		return verdict(Pending, string(api.ReasonDiscovering), "The agents' reports and the Instance of %s do not agree yet.", namesOf(devices)).
+			then("Wait a moment.")
 	case empty.nodes != nil:
 		return nothingMatched(config, empty.String())
 	case !c.Has(Nodes):
@@ -115,7 +119,7 @@ func (c *Cluster) noNode(selector labels.Selector) Diagnosis {
 	if bare != nil {
 		return absentAgents(bare, "it has no pod")
 	}
-	return verdict(OK, "NoNodeSelected", "No node has the labels of spec.nodeSelector: %s.", selector).then("Label the device's node, or mend the selector.")
+	return verdict(OK, "NoNodeSelected", "No node has the labels of spec.nodeSelector: %s.", selector).then("Label the device's node, or fix the selector.")
 }
 
 // fromStatus is fromAgents for a user who may read only the Configuration's namespace.
@@ -132,6 +136,8 @@ func (c *Cluster) fromStatus(config *api.Configuration, devices []Device) Diagno
 			return nothingMatched(config, "")
 		case found.Status == metav1.ConditionTrue || reason == "TooFewDevices":
 			return verdict(OK, string(api.ReasonDevicesFound), "")
+		case found.Status == metav1.ConditionFalse && reason == api.ReasonInvalid: // It need not be about any node.
+			return fault(config, reason, "("+found.Message+")")
 		case found.Status == metav1.ConditionFalse:
 			return fault(config, reason, found.Message)
 		case reason == "AgentsAbsent":
@@ -141,7 +147,7 @@ func (c *Cluster) fromStatus(config *api.Configuration, devices []Device) Diagno
 		}
 		return unreported(config)
 	}
-	// Events and Instances name no generation, so they speak only for the first.
+	// Events and Instances name no generation, so they count only while the spec was never edited.
 	if config.Generation == 1 {
 		faults := []api.Reason{
 			api.ReasonInvalid, api.ReasonNoHandler, api.ReasonDiscoveryFailed, api.ReasonNameTaken, api.ReasonLimitExceeded,
@@ -160,6 +166,7 @@ func (c *Cluster) fromStatus(config *api.Configuration, devices []Device) Diagno
 	if config.Status.ResourceName == "" && len(devices) == 0 {
 		return unreported(config)
 	}
-	return verdict(Unknown, "NoStatus", "An agent has seen it, but no controller has written a status for generation %d, and the agents' own reports cannot be read.", config.Generation).
-		then("Ask an administrator to run kubectl petiole why configuration/%s -n %s.", config.Name, config.Namespace).briefly()
+	return verdict(Unknown, "NoStatus",
+		"An agent has seen it, but no controller has written a status for generation %d, and the agents' own reports cannot be read.", config.Generation).
+		then("Ask an administrator to run kubectl petiole why configuration/%s -n %s.", config.Name, config.Namespace).transient()
 }

@@ -30,7 +30,7 @@ func revisionOf(pod *corev1.Pod) revision {
 	return revision{}
 }
 
-// deadlock finds a holder that is the pod's forerunner, and is to end only once the pod runs.
+// deadlock finds a holder from an older revision of the pod's workload, which is kept until the pod runs.
 func (c *Cluster) deadlock(pod *corev1.Pod, want request, holders []string) Diagnosis {
 	next := revisionOf(pod)
 	old := find(c.Pods, func(other *corev1.Pod) bool {
@@ -46,10 +46,12 @@ func (c *Cluster) deadlock(pod *corev1.Pod, want request, holders []string) Diag
 	if next.kind == "DaemonSet" {
 		return d.then("Set maxSurge to 0 and maxUnavailable to 1 in its updateStrategy.")
 	}
-	if deployment := find(c.Deployments, func(d *appsv1.Deployment) bool { return d.Namespace == pod.Namespace && d.Name == next.name }); deployment != nil && !surgesFirst(deployment) {
+	deployment := find(c.Deployments, func(d *appsv1.Deployment) bool { return d.Namespace == pod.Namespace && d.Name == next.name })
+	if deployment != nil && !surgesFirst(deployment) {
 		return Diagnosis{State: OK}
 	}
-	return d.then(`Have it stop the old pod first: kubectl patch deployment %s -n %s -p '{"spec":{"strategy":{"type":"Recreate","rollingUpdate":null}}}'`, next.name, pod.Namespace)
+	return d.then(`Have it stop the old pod first: kubectl patch deployment %s -n %s -p '{"spec":{"strategy":{"type":"Recreate","rollingUpdate":null}}}'`,
+		next.name, pod.Namespace)
 }
 
 // surgesFirst reports whether a Deployment may end no pod before a further one is ready.
@@ -67,16 +69,18 @@ func surgesFirst(deployment *appsv1.Deployment) bool {
 
 // Deployment diagnoses the worst of a Deployment's pods, or says why the API server takes none.
 func (c *Cluster) Deployment(deployment *appsv1.Deployment) Diagnosis {
-	worst := verdict(Pending, "NoPods", "It has no pod.").then("Check spec.replicas; kubectl describe deployment %s -n %s has its Events.", deployment.Name, deployment.Namespace)
+	worst := verdict(Pending, "NoPods", "It has no pod.").
+		then("Check spec.replicas; kubectl describe deployment %s -n %s has its Events.", deployment.Name, deployment.Namespace)
 	rank, worstRank := map[State]int{OK: 1, Unknown: 2, Pending: 3, Failed: 4}, -1
 	for i := range c.Pods {
 		pod := &c.Pods[i]
-		if of := revisionOf(pod); pod.Namespace != deployment.Namespace || of.kind != "Deployment" || of.name != deployment.Name || pod.DeletionTimestamp != nil {
+		if of := revisionOf(pod); pod.Namespace != deployment.Namespace ||
+			of.kind != "Deployment" || of.name != deployment.Name || pod.DeletionTimestamp != nil {
 			continue
 		}
-		d := c.judge(pod)
+		d := c.diagnosePod(pod)
 		itsRank := rank[d.State]
-		if Finished(pod) { // It speaks only if nothing has taken its place.
+		if Finished(pod) { // It counts only if there is no other pod.
 			itsRank = 0
 		}
 		if itsRank > worstRank {

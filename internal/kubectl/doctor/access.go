@@ -88,7 +88,7 @@ func (in *Install) Rights() (rights []Right) {
 	return rights
 }
 
-func (in *Install) rbac() (found findings) {
+func (in *Install) rbac() (found results) {
 	if len(in.workloads()) == 0 {
 		found.add(Unknown, "", "There is no workload to check.")
 	}
@@ -99,5 +99,5 @@ func (in *Install) rbac() (found findings) {
 	for _, account := range slices.SortedFunc(maps.Keys(lacking), api.Key.Compare) {
 		found.add(Failed, "Apply this release's roles and bindings again.", "Service account %s may not %s.", account, diagnose.Some(lacking[account]))
 	}
-	return found.or("The service accounts have all %d rights that they need.", len(in.Rights()))
+	return found.orOK("The service accounts have all %d rights that they need.", len(in.Rights()))
 }

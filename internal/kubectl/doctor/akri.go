@@ -16,7 +16,7 @@ const (
 	AkriController = "akri-controller"
 )
 
-func (in *Install) akri() (found findings) {
+func (in *Install) akri() (found results) {
 	const migrate = "kubectl petiole migrate shows what is left to do."
 	ours := map[string]bool{}
 	for _, pod := range in.Workload(diagnose.AgentName) {
@@ -35,7 +35,8 @@ func (in *Install) akri() (found findings) {
 		}
 	}
 	if contested != nil {
-		found.add(Failed, "Keep one of the two DaemonSets off each node, by a node label.", "Akri's agent and Petiole's are both on %s, and fight over the same resources.", diagnose.Some(contested))
+		found.add(Failed, "Keep one of the two DaemonSets off each node, by a node label.",
+			"Akri's agent and Petiole's are both on %s, and fight over the same resources.", diagnose.Some(contested))
 	}
 	if akris != nil {
 		found.add(Warning, migrate, "Akri's agent is still on %s.", diagnose.Some(akris))
@@ -52,5 +53,5 @@ func (in *Install) akri() (found findings) {
 			found.add(Warning, migrate, "Akri's webhook %s still checks Configurations, and refuses every write while its pod is down.", set.Name)
 		}
 	}
-	return found.or("No agent, controller or webhook of Akri's.")
+	return found.orOK("No agent, controller or webhook of Akri's.")
 }

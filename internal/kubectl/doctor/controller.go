@@ -10,7 +10,7 @@ import (
 	"github.com/petiole/petiole/pkg/api"
 )
 
-func (in *Install) controller() (found findings) {
+func (in *Install) controller() (found results) {
 	pods := in.Workload(diagnose.ControllerName)
 	state := Warning
 	if slices.ContainsFunc(in.Configurations, func(c api.Configuration) bool { return c.Spec.BrokerSpec != nil || c.Spec.AllowedNamespaces != nil }) {
@@ -23,15 +23,16 @@ func (in *Install) controller() (found findings) {
 		found.add(state, "Install it with the rest of Petiole.", "It is not installed. %s.", cost)
 	case len(pods) == 0:
 		deployment := &in.Deployments[0]
-		found.add(state, fmt.Sprintf("Run kubectl describe deployment %s -n %s, and check its replicas.", deployment.Name, deployment.Namespace), "It has no pod. %s.", cost)
+		found.add(state, fmt.Sprintf("Run kubectl describe deployment %s -n %s, and check its replicas.",
+			deployment.Name, deployment.Namespace), "It has no pod. %s.", cost)
 	case running < 0:
-		found.add(Failed, inspect(pods[0]), "Its %s.", in.Standstill(pods[0]))
+		found.add(Failed, howToInspect(pods[0]), "Its %s.", in.WhyNotRunning(pods[0]))
 	default:
 		sorted := func(pod *corev1.Pod) []string { return slices.Sorted(slices.Values(diagnose.Namespaces(&pod.Spec))) }
 		if slices.ContainsFunc(in.Workload(diagnose.AgentName), func(agent *corev1.Pod) bool { return !slices.Equal(sorted(agent), sorted(pods[running])) }) {
 			found.add(Warning, "Give both the same list.", "Its --namespaces differs from the agents'.")
 		}
-		return found.or("Pod %s/%s runs.", pods[running].Namespace, pods[running].Name)
+		return found.orOK("Pod %s/%s runs.", pods[running].Namespace, pods[running].Name)
 	}
 	return found
 }

@@ -36,7 +36,7 @@ func CRDNames() []string {
 	return []string{"configurations." + api.Group, "instances." + api.Group, "agentstatuses." + api.Group}
 }
 
-func (in *Install) definitions() (found findings) {
+func (in *Install) definitions() (found results) {
 	const apply = "Apply this release's CRDs with kubectl apply --server-side --force-conflicts, from deploy/crds or helm show crds. Helm never upgrades them."
 	types := []reflect.Type{reflect.TypeFor[api.Configuration](), reflect.TypeFor[api.Instance](), reflect.TypeFor[api.AgentStatus]()}
 	var missing, akris []string
@@ -67,7 +67,7 @@ func (in *Install) definitions() (found findings) {
 	if missing != nil {
 		found.add(Failed, apply, "Not installed: %s.", diagnose.Some(missing))
 	}
-	return found.or("All three are installed, with every field that this plugin knows.")
+	return found.orOK("All three are installed, with every field that this plugin knows.")
 }
 
 // lacks returns the fields of one of pkg/api's types that the schema does not have.

@@ -53,23 +53,23 @@ const (
 	Unknown State = "Unknown"
 )
 
-// Finding is one outcome. A check has one for each fault, and at most one that is OK. Its JSON form is a public promise.
-type Finding struct {
+// Result is one outcome. A check has one for each fault, and at most one that is OK. Its JSON form is a public promise.
+type Result struct {
 	Check   string `json:"check"`
 	State   State  `json:"state"`
 	Message string `json:"message"`
 	Next    string `json:"next,omitempty"`
 }
 
-// findings are those of one check.
-type findings []Finding
+// results are those of one check.
+type results []Result
 
-func (f *findings) add(state State, next, format string, args ...any) {
-	*f = append(*f, Finding{State: state, Next: next, Message: fmt.Sprintf(format, args...)})
+func (f *results) add(state State, next, format string, args ...any) {
+	*f = append(*f, Result{State: state, Next: next, Message: fmt.Sprintf(format, args...)})
 }
 
-// or gives the faults, or else the good news.
-func (f findings) or(format string, args ...any) findings {
+// orOK returns the results, or else one OK result with this message.
+func (f results) orOK(format string, args ...any) results {
 	if len(f) == 0 {
 		f.add(OK, "", format, args...)
 	}
@@ -77,10 +77,10 @@ func (f findings) or(format string, args ...any) findings {
 }
 
 // Examine runs every check.
-func (in *Install) Examine() (all []Finding) {
+func (in *Install) Examine() (all []Result) {
 	for _, check := range []struct {
 		name  string
-		run   func() findings
+		run   func() results
 		needs []diagnose.Source
 	}{
 		{"crds", in.definitions, []diagnose.Source{CRDs}},
@@ -94,15 +94,15 @@ func (in *Install) Examine() (all []Finding) {
 		{"akri", in.akri, []diagnose.Source{AkriPods, Webhooks}},
 		{"configurations", in.configurations, nil},
 	} {
-		var found findings
+		var found results
 		if i := slices.IndexFunc(check.needs, func(source diagnose.Source) bool { return !in.Has(source) }); i >= 0 {
 			found.add(Unknown, "", "Could not read %s (%s).", check.needs[i], in.Gaps[check.needs[i]].Cause)
 		} else {
 			found = check.run()
 		}
-		for _, finding := range found {
-			finding.Check = check.name
-			all = append(all, finding)
+		for _, result := range found {
+			result.Check = check.name
+			all = append(all, result)
 		}
 	}
 	return all
@@ -136,7 +136,7 @@ func (in *Install) Namespaces() (names []string) {
 	return slices.Compact(slices.Sorted(slices.Values(names)))
 }
 
-func (in *Install) configurations() (found findings) {
+func (in *Install) configurations() (found results) {
 	gap, partial := in.Gaps[diagnose.Configurations]
 	if partial && gap.Namespace == "" {
 		found.add(Unknown, "", "Could not read %s (%s).", diagnose.Configurations, gap.Cause)
@@ -157,5 +157,5 @@ func (in *Install) configurations() (found findings) {
 	if gap.Namespace != "" {
 		checked += " of namespace " + gap.Namespace + ", the only one that could be read"
 	}
-	return found.or("No fault in %s.", checked)
+	return found.orOK("No fault in %s.", checked)
 }

@@ -94,7 +94,7 @@ func TestExamine(t *testing.T) {
 	stuckOn := func(volume string) func(install) {
 		return func(in install) {
 			in.SystemPods[0].Status, in.AgentStatuses = corev1.PodStatus{Phase: corev1.PodPending}, nil
-			in.Events = []corev1.Event{{Type: "Warning", Reason: "FailedMount", Message: `SetUp failed for volume "` + volume + `" : no folder`}}
+			in.Events = []corev1.Event{{Type: "Warning", Reason: "FailedMount", Message: `SetUp failed for volume "` + volume + `" : no directory`}}
 		}
 	}
 	second := func(in install) { in.Nodes = append(in.Nodes, clustertest.Node("far")) }
@@ -116,7 +116,7 @@ func TestExamine(t *testing.T) {
 		"bare node":    {second, []string{"Warning agents On far: there is no agent"}},
 		"Windows node": {func(in install) { second(in); in.Nodes[1].Labels[corev1.LabelOSStable] = "windows" }, nil},
 		"hostPath": {stuckOn("pod-resources"), []string{
-			"Failed agents On edge: the agent cannot use a folder", "Failed kubelet-paths On edge: pod petiole-agent-edge is stuck on a hostPath mount", "Unknown cdi",
+			"Failed agents On edge: the agent cannot use a directory", "Failed kubelet-paths On edge: pod petiole-agent-edge is stuck on a hostPath mount", "Unknown cdi",
 		}},
 		"another mount": {stuckOn("kube-api-access"), []string{"Failed agents On edge: the agent does not work: pod petiole-system/petiole-agent-edge does not run: SetUp failed", "Unknown kubelet-paths", "Unknown cdi"}},
 		"no socket": {func(in install) { in.AgentStatuses[0].Status.Conditions[0].Status = metav1.ConditionFalse }, []string{

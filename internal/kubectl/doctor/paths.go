@@ -15,30 +15,31 @@ import (
 	"github.com/petiole/petiole/pkg/api"
 )
 
+// failedMount finds the volume in the kubelet's Event, which has no field for it.
 var failedMount = regexp.MustCompile(`volume "([^"]+)"`)
 
-// pathFault says which of the host's folders an agent cannot use, if any.
-func (in *Install) pathFault(agent diagnose.Agent) string {
+// pathFault says which of the host's directories an agent cannot use, if any.
+func (in *Install) pathFault(agent diagnose.Agent) (kind, message string) {
 	if pod := agent.Pod; pod != nil && pod.Status.Phase == corev1.PodPending {
 		for _, event := range in.Events {
 			name := failedMount.FindStringSubmatch(event.Message)
 			if event.InvolvedObject.UID == pod.UID && event.Reason == "FailedMount" && name != nil &&
 				slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == name[1] && v.HostPath != nil }) {
-				return "pod " + pod.Name + " is stuck on a hostPath mount: " + event.Message
+				return "mount", "pod " + pod.Name + " is stuck on a hostPath mount: " + event.Message
 			}
 		}
 	}
 	if agent.Status == nil || agent.Pod != nil && !diagnose.Runs(agent.Pod) || agent.Pod == nil && in.AgentsArePods() {
-		return "" // What it last reported may be over.
+		return "", "" // What it last reported may be over.
 	}
 	condition := meta.FindStatusCondition(agent.Status.Status.Conditions, api.ConditionKubeletConnected)
 	if condition == nil || condition.Status != metav1.ConditionFalse {
-		return ""
+		return "", ""
 	}
-	return "the agent cannot reach the kubelet through " + cmp.Or(kubeletFolders(agent.Pod), "its folders") + ": " + condition.Message
+	return "socket", "the agent cannot reach the kubelet through " + cmp.Or(kubeletDirectories(agent.Pod), "its directories") + ": " + condition.Message
 }
 
-func kubeletFolders(pod *corev1.Pod) string {
+func kubeletDirectories(pod *corev1.Pod) string {
 	if pod == nil {
 		return ""
 	}
@@ -51,12 +52,11 @@ func kubeletFolders(pod *corev1.Pod) string {
 	return strings.Join(paths, " and ")
 }
 
-func (in *Install) kubeletPaths() (found findings) {
-	var faults tally
+func (in *Install) kubeletPaths() (found results) {
+	var faults nodeGroups
 	connected := 0
 	for _, agent := range in.Agents() {
-		if fault := in.pathFault(agent); fault != "" {
-			kind, _, _ := strings.Cut(fault, " ")
+		if kind, fault := in.pathFault(agent); fault != "" {
 			faults.add(agent.Name, kind, Failed, fault,
 				"Set the chart's kubernetesDistro or agent.host paths, or edit the DaemonSet's hostPath volumes. device-plugins and pod-resources must each hold a kubelet.sock.")
 		} else if agent.Trouble == "" && agent.Status != nil && meta.IsStatusConditionTrue(agent.Status.Status.Conditions, api.ConditionKubeletConnected) {
@@ -66,5 +66,5 @@ func (in *Install) kubeletPaths() (found findings) {
 	if len(faults) == 0 && connected == 0 {
 		found.add(Unknown, "", "No agent works, so none has tried them.")
 	}
-	return append(found, faults.findings()...).or("The agent reaches the kubelet on %s.", text.Count(connected, "node"))
+	return append(found, faults.results()...).orOK("The agent reaches the kubelet on %s.", text.Count(connected, "node"))
 }

@@ -21,8 +21,8 @@ func (in *Install) enforced() []admissionv1.ValidatingAdmissionPolicy {
 	})
 }
 
-// policies goes by whom a policy names, since one that names another namespace's account guards nothing.
-func (in *Install) policies() (found findings) {
+// policies checks which service account a policy names: one for another namespace's account guards nothing.
+func (in *Install) policies() (found results) {
 	const apply = "Apply this release's admission policies, with the namespace that Petiole is installed in."
 	enforced := in.enforced()
 	for _, w := range in.workloads() {
@@ -56,10 +56,10 @@ func (in *Install) policies() (found findings) {
 	if len(in.DaemonSets) == 0 && len(found) == 0 {
 		found.add(Unknown, "", "There is no agent to check them against.")
 	}
-	return found.or("They hold each agent to its own node, and enforce spec.allowedNamespaces.")
+	return found.orOK("They hold each agent to its own node, and enforce spec.allowedNamespaces.")
 }
 
-// unenforced takes the controller's word, since a bound policy without its rules admits every pod.
+// unenforced goes by the controller's condition, since a bound policy without its rules admits every pod.
 func (in *Install) unenforced() (c *api.Configuration, cause string) {
 	for i := range in.Configurations {
 		found := meta.FindStatusCondition(in.Configurations[i].Status.Conditions, api.ConditionRestricted)

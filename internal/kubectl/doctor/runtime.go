@@ -3,8 +3,8 @@ package doctor
 import "github.com/petiole/petiole/pkg/api"
 
 // runtimes says how each node's containers get their devices.
-func (in *Install) runtimes() (found findings) {
-	var ways tally
+func (in *Install) runtimes() (found results) {
+	var ways nodeGroups
 	for i := range in.AgentStatuses {
 		status := &in.AgentStatuses[i]
 		switch runtime := status.Status.Runtime; runtime.Injection {
@@ -20,5 +20,5 @@ func (in *Install) runtimes() (found findings) {
 	if len(ways) == 0 {
 		found.add(Unknown, "", "No agent has reported.")
 	}
-	return append(found, ways.findings()...)
+	return append(found, ways.results()...)
 }

@@ -12,7 +12,7 @@ import (
 
 const oldestKubernetes = "1.30"
 
-func (in *Install) versions() (found findings) {
+func (in *Install) versions() (found results) {
 	if server, err := version.ParseGeneric(in.Kubernetes); err == nil && server.LessThan(version.MustParseGeneric(oldestKubernetes)) {
 		found.add(Failed, "Upgrade Kubernetes.", "Kubernetes is %s, and Petiole needs %s or later.", in.Kubernetes, oldestKubernetes)
 	}
@@ -45,7 +45,7 @@ func (in *Install) versions() (found findings) {
 		found.add(Warning, "Give both the same image.", "The agent and the controller have different images: %s.", diagnose.Some(images))
 	}
 	if len(agents) == 0 {
-		return found.or("Kubernetes %s, plugin %s; no agent's is known.", in.Kubernetes, in.Plugin)
+		return found.orOK("Kubernetes %s, plugin %s; no agent's is known.", in.Kubernetes, in.Plugin)
 	}
-	return found.or("Kubernetes %s; agents and plugin %s.", in.Kubernetes, in.Plugin)
+	return found.orOK("Kubernetes %s; agents and plugin %s.", in.Kubernetes, in.Plugin)
 }

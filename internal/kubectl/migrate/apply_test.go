@@ -96,7 +96,7 @@ func TestBackupComesFirstAndHasNoPasswords(t *testing.T) {
 		put()
 		w.options.Backup = t.TempDir()
 		_, err := w.try(true)
-		w.expectError(err, "nothing was changed: the backup needs a new folder")
+		w.expectError(err, "nothing was changed: the backup needs a new directory")
 		equal(t, "writes", w.writes(), 0)
 
 		w.options.Backup = ""
@@ -158,7 +158,7 @@ func TestMoveNeverOverlapsAndGoesOnAfterATimeout(t *testing.T) {
 		w.expectError(err, `nothing was changed: there is no node "typo"`)
 		w.put(configurationKind, "plant/bad", "spec: {}")
 		_, err = w.try(true, "a")
-		w.expectError(err, "first mend the blockers")
+		w.expectError(err, "first fix the blockers")
 		w.options.Force = true
 		w.daemonSet(petioleAgent, "", `nodeSelector: {akri.sh/agent: petiole, other: label}`)
 		_, err = w.try(true, "a")

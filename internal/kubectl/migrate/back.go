@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// grantedAnnotation marks a pod that must restart, since the AgentStatus that tells so is deleted.
+	// grantedAnnotation marks a pod that must restart, which cannot be worked out once the AgentStatus is deleted.
 	grantedAnnotation = api.Group + "/granted-by-petiole"
 	// firstReportLag covers the grants that an agent makes before it has created its AgentStatus.
 	firstReportLag = 5 * time.Second
@@ -61,8 +61,8 @@ func (c *cluster) restarts() (keys []api.Key) {
 	return keys
 }
 
-// returns hand to Akri what Petiole wrote for the nodes that it has left.
-func (c *cluster) returns() (changes []*change) {
+// changesForAkri hand to Akri what Petiole wrote for the nodes that it has left.
+func (c *cluster) changesForAkri() (changes []*change) {
 	var reports []*change
 	pooled := c.pooledHolders()
 	for _, node := range c.nodeNames() {
@@ -72,8 +72,8 @@ func (c *cluster) returns() (changes []*change) {
 		for _, p := range c.grantedPods(node, pooled) {
 			if p.Annotations[grantedAnnotation] == "" {
 				mark := edit(podKind, &p.ObjectMeta)
-				mark.does("note that Petiole granted its device")
-				set(mark.patch, "true", "metadata", "annotations", grantedAnnotation)
+				mark.describe("note that Petiole granted its device")
+				mark.patch.Set("true", "metadata", "annotations", grantedAnnotation)
 				mark.anyVersion = true
 				changes = append(changes, mark)
 			}
@@ -90,9 +90,9 @@ func (c *cluster) returns() (changes []*change) {
 		for _, config := range c.configurations {
 			if len(config.Status) > len("{}") {
 				change := edit(configurationKind, &config.Meta)
-				change.does("remove the status, which Akri's webhook would refuse")
+				change.describe("remove the status, which Akri's webhook would refuse")
 				change.subresource = "status"
-				change.patch.remove("status")
+				change.patch.Set(nil, "status")
 				changes = append(changes, change)
 			}
 		}
@@ -100,6 +100,7 @@ func (c *cluster) returns() (changes []*change) {
 	return effective(changes)
 }
 
+// giveBack hands an Instance's entries to Akri, for the nodes that Petiole has left.
 func (c *cluster) giveBack(device *instance) *change {
 	change := edit(instanceKind, &device.Meta)
 	var leaving, staying []string
@@ -110,44 +111,46 @@ func (c *cluster) giveBack(device *instance) *change {
 			leaving = append(leaving, node)
 		}
 	}
-	if len(leaving) == 0 || realign(change, device, leaving) {
+	if len(leaving) == 0 || moveClaimToID(change, device, leaving) {
 		return change
 	}
-	change.does("hand the entries and claims of " + some(leaving) + " to Akri's field managers")
+	change.describe("hand the entries and claims of " + some(leaving) + " to Akri's field managers")
 	for _, node := range leaving {
-		change.patch.remove("metadata", "labels", api.SeenByLabel(node))
+		change.patch.Set(nil, "metadata", "labels", api.SeenByLabel(node))
 	}
 	if len(staying) == 0 {
-		change.patch.remove("metadata", "labels", api.IdentityLabel)
-		change.patch.remove("status")
+		change.patch.Set(nil, "metadata", "labels", api.IdentityLabel)
+		change.patch.Set(nil, "status")
 	} else {
-		set(change.patch, slices.DeleteFunc(slices.Clone(device.Status.Holders), func(h api.Holder) bool { return slices.Contains(leaving, h.Node) }), "status", "holders")
+		change.patch.Set(slices.DeleteFunc(slices.Clone(device.Status.Holders), func(h api.Holder) bool {
+			return slices.Contains(leaving, h.Node)
+		}), "status", "holders")
 	}
 	change.dropSlots(device, func(usage string) bool { return usage == "" })
 	change.setManagers(c.akriManagers(device))
 	return change
 }
 
-// realign moves one claim to the slot that its device ID names. To Petiole an ID is good for any
-// slot, but Akri would give the other one away.
-func realign(change *change, device *instance, leaving []string) bool {
+// moveClaimToID moves one claim to the slot that its device ID names. Petiole lets an ID take any
+// slot. Akri ties each ID to the slot of its name, and would give a held ID away.
+func moveClaimToID(change *change, device *instance, leaving []string) bool {
 	usage, holders := device.Spec.DeviceUsage, slices.Clone(device.Status.Holders)
 	for i, h := range holders {
-		rival := usage[h.ID]
-		if !slices.Contains(leaving, h.Node) || usage[h.Slot] != h.Node || h.Slot == h.ID || rival != "" && api.UsageNode(rival) != h.Node {
+		occupant := usage[h.ID]
+		if !slices.Contains(leaving, h.Node) || usage[h.Slot] != h.Node || h.Slot == h.ID || occupant != "" && api.UsageNode(occupant) != h.Node {
 			continue
 		}
-		change.does("move the claim " + h.Slot + " to " + h.ID + ", which is the ID that its pod has")
-		set(change.patch, h.Node, "spec", "deviceUsage", h.ID)
-		change.patch.remove("spec", "deviceUsage", h.Slot)
-		if rival != "" {
-			set(change.patch, rival, "spec", "deviceUsage", h.Slot)
+		change.describe("move the claim " + h.Slot + " to " + h.ID + ", which is the ID that its pod has")
+		change.patch.Set(h.Node, "spec", "deviceUsage", h.ID)
+		change.patch.Set(nil, "spec", "deviceUsage", h.Slot)
+		if occupant != "" {
+			change.patch.Set(occupant, "spec", "deviceUsage", h.Slot)
 		}
 		if at := slices.IndexFunc(holders, func(other api.Holder) bool { return other.Slot == h.ID }); at >= 0 {
 			holders[at].Slot = h.Slot
 		}
 		holders[i].Slot = h.ID
-		set(change.patch, holders, "status", "holders")
+		change.patch.Set(holders, "status", "holders")
 		return true
 	}
 	return false

@@ -22,8 +22,8 @@ const (
 	k3sApplied  = "objectset.rio.cattle.io/applied"
 )
 
-// saveBackup makes a new folder, with a file for each kind, so that each can be restored alone.
-func (c *cluster) saveBackup(folder string, keepValues bool, found *findings) error {
+// saveBackup makes a new directory, with a file for each kind, so that each can be restored alone.
+func (c *cluster) saveBackup(directory string, keepValues bool, found *findings) error {
 	files := map[kind][]stored{crdKind: c.crds, webhookKind: c.webhooks}
 	for _, config := range c.configurations {
 		object := config.stored
@@ -31,7 +31,8 @@ func (c *cluster) saveBackup(folder string, keepValues bool, found *findings) er
 			var left []string
 			object.Spec, left = withoutValues(object)
 			if len(left) > 0 {
-				found.add(Note, configurationKind.of(&object.Meta), "the backup lacks the inline values of %s, which may be passwords, and refers to a Secret %s instead; --backup-values keeps them",
+				found.add(Note, configurationKind.of(&object.Meta),
+					"the backup lacks the inline values of %s, which may be passwords, and refers to a Secret %s instead; --backup-values keeps them",
 					some(left), valuesSecret(object))
 			}
 		}
@@ -44,11 +45,11 @@ func (c *cluster) saveBackup(folder string, keepValues bool, found *findings) er
 		}
 		files[instanceKind] = append(files[instanceKind], stored{Meta: device.Meta, Spec: spec})
 	}
-	if err := os.Mkdir(folder, 0o700); err != nil {
-		return fmt.Errorf("the backup needs a new folder: %w", err)
+	if err := os.Mkdir(directory, 0o700); err != nil {
+		return fmt.Errorf("the backup needs a new directory: %w", err)
 	}
 	for k, objects := range files {
-		if err := save(filepath.Join(folder, k.plural+".yaml"), k, objects); err != nil {
+		if err := save(filepath.Join(directory, k.plural+".yaml"), k, objects); err != nil {
 			return fmt.Errorf("saving the backup: %w", err)
 		}
 	}
@@ -62,7 +63,8 @@ func save(path string, k kind, objects []stored) error {
 	}
 	var content bytes.Buffer
 	for _, object := range objects {
-		meta := metav1.ObjectMeta{Namespace: object.Meta.Namespace, Name: object.Meta.Name, Labels: object.Meta.Labels, Annotations: maps.Clone(object.Meta.Annotations)}
+		meta := metav1.ObjectMeta{Namespace: object.Meta.Namespace, Name: object.Meta.Name,
+			Labels: object.Meta.Labels, Annotations: maps.Clone(object.Meta.Annotations)}
 		for _, name := range []string{lastApplied, kappApplied, k3sApplied} {
 			delete(meta.Annotations, name)
 		}

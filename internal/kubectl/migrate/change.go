@@ -2,7 +2,6 @@ package migrate
 
 import (
 	"context"
-	"encoding/json"
 	"maps"
 	"slices"
 	"strings"
@@ -17,60 +16,57 @@ type change struct {
 	kind        kind
 	meta        *metav1.ObjectMeta
 	subresource string
-	// deeds say what it does. Without any there is nothing to write.
-	deeds []string
+	// actions describe it to the user. Without any there is nothing to write.
+	actions []string
 	// patch is nil for a deletion.
-	patch mergePatch
+	patch kube.Object
 	// anyVersion is for an object that changes by itself, in fields that do not matter here.
 	anyVersion bool
 }
 
 func edit(k kind, meta *metav1.ObjectMeta) *change {
-	return &change{kind: k, meta: meta, patch: mergePatch{}}
+	return &change{kind: k, meta: meta, patch: kube.Object{}}
 }
 
 func removal(k kind, meta *metav1.ObjectMeta, why string) *change {
-	return &change{kind: k, meta: meta, deeds: []string{"delete it, since " + why}}
+	return &change{kind: k, meta: meta, actions: []string{"delete it, since " + why}}
 }
 
-func (c *change) does(deed string) { c.deeds = append(c.deeds, deed) }
+func (c *change) describe(action string) { c.actions = append(c.actions, action) }
 
-func (c *change) String() string { return c.kind.of(c.meta) + ": " + strings.Join(c.deeds, "; ") }
+func (c *change) String() string { return c.kind.of(c.meta) + ": " + strings.Join(c.actions, "; ") }
 
 func (c *change) perform(ctx context.Context, client *kube.Client) error {
 	objects := resource[stored](client, c.kind)
 	if c.patch == nil {
 		return objects.Delete(ctx, keyOf(c.meta), metav1.Preconditions{UID: &c.meta.UID, ResourceVersion: &c.meta.ResourceVersion})
 	}
-	set(c.patch, c.meta.UID, "metadata", "uid")
+	c.patch.Set(c.meta.UID, "metadata", "uid")
 	if !c.anyVersion {
-		set(c.patch, c.meta.ResourceVersion, "metadata", "resourceVersion")
+		c.patch.Set(c.meta.ResourceVersion, "metadata", "resourceVersion")
 	}
-	patch, err := json.Marshal(c.patch)
-	if err != nil {
-		return err
-	}
-	return objects.MergePatch(ctx, keyOf(c.meta), patch, c.subresource)
+	return objects.MergePatch(ctx, keyOf(c.meta), c.patch.JSON(), c.subresource)
 }
 
 func (c *change) setManagers(entries []metav1.ManagedFieldsEntry) {
-	if len(entries) == 0 { // The server ignores an empty list, and takes this for one.
+	if len(entries) == 0 { // The server ignores an empty list, and takes one empty entry to mean none.
 		entries = make([]metav1.ManagedFieldsEntry, 1)
 	}
-	set(c.patch, entries, "metadata", "managedFields")
+	c.patch.Set(entries, "metadata", "managedFields")
 }
 
 // dropSlots removes the deviceUsage keys whose value is unwanted, and reports whether there were any.
 func (c *change) dropSlots(device *instance, unwanted func(usage string) bool) (dropped bool) {
 	for _, slot := range slices.Sorted(maps.Keys(device.Spec.DeviceUsage)) {
 		if unwanted(device.Spec.DeviceUsage[slot]) {
-			c.patch.remove("spec", "deviceUsage", slot)
+			c.patch.Set(nil, "spec", "deviceUsage", slot)
 			dropped = true
 		}
 	}
 	return dropped
 }
 
+// effective drops the changes that have nothing to write.
 func effective(changes []*change) []*change {
-	return slices.DeleteFunc(changes, func(c *change) bool { return len(c.deeds) == 0 })
+	return slices.DeleteFunc(changes, func(c *change) bool { return len(c.actions) == 0 })
 }

@@ -8,12 +8,12 @@ import (
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubejson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/petiole/petiole/internal/kubectl/diagnose"
 	"github.com/petiole/petiole/internal/kubectl/doctor"
+	"github.com/petiole/petiole/internal/kubectl/survey"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/kube"
 )
@@ -110,14 +110,10 @@ func read(ctx context.Context, client *kube.Client) (*cluster, error) {
 	return c, nil
 }
 
-func (c *cluster) readCRDs(ctx context.Context, client *kube.Client) error {
-	for _, name := range doctor.CRDNames() {
-		switch crd, err := resource[stored](client, crdKind).Get(ctx, api.Key{Name: name}); {
-		case err == nil:
-			c.crds = append(c.crds, *crd)
-		case !apierrors.IsNotFound(err):
-			return fmt.Errorf("reading the CRDs: %w", err)
-		}
+func (c *cluster) readCRDs(ctx context.Context, client *kube.Client) (err error) {
+	c.crds, err = survey.CRDs[stored](ctx, client)
+	if err != nil {
+		return fmt.Errorf("reading the CRDs: %w", err)
 	}
 	return nil
 }
@@ -177,7 +173,8 @@ func (c *cluster) readWorkloads(ctx context.Context, client *kube.Client) error 
 		for i := range all {
 			switch name := all[i].Spec.Template.Labels[nameLabel]; {
 			case all[i].Name == akriDaemonSet && name != akriAgent: // Its nodes would seem to have left Akri.
-				return fmt.Errorf("the pods of %s lack the label %s=%s, by which migrate knows them; upgrade Akri to v0.13 first", k.of(&all[i].ObjectMeta), nameLabel, akriAgent)
+				return fmt.Errorf("the pods of %s lack the label %s=%s, by which migrate knows them; upgrade Akri to v0.13 first",
+					k.of(&all[i].ObjectMeta), nameLabel, akriAgent)
 			case !slices.Contains([]string{akriAgent, akriController, petioleAgent, petioleController}, name):
 			case c.workloads[name] != nil:
 				c.strayWorkloads = append(c.strayWorkloads, k.of(&all[i].ObjectMeta))
@@ -220,17 +217,10 @@ func (c *cluster) oldCRDs() (names []string) {
 }
 
 func hasStatus(crd stored) bool {
-	var spec struct {
-		Versions []struct {
-			Name   string
-			Schema struct {
-				OpenAPIV3Schema struct{ Properties map[string]json.RawMessage }
-			}
-		}
-	}
-	_ = json.Unmarshal(crd.Spec, &spec) // The API server has checked it.
-	for _, version := range spec.Versions {
-		if version.Name == api.Version && version.Schema.OpenAPIV3Schema.Properties["status"] != nil {
+	var parsed doctor.CRD
+	_ = json.Unmarshal(crd.Spec, &parsed.Spec) // The API server has checked it.
+	for _, version := range parsed.Spec.Versions {
+		if _, has := version.Schema.Root.Properties["status"]; has && version.Name == api.Version {
 			return true
 		}
 	}

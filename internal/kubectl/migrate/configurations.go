@@ -55,7 +55,7 @@ func (c *cluster) devicesByOwner() map[api.Key][]*instance {
 	return devices
 }
 
-// checkForPetiole finds what Petiole would refuse, or do otherwise than Akri.
+// checkForPetiole finds what Petiole would refuse, or do differently from Akri.
 func (c *cluster) checkForPetiole(found *findings, handlers discovery.Handlers) {
 	devices := c.devicesByOwner()
 	for _, config := range c.configurations {
@@ -82,7 +82,8 @@ func (config *configuration) checkValidity(found *findings, handlers discovery.H
 	warnings, faults := handlers.Validate(spec)
 	for _, fault := range faults {
 		if errors.Is(fault, discovery.ErrNoHandler) {
-			found.add(Note, about, "needs the external handler %q: restart its pod after each node's switch, and move it out of Akri's release", spec.DiscoveryHandler.Name)
+			found.add(Note, about, "needs the external handler %q: restart its pod after each node's switch, and move it out of Akri's release",
+				spec.DiscoveryHandler.Name)
 		} else {
 			found.add(Blocker, about, "is invalid, so Petiole would offer none of its devices: %v", fault)
 			valid = false
@@ -119,7 +120,8 @@ func (config *configuration) checkDetails(found *findings) {
 		}
 	}
 	if settings.Grouped {
-		found.add(Warning, about, "groupRecursive: Akri lets port 1-1 absorb 1-10, and numbers UDEV_DEVNODE_<i> at random; Petiole keeps ports apart, and puts the main node first")
+		found.add(Warning, about,
+			"groupRecursive: Akri lets port 1-1 absorb 1-10, and numbers UDEV_DEVNODE_<i> at random; Petiole keeps ports apart, and puts the main node first")
 	}
 	for _, item := range settings.IPAddresses.Items {
 		if strings.Contains(item, "/") {
@@ -142,7 +144,8 @@ func (c *cluster) checkDevices(found *findings, config *configuration, devices [
 			cameras[uuid] = append(cameras[uuid], device.Meta.Name)
 		}
 		if spec.BrokerSpec != nil && spec.BrokerSpec.BrokerPodSpec != nil && len(device.Spec.Nodes) > spec.Slots() && !c.runs(petioleController) {
-			found.add(Warning, about, "Akri starts a broker on every node that sees a device; Petiole's controller deletes those beyond the capacity of %d, pending ones first", spec.Slots())
+			found.add(Warning, about,
+				"Akri starts a broker on every node that sees a device; Petiole's controller deletes those beyond the capacity of %d, pending ones first", spec.Slots())
 		}
 		if w := c.workloads[petioleAgent]; w != nil && spec.DiscoveryHandler.Name == "debugEcho" && device.Spec.Shared != w.sharesDebugEcho() {
 			found.add(Blocker, about, "has devices whose spec.shared is %t; give Petiole's agent DEBUG_ECHO_INSTANCES_SHARED=%[1]t", device.Spec.Shared)
@@ -150,14 +153,15 @@ func (c *cluster) checkDevices(found *findings, config *configuration, devices [
 	}
 	for _, uuid := range slices.Sorted(maps.Keys(cameras)) {
 		if names := cameras[uuid]; len(names) > 1 {
-			found.add(Warning, about, "camera %s has an Instance for each of its addresses (%s); Petiole makes one device of it, with one capacity and one resource", uuid, some(names))
+			found.add(Warning, about,
+				"camera %s has an Instance for each of its addresses (%s); Petiole makes one device of it, with one capacity and one resource", uuid, some(names))
 		}
 	}
 }
 
 // checkNames predicts the agents' choice: a stored name, else the oldest.
 func (c *cluster) checkNames(found *findings) {
-	agent, rivals := c.workloads[petioleAgent], map[string][]*configuration{}
+	agent, sameName := c.workloads[petioleAgent], map[string][]*configuration{}
 	served := agent.listFlag("namespaces")
 	value, namespaced := agent.flag("namespaced-names")
 	for _, config := range c.configurations {
@@ -168,10 +172,10 @@ func (c *cluster) checkNames(found *findings) {
 		case namespaced && value != "false" && config.status.ResourceName == "":
 			found.add(Blocker, about, "would lose its resource's name to the agent's --namespaced-names; set that only after the switch")
 		default:
-			rivals[config.Meta.Name] = append(rivals[config.Meta.Name], config)
+			sameName[config.Meta.Name] = append(sameName[config.Meta.Name], config)
 		}
 	}
-	for name, configs := range rivals {
+	for name, configs := range sameName {
 		plain := api.PooledResource(name)
 		unstored := func(config *configuration) int {
 			if config.status.ResourceName == plain {
@@ -180,11 +184,13 @@ func (c *cluster) checkNames(found *findings) {
 			return 1
 		}
 		first := slices.MinFunc(configs, func(a, b *configuration) int {
-			return cmp.Or(cmp.Compare(unstored(a), unstored(b)), a.Meta.CreationTimestamp.Compare(b.Meta.CreationTimestamp.Time), cmp.Compare(a.Meta.UID, b.Meta.UID))
+			return cmp.Or(cmp.Compare(unstored(a), unstored(b)),
+				a.Meta.CreationTimestamp.Compare(b.Meta.CreationTimestamp.Time), cmp.Compare(a.Meta.UID, b.Meta.UID))
 		})
 		for _, config := range configs {
 			if config != first {
-				found.add(Warning, configurationKind.of(&config.Meta), "shares %s with the Configuration in namespace %s, which keeps it; its own pods must request %s",
+				found.add(Warning, configurationKind.of(&config.Meta),
+					"shares %s with the Configuration in namespace %s, which keeps it; its own pods must request %s",
 					plain, first.Meta.Namespace, api.NamespacedResource(keyOf(&config.Meta)))
 			}
 		}
@@ -217,7 +223,8 @@ func (c *cluster) checkForAkri(found *findings, handlers discovery.Handlers) {
 		}
 		for _, ref := range config.references() {
 			if ref.Namespace == "" && config.Meta.Namespace != "default" {
-				found.add(Blocker, about, "property %s names no namespace, so Akri would look for %s %s in default; write it out", ref.property, ref.kind, ref.Name)
+				found.add(Blocker, about, "property %s names no namespace, so Akri would look for %s %s in default; write it out",
+					ref.property, ref.kind, ref.Name)
 			}
 		}
 	}
@@ -227,6 +234,7 @@ func (config *configuration) addedFields() []string {
 	var fields map[string]json.RawMessage
 	_ = json.Unmarshal(config.Spec, &fields) // Without a spec there are none.
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(fields)), func(name string) bool {
-		return slices.Contains([]string{"discoveryHandler", "capacity", "brokerSpec", "instanceServiceSpec", "configurationServiceSpec", "brokerProperties"}, name)
+		return slices.Contains([]string{"discoveryHandler", "capacity", "brokerSpec",
+			"instanceServiceSpec", "configurationServiceSpec", "brokerProperties"}, name)
 	})
 }

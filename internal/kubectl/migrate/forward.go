@@ -19,21 +19,21 @@ func (c *cluster) preparations() (changes []*change) {
 	for _, config := range c.configurations {
 		if c.owns(config) && config.Meta.Annotations[keepAnnotation] != "keep" {
 			keep := edit(configurationKind, &config.Meta)
-			keep.does("have Helm keep it when an upgrade drops it from Akri's release")
-			set(keep.patch, "keep", "metadata", "annotations", keepAnnotation)
+			keep.describe("have Helm keep it when an upgrade drops it from Akri's release")
+			keep.patch.Set("keep", "metadata", "annotations", keepAnnotation)
 			keep.anyVersion = true
 			changes = append(changes, keep)
 		}
 	}
 	if !c.obeysLabel(akriAgent, Petiole) {
-		changes = append(changes, fence(c.workloads[akriAgent]))
+		changes = append(changes, obeyLabel(c.workloads[akriAgent]))
 	}
 	return changes
 }
 
-// fence keeps Akri's agent off the nodes that are labelled away from it. It must not restart the
+// obeyLabel keeps Akri's agent off the nodes that are labelled away from it. It must not restart the
 // others, since a restarting agent of Akri's can delete live Instances and their brokers.
-func fence(agents *workload) *change {
+func obeyLabel(agents *workload) *change {
 	affinity := cmp.Or(agents.Spec.Template.Spec.Affinity, &corev1.Affinity{}).NodeAffinity
 	required := cmp.Or(cmp.Or(affinity, &corev1.NodeAffinity{}).RequiredDuringSchedulingIgnoredDuringExecution, &corev1.NodeSelector{}).DeepCopy()
 	if len(required.NodeSelectorTerms) == 0 {
@@ -46,15 +46,15 @@ func fence(agents *workload) *change {
 		})
 	}
 	c := edit(daemonSetKind, &agents.ObjectMeta)
-	c.does("have it obey the node label " + AgentLabel + ", and restart no pod (updateStrategy OnDelete)")
-	set(c.patch, "OnDelete", "spec", "updateStrategy", "type")
-	c.patch.remove("spec", "updateStrategy", "rollingUpdate")
-	set(c.patch, required, "spec", "template", "spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+	c.describe("have it obey the node label " + AgentLabel + ", and restart no pod (updateStrategy OnDelete)")
+	c.patch.Set("OnDelete", "spec", "updateStrategy", "type")
+	c.patch.Set(nil, "spec", "updateStrategy", "rollingUpdate")
+	c.patch.Set(required, "spec", "template", "spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
 	return c
 }
 
-// adoptions remove what Akri left for nodes that it will not come back to. A switched node's claims
-// on a device that Petiole finds are the agent's to judge, which can ask the kubelet.
+// adoptions remove what Akri left for nodes that it will not come back to. Claims on a device that
+// Petiole finds are left to its agent, which can ask the kubelet who holds them.
 func (c *cluster) adoptions(found *findings) (changes []*change) {
 	for _, config := range c.configurations {
 		if config.Meta.DeletionTimestamp == nil { // Removing a finalizer would finish the deletion.
@@ -66,7 +66,7 @@ func (c *cluster) adoptions(found *findings) (changes []*change) {
 	settled, akriRemains := c.settledScans(), c.anyNode(c.mayRunAkri)
 	for i := range c.instances {
 		if device := &c.instances[i]; device.Meta.DeletionTimestamp == nil {
-			changes = append(changes, c.adopt(device, c.abandoners(device, settled, found), akriRemains))
+			changes = append(changes, c.adopt(device, c.staleNodes(device, settled, found), akriRemains))
 		}
 	}
 	return effective(changes)
@@ -83,8 +83,8 @@ func (c *cluster) dropFinalizers(change *change) {
 		return false
 	})
 	if len(dropped) > 0 {
-		change.does("remove Akri's finalizer of " + some(dropped))
-		set(change.patch, kept, "metadata", "finalizers")
+		change.describe("remove Akri's finalizer of " + some(dropped))
+		change.patch.Set(kept, "metadata", "finalizers")
 	}
 }
 
@@ -93,7 +93,7 @@ type scan struct {
 	owner api.Key
 }
 
-// settledScans are those for which Petiole's agent has written an Instance for all that it has found.
+// settledScans are the pairs of node and Configuration where Petiole's agent has written an Instance for each device that it found.
 func (c *cluster) settledScans() map[scan]bool {
 	written, settled := map[scan]int{}, map[scan]bool{}
 	for i := range c.instances {
@@ -118,15 +118,16 @@ func (c *cluster) settledScans() map[scan]bool {
 	return settled
 }
 
-// abandoners are the nodes whose entries no agent will ever look after, and no pod depends on.
-func (c *cluster) abandoners(device *instance, settled map[scan]bool, found *findings) (nodes []string) {
+// staleNodes are the nodes whose entries no agent will ever look after, and no pod depends on.
+func (c *cluster) staleNodes(device *instance, settled map[scan]bool, found *findings) (nodes []string) {
 	about := instanceKind.of(&device.Meta)
 	for _, node := range device.members() {
 		users := c.possibleUsers(device, node)
 		switch {
 		case device.adoptedBy(node): // Petiole's controller looks after its lost nodes.
 			if device.Status.Presence == api.Absent && len(users) > 0 {
-				found.add(Warning, about, "is not found by Petiole on %s, which keeps its slots for %s; plug it in, or mend the Configuration", node, some(users))
+				found.add(Warning, about,
+					"is not found by Petiole on %s, which keeps its slots for %s; plug it in, or fix the Configuration", node, some(users))
 			}
 		case c.nodes[node] == nil:
 			nodes = append(nodes, node)
@@ -137,36 +138,37 @@ func (c *cluster) abandoners(device *instance, settled map[scan]bool, found *fin
 		case len(users) == 0:
 			nodes = append(nodes, node)
 		default:
-			found.add(Warning, about, "is not found by Petiole on %s, where it may be in use by %s; mend the Configuration, or end those pods and delete the Instance", node, some(users))
+			found.add(Warning, about,
+				"is not found by Petiole on %s, where it may be in use by %s; fix the Configuration, or end those pods and delete the Instance", node, some(users))
 		}
 	}
 	return nodes
 }
 
-func (c *cluster) adopt(device *instance, abandoners []string, akriRemains bool) *change {
+func (c *cluster) adopt(device *instance, staleNodes []string, akriRemains bool) *change {
 	change, members := edit(instanceKind, &device.Meta), device.members()
 	inUse := func(node string) bool { return len(c.possibleUsers(device, node)) > 0 }
-	if len(abandoners) == len(members) && device.Status.Identity == (api.Identity{}) && (len(members) > 0 || !akriRemains) && !c.anyNode(inUse) {
+	if len(staleNodes) == len(members) && device.Status.Identity == (api.Identity{}) && (len(members) > 0 || !akriRemains) && !c.anyNode(inUse) {
 		// The finalizers go first, or the Instance would stay. The next round deletes it.
 		c.dropFinalizers(change)
-		if len(change.deeds) > 0 {
+		if len(change.actions) > 0 {
 			return change
 		}
 		return removal(instanceKind, &device.Meta, "no agent finds its device, and no pod uses it")
 	}
 	c.dropFinalizers(change)
-	if len(abandoners) > 0 {
-		abandons := func(node string) bool { return slices.Contains(abandoners, node) }
-		change.does("remove the entries and claims of " + some(abandoners))
-		set(change.patch, slices.DeleteFunc(append([]string{}, device.Spec.Nodes...), abandons), "spec", "nodes")
-		change.dropSlots(device, func(usage string) bool { return abandons(api.UsageNode(usage)) })
+	if len(staleNodes) > 0 {
+		isStale := func(node string) bool { return slices.Contains(staleNodes, node) }
+		change.describe("remove the entries and claims of " + some(staleNodes))
+		change.patch.Set(slices.DeleteFunc(append([]string{}, device.Spec.Nodes...), isStale), "spec", "nodes")
+		change.dropSlots(device, func(usage string) bool { return isStale(api.UsageNode(usage)) })
 	}
-	// While Akri can write the Instance, the managers are what refuses it a slot that is taken.
+	// While Akri can write the Instance, only the field managers keep it from taking a slot that is held.
 	guarded := device.Spec.Shared && akriRemains ||
 		slices.ContainsFunc(members, func(node string) bool { return !device.adoptedBy(node) || c.mayRunAkri(node) })
-	if len(change.deeds) == 0 && len(members) > 0 && !guarded {
+	if len(change.actions) == 0 && len(members) > 0 && !guarded {
 		if kept := slices.DeleteFunc(slices.Clone(device.Meta.ManagedFields), appliesSpec); len(kept) < len(device.Meta.ManagedFields) {
-			change.does("remove Akri's field managers")
+			change.describe("remove Akri's field managers")
 			change.setManagers(kept)
 		}
 	}

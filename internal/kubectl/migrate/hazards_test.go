@@ -66,7 +66,7 @@ func TestAkriStaysWhilePetiolesAgentCouldNotStart(t *testing.T) {
 	resources := func(path string) string {
 		return `, volumes: [{name: v, hostPath: {path: ` + path + `}}], containers: [{volumeMounts: [{name: v, mountPath: /var/lib/kubelet/pod-resources}]}]`
 	}
-	for words, test := range map[string]struct{ spoil, mend func(w *world) }{
+	for words, test := range map[string]struct{ spoil, fix func(w *world) }{
 		"kubectl label --overwrite namespace system pod-security.kubernetes.io/enforce=privileged": {
 			func(w *world) {
 				w.put(namespaceKind, "system", `metadata: {labels: {pod-security.kubernetes.io/enforce: baseline}}`)
@@ -92,7 +92,7 @@ func TestAkriStaysWhilePetiolesAgentCouldNotStart(t *testing.T) {
 			w.expect(w.report(), Blocker, "", words)
 			_, err := w.try(true, "a")
 			w.expectError(err, "nothing was changed")
-			test.mend(w)
+			test.fix(w)
 			w.expectNext("--node a")
 		})
 	}

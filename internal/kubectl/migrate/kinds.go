@@ -3,6 +3,7 @@ package migrate
 import (
 	"context"
 	"fmt"
+	"path"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -33,13 +34,18 @@ func resource[T any](client *kube.Client, k kind) kube.Resource[T] {
 	return kube.NewResource[T](client, schema.GroupVersionResource{Group: k.group, Version: k.version, Resource: k.plural})
 }
 
-// of names an object for the report.
-func (k kind) of(meta *metav1.ObjectMeta) string {
-	if meta.Namespace == "" {
-		return k.name + " " + meta.Name
-	}
-	return k.name + " " + keyOf(meta).String()
+// objectID identifies an object of any kind.
+type objectID struct {
+	kind string
+	api.Key
 }
+
+func (o objectID) String() string { return o.kind + " " + path.Join(o.Namespace, o.Name) }
+
+func (k kind) id(meta *metav1.ObjectMeta) objectID { return objectID{k.name, keyOf(meta)} }
+
+// of names an object for the report.
+func (k kind) of(meta *metav1.ObjectMeta) string { return k.id(meta).String() }
 
 func keyOf(meta *metav1.ObjectMeta) api.Key {
 	return api.Key{Namespace: meta.Namespace, Name: meta.Name}

@@ -57,7 +57,8 @@ func applier(manager string, spec fieldSet) metav1.ManagedFieldsEntry {
 	encoded, _ := json.Marshal(fieldSet{"f:spec": spec}) // Maps of strings always encode.
 	owned := &metav1.FieldsV1{}
 	_ = owned.UnmarshalJSON(encoded) // It only copies.
-	return metav1.ManagedFieldsEntry{Manager: manager, Operation: metav1.ManagedFieldsOperationApply, APIVersion: api.APIVersion, FieldsType: "FieldsV1", FieldsV1: owned}
+	return metav1.ManagedFieldsEntry{Manager: manager, Operation: metav1.ManagedFieldsOperationApply,
+		APIVersion: api.APIVersion, FieldsType: "FieldsV1", FieldsV1: owned}
 }
 
 func ownsSpec(entry metav1.ManagedFieldsEntry) bool {
@@ -66,7 +67,7 @@ func ownsSpec(entry metav1.ManagedFieldsEntry) bool {
 	return json.Unmarshal(encoded, &owned) == nil && owned["f:spec"] != nil
 }
 
-// appliesSpec tells Akri's managers of an Instance, since nothing else applies one.
+// appliesSpec recognises Akri's field managers: nothing else writes an Instance by server-side apply.
 func appliesSpec(entry metav1.ManagedFieldsEntry) bool {
 	return entry.Operation == metav1.ManagedFieldsOperationApply && ownsSpec(entry)
 }

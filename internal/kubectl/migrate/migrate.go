@@ -20,7 +20,7 @@ const (
 	pollInterval = 250 * time.Millisecond
 	// maxFailures outlasts a deleted webhook, which the API server goes on calling for a moment.
 	maxFailures = 5
-	// maxRounds ends a contest with something that undoes each change.
+	// maxRounds ends a run in which something else undoes each change.
 	maxRounds = 30
 )
 
@@ -31,11 +31,11 @@ type Options struct {
 	Back     bool
 
 	Apply bool
-	// Backup is a folder that does not exist yet. It is made before the first change.
+	// Backup is a directory that does not exist yet. It is made before the first change.
 	Backup string
 	// BackupValues keeps inline discoveryProperties in the backup.
 	BackupValues bool
-	// Nodes are moved in turn. Each of the two waits for one may take Timeout.
+	// Nodes are moved one by one. Timeout bounds the wait for an old agent to stop, and that for a new one to be ready.
 	Nodes   []string
 	Timeout time.Duration
 	// Force moves nodes in spite of blockers.
@@ -54,9 +54,6 @@ type run struct {
 
 // Run reports on the cluster, after any changes. With an error the report has only what was done.
 func Run(ctx context.Context, options Options) (Report, error) {
-	if options.Client == nil || options.Handlers == nil || options.Apply && options.Backup == "" {
-		return Report{}, errors.New("a migration needs a client, handlers and a folder for the backup")
-	}
 	r := &run{Options: options}
 	err := r.read(ctx)
 	if err == nil && len(r.cluster.crds) == 0 {
@@ -69,7 +66,7 @@ func Run(ctx context.Context, options Options) (Report, error) {
 		return r.report, err
 	}
 	c, found := r.cluster, r.check(ctx)
-	if err := ctx.Err(); err != nil { // The checks would pass over what they could not ask.
+	if err := ctx.Err(); err != nil { // An interrupted check may have missed a blocker.
 		return r.report, err
 	}
 	for _, change := range r.plan(&found) {
@@ -101,7 +98,7 @@ func (r *run) check(ctx context.Context) (found findings) {
 		found.add(Blocker, crdKind.name+" "+name, "is missing or still Akri's; Helm does not upgrade CRDs")
 	}
 	c.checkReleases(&found)
-	c.checkFitness(ctx, r.Client, &found)
+	c.checkPrerequisites(ctx, r.Client, &found)
 	c.checkForPetiole(&found, r.Handlers)
 	c.checkReferences(ctx, r.Client, &found)
 	c.checkSwitched(&found)
@@ -110,7 +107,7 @@ func (r *run) check(ctx context.Context) (found findings) {
 
 func (r *run) plan(found *findings) []*change {
 	if r.Back {
-		return r.cluster.returns()
+		return r.cluster.changesForAkri()
 	}
 	return append(r.cluster.preparations(), r.cluster.adoptions(found)...)
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/petiole/petiole/pkg/kube"
 )
 
-// ends returns the nameLabel of the agent that leaves and of the one that comes, and the latter's AgentLabel.
-func (r *run) ends() (from, to string, label Agent) {
+// agentsOfMove returns the nameLabel of the agent that leaves and of the one that comes, and the latter's AgentLabel.
+func (r *run) agentsOfMove() (from, to string, label Agent) {
 	if r.Back {
 		return petioleAgent, akriAgent, Akri
 	}
@@ -33,7 +33,7 @@ func (r *run) checkMoves(ctx context.Context) error {
 			return fmt.Errorf("first %s (the report has them all, and --force skips this)", step.text)
 		}
 	}
-	_, to, label := r.ends()
+	_, to, label := r.agentsOfMove()
 	for _, node := range r.Nodes {
 		if c.nodes[node] == nil {
 			return fmt.Errorf("there is no node %q", node)
@@ -41,8 +41,9 @@ func (r *run) checkMoves(ctx context.Context) error {
 		if !c.selects(to, node, label) {
 			return fmt.Errorf("the DaemonSet of %s would not run on %s, even with the label %s=%s", to, node, AgentLabel, label)
 		}
-		if taint := c.repellingTaint(to, node); taint != "" && c.podOn(node, to) == nil && c.hasDevices(node) && !r.Force {
-			return fmt.Errorf("%s does not tolerate the taint %s, so the devices of %s would have no agent; add it to agent.tolerations (--force skips this)", to, taint, node)
+		if taint := c.untoleratedTaint(to, node); taint != "" && c.podOn(node, to) == nil && c.hasDevices(node) && !r.Force {
+			return fmt.Errorf("%s does not tolerate the taint %s, so the devices of %s would have no agent; add it to agent.tolerations (--force skips this)",
+				to, taint, node)
 		}
 	}
 	return nil
@@ -51,7 +52,7 @@ func (r *run) checkMoves(ctx context.Context) error {
 // move never lets the agents overlap. If they did, the kubelet would drop the new one's resources
 // as the old one left.
 func (r *run) move(ctx context.Context, node string) error {
-	from, to, label := r.ends()
+	from, to, label := r.agentsOfMove()
 	if r.cluster.label(node) != label || r.cluster.podOn(node, from) != nil {
 		if err := r.setLabel(ctx, node, None); err != nil {
 			return err
@@ -71,13 +72,14 @@ func (r *run) move(ctx context.Context, node string) error {
 			return err
 		}
 	}
-	repelled := r.cluster.repellingTaint(to, node) != ""
+	untolerated := r.cluster.untoleratedTaint(to, node) != ""
 	err := r.await(ctx, node, to+" to be ready", func(c *cluster) bool {
 		agent := c.podOn(node, to)
-		return agent == nil && repelled || agent != nil && agent.ready() && (r.Back || c.reports[node] != nil)
+		return agent == nil && untolerated || agent != nil && agent.ready() && (r.Back || c.reports[node] != nil)
 	})
 	if err != nil && !r.Back {
-		return fmt.Errorf("%w. Meanwhile no new pod gets a device there. To see why: kubectl petiole doctor. To return the node to Akri: %s --node %s", err, backCommand, node)
+		return fmt.Errorf("%w. Meanwhile no new pod gets a device there. To see why: kubectl petiole doctor. To return the node to Akri: %s --node %s",
+			err, backCommand, node)
 	}
 	return err
 }
@@ -93,8 +95,8 @@ func (r *run) setLabel(ctx context.Context, node string, value Agent) error {
 		return err
 	}
 	change := edit(nodeKind, &r.cluster.nodes[node].ObjectMeta)
-	change.does(fmt.Sprintf("label it %s=%s", AgentLabel, value))
-	set(change.patch, value, "metadata", "labels", AgentLabel)
+	change.describe(fmt.Sprintf("label it %s=%s", AgentLabel, value))
+	change.patch.Set(value, "metadata", "labels", AgentLabel)
 	change.anyVersion = true
 	return r.perform(ctx, change)
 }

@@ -76,7 +76,8 @@ func (c *cluster) selects(name, node string, value Agent) bool {
 	if value != "" {
 		labels[AgentLabel] = string(value)
 	}
-	match, _ := nodeaffinity.GetRequiredNodeAffinity(&corev1.Pod{Spec: w.Spec.Template.Spec}).Match(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node, Labels: labels}})
+	match, _ := nodeaffinity.GetRequiredNodeAffinity(&corev1.Pod{Spec: w.Spec.Template.Spec}).Match(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node,
+		Labels: labels}})
 	return match
 }
 
@@ -94,7 +95,7 @@ func (c *cluster) mayRunPetiole(node string) bool {
 	return c.nodes[node] != nil && (c.podOn(node, petioleAgent) != nil || c.selects(petioleAgent, node, c.label(node)))
 }
 
-// leftAkri is not yet true of a node between the agents, which may still turn back.
+// leftAkri is false for a node that runs neither agent for the moment, since it may still go back.
 func (c *cluster) leftAkri(node string) bool {
 	return c.nodes[node] == nil || !c.mayRunAkri(node) && (c.agentOn(node) == Petiole || c.workloads[akriAgent] == nil)
 }
@@ -118,7 +119,7 @@ func (c *cluster) hasDevices(node string) bool {
 	return slices.ContainsFunc(c.instances, func(device instance) bool { return slices.Contains(device.members(), node) })
 }
 
-// adoptedBy is true if Petiole's agent on the node has entered itself.
+// adoptedBy is true if Petiole's agent on the node has put its label on the Instance.
 func (i *instance) adoptedBy(node string) bool { return contract.SeenBy(i.Meta.Labels, node) }
 
 func (i *instance) owner() api.Key {

@@ -43,11 +43,13 @@ func (c *cluster) checkReferences(ctx context.Context, client *kube.Client, foun
 		for _, ref := range config.references() {
 			namespace := cmp.Or(ref.Namespace, "default")
 			if ref.Namespace == "" && home != namespace {
-				found.add(Blocker, about, "property %s names no namespace for %s %s: Akri reads default, and Petiole would read %s; write out the one that you mean", ref.property, ref.kind, ref.Name, home)
+				found.add(Blocker, about, "property %s names no namespace for %s %s: Akri reads default, and Petiole would read %s; write out the one that you mean",
+					ref.property, ref.kind, ref.Name, home)
 				continue
 			}
 			if namespace != home && !slices.Contains(agent.listFlag("reference-namespaces"), namespace) {
-				found.add(Blocker, about, "reads %s %s/%s from another namespace; copy it, or add %[2]s to the agent's --reference-namespaces", ref.kind, namespace, ref.Name)
+				found.add(Blocker, about, "reads %s %s/%s from another namespace; copy it, or add %[2]s to the agent's --reference-namespaces",
+					ref.kind, namespace, ref.Name)
 			}
 			access := authorizationv1.ResourceAttributes{Verb: "get", Resource: strings.ToLower(ref.kind) + "s", Namespace: namespace, Name: ref.Name}
 			if asked[access] {
@@ -58,7 +60,8 @@ func (c *cluster) checkReferences(ctx context.Context, client *kube.Client, foun
 			case err != nil:
 				found.add(Warning, about, "cannot tell whether Petiole's agent may read %s %s/%s: %v", ref.kind, namespace, ref.Name, err)
 			case !allowed:
-				found.add(Blocker, about, "Petiole's agent may not read %s %s/%s; allow it with: kubectl -n %[2]s create rolebinding petiole-references --clusterrole petiole-references --serviceaccount %[4]s:%s",
+				found.add(Blocker, about,
+					"Petiole's agent may not read %s %s/%s; allow it with: kubectl -n %[2]s create rolebinding petiole-references --clusterrole petiole-references --serviceaccount %[4]s:%s",
 					ref.kind, namespace, ref.Name, account.Namespace, account.Name)
 			}
 		}

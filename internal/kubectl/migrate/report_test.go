@@ -59,7 +59,7 @@ func TestReportNamesWhatWouldChange(t *testing.T) {
 		w.expect(report, Note, "plant/external", "external handler")
 		w.expect(report, Note, "plant/cams-2", "no pod there needs")
 		equal(t, "nodes", report.Nodes, "[{a akri akri 3 0 2} {b akri akri 2 0 0}]")
-		equal(t, "next", report.Next, mendBlockers)
+		equal(t, "next", report.Next, fixBlockers)
 	})
 }
 

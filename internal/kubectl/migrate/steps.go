@@ -12,7 +12,7 @@ import (
 const (
 	applyCommand = "kubectl petiole migrate --apply"
 	backCommand  = "kubectl petiole migrate --back --apply"
-	mendBlockers = "mend the blockers"
+	fixBlockers  = "fix the blockers"
 )
 
 // selectorValue is the chart value, in either chart, that keeps the agent to the nodes with this label.
@@ -50,7 +50,7 @@ func (c *cluster) forwardSteps(found findings) (steps []step) {
 	if c.runs(akriController) {
 		steps = append(steps, step{text: "stop Akri's controller" + scaleDown(c.workloads[akriController])})
 	}
-	if owners := c.overbooked(); len(owners) > 0 && !c.runs(petioleController) {
+	if owners := c.overCapacity(); len(owners) > 0 && !c.runs(petioleController) {
 		steps = append(steps, step{text: "raise the capacity of " + some(owners) + ", or Petiole's controller will delete the running brokers beyond it"})
 	}
 	if c.workloads[petioleAgent] == nil {
@@ -59,7 +59,7 @@ func (c *cluster) forwardSteps(found findings) (steps []step) {
 		steps = append(steps, step{"keep Petiole's agent off Akri's nodes: upgrade its chart with " + selectorValue(Petiole), true})
 	}
 	if found.blocked() {
-		steps = append(steps, step{text: mendBlockers})
+		steps = append(steps, step{text: fixBlockers})
 	}
 	return steps
 }
@@ -95,7 +95,8 @@ func (c *cluster) nextForward(found findings, planned int) string {
 
 func (c *cluster) removalStep(r *release) string {
 	if handlers := r.externalHandlers(); len(handlers) > 0 {
-		return fmt.Sprintf("move the external handler in %s to Petiole's chart: upgrade Akri's with custom.discovery.enabled=false, and give Petiole's its custom.discovery", some(handlers))
+		return fmt.Sprintf("move the external handler in %s to Petiole's chart: upgrade Akri's with custom.discovery.enabled=false, and give Petiole's its custom.discovery",
+			some(handlers))
 	}
 	step := "remove Akri"
 	if r.unreadable != nil && len(c.rendered(r)) > 0 {
@@ -124,14 +125,16 @@ func (c *cluster) nextNode(waits func(string) bool) string {
 func (c *cluster) backSteps(found findings) (steps []step) {
 	if c.anyNode(c.mayRunPetiole) {
 		if !c.obeysLabel(petioleAgent, Akri) {
-			steps = append(steps, step{fmt.Sprintf("label Petiole's nodes %s=%s, and upgrade its chart with %s", AgentLabel, Petiole, selectorValue(Petiole)), true})
+			steps = append(steps, step{fmt.Sprintf("label Petiole's nodes %s=%s, and upgrade its chart with %s",
+				AgentLabel, Petiole, selectorValue(Petiole)), true})
 		}
 		if c.workloads[akriAgent] == nil || !c.obeysLabel(akriAgent, Petiole) {
-			steps = append(steps, step{"install Akri's chart with --skip-crds --set controller.enabled=false,webhookConfiguration.enabled=false " + selectorValue(Akri), true})
+			steps = append(steps,
+				step{"install Akri's chart with --skip-crds --set controller.enabled=false,webhookConfiguration.enabled=false " + selectorValue(Akri), true})
 		}
 	}
 	if found.blocked() {
-		steps = append(steps, step{text: mendBlockers})
+		steps = append(steps, step{text: fixBlockers})
 	}
 	return steps
 }

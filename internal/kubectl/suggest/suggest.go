@@ -27,7 +27,7 @@ type Suggestion struct {
 	Notes []string
 }
 
-// For returns details that match the node at hostPath, or the node that a link there leads to, and no
+// For returns details that match the device file at hostPath, or the one that a link there leads to, and no
 // other device that is present. Where it can, it avoids numbers that change on a re-plug.
 func For(hostRoot, hostPath string) (Suggestion, error) {
 	root, err := hostfs.NewRoot(hostRoot)
@@ -37,7 +37,7 @@ func For(hostRoot, hostPath string) (Suggestion, error) {
 	if !path.IsAbs(hostPath) {
 		return Suggestion{}, fmt.Errorf("%q must be an absolute path, such as /dev/ttyUSB0", hostPath)
 	}
-	node, info, err := root.Resolve(hostPath, nil)
+	file, info, err := root.Resolve(hostPath, nil)
 	if err != nil {
 		return Suggestion{}, fmt.Errorf("cannot find %q: %w", hostPath, err)
 	}
@@ -46,10 +46,10 @@ func For(hostRoot, hostPath string) (Suggestion, error) {
 		return Suggestion{}, err
 	}
 	s := suggester{reader: index.Reader(), all: index.All()}
-	if at := slices.IndexFunc(s.all, func(e *sysfs.Entry) bool { return e.Node == node }); at >= 0 {
+	if at := slices.IndexFunc(s.all, func(e *sysfs.Entry) bool { return e.Node == file }); at >= 0 {
 		return s.forEntry(s.all[at])
 	}
-	if info.Mode()&fs.ModeDevice == 0 && (!info.IsDir() || !strings.HasPrefix(node, "/dev/")) {
+	if info.Mode()&fs.ModeDevice == 0 && (!info.IsDir() || !strings.HasPrefix(file, "/dev/")) {
 		return Suggestion{}, fmt.Errorf("%q is not a device node", hostPath)
 	}
 	return Suggestion{Handler: "path", Details: fmt.Sprintf("paths:\n- %q\n", path.Clean(hostPath))}, nil
@@ -91,7 +91,7 @@ func (s suggester) forEntry(e *sysfs.Entry) (Suggestion, error) {
 
 func term(key, value string) string { return key + `=="` + unsafe.ReplaceAllString(value, "?") + `"` }
 
-// candidates returns the terms that are always written, and the others from the steadiest on.
+// candidates returns the terms that are always written, and the optional ones with the most stable first.
 func (s suggester) candidates(e *sysfs.Entry) ([]string, []refinement) {
 	terms := []string{term("SUBSYSTEM", e.Subsystem)}
 	unit, function := e.Unit(), e.Nearest(func(at *sysfs.Entry) bool { return at.Subsystem == "pci" })
@@ -151,7 +151,7 @@ func (s suggester) count(terms []string, e *sysfs.Entry) (int, error) {
 	}
 	count := 0
 	for _, other := range s.all {
-		// A match below e without a node, such as a connector of a GPU, stands for e.
+		// A match below e without a device file, such as a connector of a GPU, stands for e.
 		related := other.Node == "" && other != e && other.Nearest(func(at *sysfs.Entry) bool { return at == e }) != nil
 		if !related && rule.Matches(s.reader, other) {
 			count++

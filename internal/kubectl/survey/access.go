@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -39,10 +40,12 @@ func MayAccess(ctx context.Context, client *kube.Client, account api.Key, access
 }
 
 func denied(ctx context.Context, client *kube.Client, rights []doctor.Right) ([]doctor.Right, error) {
-	var tasks []func(context.Context) error
+	const atOnce = 16
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(atOnce)
 	refused := make([]doctor.Right, len(rights))
 	for i, right := range rights {
-		tasks = append(tasks, func(ctx context.Context) error {
+		group.Go(func() error {
 			allowed, err := MayAccess(ctx, client, right.Account, right.ResourceAttributes)
 			if !allowed {
 				refused[i] = right
@@ -50,7 +53,7 @@ func denied(ctx context.Context, client *kube.Client, rights []doctor.Right) ([]
 			return err
 		})
 	}
-	if err := together(ctx, tasks...); err != nil {
+	if err := group.Wait(); err != nil {
 		return nil, err
 	}
 	return slices.DeleteFunc(refused, func(right doctor.Right) bool { return right.Verb == "" }), nil

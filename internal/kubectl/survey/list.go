@@ -32,7 +32,7 @@ type plan struct {
 	selector kube.Selector
 	// fallback is the namespace to read if the user may not read all.
 	fallback string
-	// needed lists are an error to go without. One that needsCRD may be forbidden, but must exist.
+	// needed makes it an error if the list cannot be read. needsCRD does so only if its CRD is missing.
 	needed, needsCRD bool
 }
 

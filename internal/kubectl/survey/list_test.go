@@ -66,7 +66,7 @@ func TestAGapLastsAsLongAsItsCause(t *testing.T) {
 		expectGap("at the start", true)
 		putConfiguration(server, "b", undecodable)
 		putConfiguration(server, "a", "1")
-		expectGap("with one of two mended", true)
+		expectGap("with one of two fixed", true)
 		server.Delete(apitest.Configurations, api.Key{Namespace: "home", Name: "b"})
 		expectGap("with the other deleted", false)
 

@@ -27,7 +27,7 @@ func Resource(plural string) schema.GroupVersionResource {
 	return corev1.SchemeGroupVersion.WithResource(plural)
 }
 
-// newSurvey has the lists that every question needs. Their plans lack only what is the same for all.
+// newSurvey has the lists that every command needs. The caller says how widely to read the first two.
 func newSurvey(client *kube.Client, configurations, instances plan) *Survey {
 	s := &Survey{client: client}
 	configurations.source, configurations.gvr = diagnose.Configurations, Resource("configurations")

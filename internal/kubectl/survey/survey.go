@@ -1,13 +1,15 @@
-// Package survey reads as much of a cluster as a user may, for diagnose and checkup, and keeps it up to date.
+// Package survey reads as much of a cluster as the user may, and keeps it up to date, for devices, why, wait and doctor.
 package survey
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/petiole/petiole/internal/base/async"
@@ -17,22 +19,22 @@ import (
 )
 
 const (
-	// beat is the time between checks that the API server still answers, and that the watches still work.
-	beat = 2 * time.Second
-	// settle gathers a burst of changes into one.
-	settle = 50 * time.Millisecond
+	// checkInterval is the time between checks that the API server still answers, and that the watches still work.
+	checkInterval = 2 * time.Second
+	// debounce gathers a burst of changes into one.
+	debounce = 50 * time.Millisecond
 )
 
-// Attend runs work, and ends it when the API server stops answering. A list or a watch would bear
-// with a silent server for far longer than someone at a terminal does.
-func Attend(ctx context.Context, client *kube.Client, namespace string, work func(context.Context) error) error {
+// WithHeartbeat runs work, and ends it when the API server stops answering. A list or a watch would wait
+// for a silent server far longer than someone at a terminal wants to.
+func WithHeartbeat(ctx context.Context, client *kube.Client, namespace string, work func(context.Context) error) error {
 	inner, cancel := context.WithCancelCause(ctx)
-	var heart sync.WaitGroup
-	defer heart.Wait()
+	var heartbeat sync.WaitGroup
+	defer heartbeat.Wait()
 	defer cancel(nil)
-	heart.Go(func() {
+	heartbeat.Go(func() {
 		cancel(async.Guard(func() error {
-			for async.Sleep(inner, beat, nil) {
+			for async.Sleep(inner, checkInterval, nil) {
 				// A refusal is an answer too, so this needs no rights.
 				_, err := client.Configurations().Get(inner, api.Key{Namespace: namespace, Name: "petiole-probe"})
 				if kube.IsUnanswered(err) || apierrors.IsUnauthorized(err) || apierrors.IsInternalError(err) {
@@ -52,27 +54,7 @@ func Attend(ctx context.Context, client *kube.Client, namespace string, work fun
 	return err
 }
 
-// together runs tasks at once, and returns the first error.
-func together(ctx context.Context, tasks ...func(context.Context) error) error {
-	const atOnce = 16
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	var running sync.WaitGroup
-	turns := make(chan struct{}, atOnce)
-	for _, task := range tasks {
-		turns <- struct{}{}
-		running.Go(func() {
-			defer func() { <-turns }()
-			if err := async.Guard(func() error { return task(ctx) }); err != nil {
-				cancel(err)
-			}
-		})
-	}
-	running.Wait()
-	return context.Cause(ctx)
-}
-
-// Survey is a choice of lists. It is for one goroutine.
+// Survey is the lists that one command needs. It is not safe for concurrent use.
 type Survey struct {
 	client *kube.Client
 	lists  []list
@@ -90,13 +72,14 @@ func (s *Survey) Read(ctx context.Context) (*diagnose.Cluster, error) {
 }
 
 func (s *Survey) load(ctx context.Context, wanted func(list) bool) error {
-	var tasks []func(context.Context) error
+	group, inner := errgroup.WithContext(ctx)
 	for _, l := range s.lists {
 		if wanted(l) {
-			tasks = append(tasks, l.load)
+			group.Go(func() error { return l.load(inner) })
 		}
 	}
-	return together(ctx, tasks...)
+	err := group.Wait()
+	return cmp.Or(context.Cause(ctx), err)
 }
 
 func (s *Survey) snapshot() *diagnose.Cluster {
@@ -109,8 +92,8 @@ func (s *Survey) snapshot() *diagnose.Cluster {
 	return new(s.cluster)
 }
 
-// ErrEnough, from the function that Follow calls, ends it without an error.
-var ErrEnough = errors.New("enough")
+// ErrStop, from the function that Follow calls, ends it without an error.
+var ErrStop = errors.New("stop following")
 
 // Follow calls each with the cluster: at first, after each change, and every few seconds.
 func (s *Survey) Follow(ctx context.Context, each func(*diagnose.Cluster) error) error {
@@ -120,29 +103,31 @@ func (s *Survey) Follow(ctx context.Context, each func(*diagnose.Cluster) error)
 	}
 	if err == nil {
 		changed := async.NewSignal()
-		tasks := []func(context.Context) error{func(ctx context.Context) error { return s.relay(ctx, changed, each) }}
+		group, ctx := errgroup.WithContext(ctx)
+		group.Go(func() error { return s.relay(ctx, changed, each) })
 		for _, l := range s.lists {
-			tasks = append(tasks, func(ctx context.Context) error { l.watch(ctx, changed); return nil })
+			group.Go(func() error { l.watch(ctx, changed); return nil })
 		}
-		err = together(ctx, tasks...)
+		err = group.Wait()
 	}
-	if errors.Is(err, ErrEnough) {
+	if errors.Is(err, ErrStop) {
 		return nil
 	}
 	return err
 }
 
+// relay calls each after every change, and at every checkInterval.
 func (s *Survey) relay(ctx context.Context, changed async.Signal, each func(*diagnose.Cluster) error) error {
-	ticker := time.NewTicker(beat)
+	ticker := time.NewTicker(checkInterval)
 	defer ticker.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		case <-changed:
-			async.Sleep(ctx, settle, nil)
+			async.Sleep(ctx, debounce, nil)
 		case <-ticker.C:
-			// A watch that fails must not pass for a quiet cluster. Listing either stands in for it, or says why not.
+			// A failing watch must not look like a quiet cluster. A list either brings its changes, or gives the error.
 			failing := s.client.WatchErrors()
 			if err := s.load(ctx, func(l list) bool {
 				return failing[l.plural()] != nil && !errors.Is(failing[l.plural()], kube.ErrNotSynced)

@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/petiole/petiole/internal/discovery/builtin"
-	"github.com/petiole/petiole/internal/kubectl/manifest"
+	"github.com/petiole/petiole/internal/kubectl/validate"
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -123,16 +123,16 @@ func checkConfiguration(text string) error {
 	if err != nil {
 		return err
 	}
-	file := manifest.Read("block", strings.NewReader(text))
-	findings := file.Findings
+	file := validate.Read("block", strings.NewReader(text))
+	problems := file.Problems
 	for _, configuration := range file.Configurations {
 		configuration.Validate(builtIn)
-		if slices.ContainsFunc(configuration.Findings, func(f manifest.Finding) bool { return !f.Warning }) {
-			findings = append(findings, configuration.Findings...)
+		if slices.ContainsFunc(configuration.Problems, func(f validate.Problem) bool { return !f.Warning }) {
+			problems = append(problems, configuration.Problems...)
 		}
 	}
-	if len(findings) > 0 || len(file.Configurations) != 1 {
-		return fmt.Errorf("%d Configurations: %v", len(file.Configurations), findings)
+	if len(problems) > 0 || len(file.Configurations) != 1 {
+		return fmt.Errorf("%d Configurations: %v", len(file.Configurations), problems)
 	}
 	return nil
 }

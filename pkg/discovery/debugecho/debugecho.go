@@ -58,7 +58,10 @@ func New(options Options) *Handler {
 }
 
 // Validate implements [discovery.Handler].
-func (h *Handler) Validate(source string) ([]string, error) {
+func (h *Handler) Validate(source string) ([]string, error) { return details.AsText(h.Check(source)) }
+
+// Check is Validate, with warnings that keep their positions.
+func (h *Handler) Check(source string) ([]error, error) {
 	_, warnings, err := h.parse(source, details.Strict)
 	return warnings, err
 }
@@ -77,7 +80,7 @@ func (h *Handler) Discover(ctx context.Context, request discovery.Request, repor
 	return nil
 }
 
-func (h *Handler) parse(source string, mode details.Mode) ([]discovery.Device, []string, error) {
+func (h *Handler) parse(source string, mode details.Mode) ([]discovery.Device, []error, error) {
 	settings, warnings, err := details.Decode[struct {
 		Descriptions []details.Text `yaml:"descriptions"`
 	}](source, mode)
@@ -108,7 +111,7 @@ func (h *Handler) parse(source string, mode details.Mode) ([]discovery.Device, [
 		})
 	}
 	if repeats := len(settings.Descriptions) - len(devices); repeats > 0 {
-		warnings = append(warnings, fmt.Sprintf("equal descriptions are one device, so %d of them add nothing", repeats))
+		warnings = append(warnings, fmt.Errorf("equal descriptions are one device, so %d of them add nothing", repeats))
 	}
 	return devices, warnings, nil
 }

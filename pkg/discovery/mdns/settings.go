@@ -41,7 +41,7 @@ type query struct {
 	timeout, grace  time.Duration
 }
 
-func parse(source string, mode details.Mode) (*query, []string, error) {
+func parse(source string, mode details.Mode) (*query, []error, error) {
 	s, warnings, err := details.Decode[settings](source, mode)
 	if err != nil {
 		return nil, warnings, err
@@ -51,7 +51,7 @@ func parse(source string, mode details.Mode) (*query, []string, error) {
 	}
 	q := &query{}
 	var faults [6]error
-	var notes [4][]string
+	var notes [4][]error
 	q.types, faults[0] = readTypes(s.ServiceTypes)
 	q.names, notes[0], faults[1] = s.Names.Compile("names", compareName)
 	q.txt, notes[1], faults[2] = s.TXT.Compile("txt", compareTXT)

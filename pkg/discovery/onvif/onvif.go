@@ -40,7 +40,10 @@ func New(options Options) (*Handler, error) {
 }
 
 // Validate implements [discovery.Handler].
-func (h *Handler) Validate(source string) ([]string, error) {
+func (h *Handler) Validate(source string) ([]string, error) { return details.AsText(h.Check(source)) }
+
+// Check is Validate, with warnings that keep their positions.
+func (h *Handler) Check(source string) ([]error, error) {
 	_, warnings, err := parse(source, details.Strict, h.interval)
 	return warnings, err
 }

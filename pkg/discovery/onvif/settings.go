@@ -45,7 +45,7 @@ type query struct {
 	loginWarnings []string
 }
 
-func parse(source string, mode details.Mode, interval time.Duration) (*query, []string, error) {
+func parse(source string, mode details.Mode, interval time.Duration) (*query, []error, error) {
 	s, warnings, err := details.Decode[settings](source, mode)
 	if err != nil {
 		return nil, warnings, err
@@ -62,7 +62,7 @@ func parse(source string, mode details.Mode, interval time.Duration) (*query, []
 		{"scopes", s.Scopes, details.CompareExact, &q.scopes},
 		{"uuids", s.UUIDs, compareUUID, &q.uuids},
 	} {
-		var more []string
+		var more []error
 		*f.into, more, err = f.spec.Compile(f.name, f.compare)
 		if err != nil {
 			return nil, warnings, err
@@ -87,7 +87,7 @@ func parse(source string, mode details.Mode, interval time.Duration) (*query, []
 	return q, warnings, nil
 }
 
-func (q *query) readTimes(s settings) (warnings []string, err error) {
+func (q *query) readTimes(s settings) (warnings []error, err error) {
 	q.grace, err = presence.Grace(s.Grace)
 	if err != nil {
 		return nil, err

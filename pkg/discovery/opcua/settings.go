@@ -35,7 +35,7 @@ type settings struct {
 	interval, grace time.Duration
 }
 
-func parseSettings(source string, mode details.Mode) (*settings, []string, error) {
+func parseSettings(source string, mode details.Mode) (*settings, []error, error) {
 	w, warnings, err := details.Decode[written](source, mode)
 	if err != nil {
 		return nil, warnings, err
@@ -51,7 +51,7 @@ func parseSettings(source string, mode details.Mode) (*settings, []string, error
 		return nil, warnings, urls[maxURLs].Errorf("there are %d discoveryUrls; the limit is %d", len(urls), maxURLs)
 	}
 	if len(urls) == 0 {
-		warnings = append(warnings, "discoveryUrls is empty, so no server is asked")
+		warnings = append(warnings, details.Missing("discoveryUrls is empty, so no server is asked"))
 	}
 	s := &settings{clientAndServer: w.ClientAndServer}
 	for i, url := range urls {

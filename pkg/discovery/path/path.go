@@ -54,7 +54,10 @@ func New(options Options) (*Handler, error) {
 }
 
 // Validate implements [discovery.Handler].
-func (*Handler) Validate(source string) ([]string, error) {
+func (h *Handler) Validate(source string) ([]string, error) { return details.AsText(h.Check(source)) }
+
+// Check is Validate, with warnings that keep their positions.
+func (*Handler) Check(source string) ([]error, error) {
 	_, warnings, err := parse(source, details.Strict)
 	return warnings, err
 }

@@ -55,7 +55,7 @@ type wish struct {
 	limit int
 }
 
-func parse(source string, mode details.Mode) ([]group, []string, error) {
+func parse(source string, mode details.Mode) ([]group, []error, error) {
 	s, warnings, err := details.Decode[settings](source, mode)
 	if err != nil {
 		return nil, warnings, err
@@ -84,13 +84,13 @@ func parse(source string, mode details.Mode) ([]group, []string, error) {
 		groups, total = append(groups, g), total+len(g)
 	}
 	if i := slices.IndexFunc(s.Groups, func(g groupSettings) bool { return g.Count != nil }); i >= 0 {
-		warnings = append(warnings, s.Groups[i].Errorf("count is ignored; set spec.capacity to %d instead", *s.Groups[i].Count).Error())
+		warnings = append(warnings, s.Groups[i].Errorf("count is ignored; set spec.capacity to %d instead", *s.Groups[i].Count))
 	}
 	if total > maxPaths {
 		return nil, warnings, details.Position{}.Errorf("there are %d paths; the limit is %d", total, maxPaths)
 	}
 	if total == 0 {
-		warnings = append(warnings, "there are no paths, so no device will be found")
+		warnings = append(warnings, details.Missing("there are no paths, so no device will be found"))
 	}
 	return groups, warnings, nil
 }

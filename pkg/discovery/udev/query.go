@@ -59,7 +59,7 @@ type selector struct {
 	wholeUnit bool
 }
 
-func parse(source string, mode details.Mode) (*query, []string, error) {
+func parse(source string, mode details.Mode) (*query, []error, error) {
 	s, warnings, err := details.Decode[settings](source, mode)
 	switch count := len(s.Rules) + len(s.USB); {
 	case err != nil:
@@ -67,7 +67,7 @@ func parse(source string, mode details.Mode) (*query, []string, error) {
 	case s.Rules == nil && s.USB == nil:
 		return nil, warnings, details.Missing("udevRules or usb is required")
 	case count == 0:
-		warnings = append(warnings, "there are no rules, so no device will be found")
+		warnings = append(warnings, details.Missing("there are no rules, so no device will be found"))
 	case count > maxSelectors:
 		return nil, warnings, details.Position{}.Errorf("udevRules and usb have %d entries; the limit is %d", count, maxSelectors)
 	}

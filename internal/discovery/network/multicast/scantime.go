@@ -11,7 +11,7 @@ import (
 const maxScanTime = time.Minute
 
 // ScanTime reads the details key discoveryTimeoutSeconds.
-func ScanTime(written details.Text, usual time.Duration) (time.Duration, []string, error) {
+func ScanTime(written details.Text, usual time.Duration) (time.Duration, []error, error) {
 	word := strings.TrimSpace(written.Value)
 	if word == "" {
 		return usual, nil, nil
@@ -23,7 +23,7 @@ func ScanTime(written details.Text, usual time.Duration) (time.Duration, []strin
 	wanted := time.Duration(seconds) * time.Second
 	used := min(max(wanted, time.Second), maxScanTime)
 	if used != wanted {
-		return used, []string{written.Errorf("discoveryTimeoutSeconds is %d; %d is used", seconds, used/time.Second).Error()}, nil
+		return used, []error{written.Errorf("discoveryTimeoutSeconds is %d; %d is used", seconds, used/time.Second)}, nil
 	}
 	return used, nil, nil
 }

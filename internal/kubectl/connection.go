@@ -58,8 +58,8 @@ func (c connection) open() (client *kube.Client, namespace string, err error) {
 	return client, namespace, err
 }
 
-// ask runs work with a client, and ends it within seconds if the API server stops answering.
-func (c connection) ask(ctx context.Context, work func(ctx context.Context, client *kube.Client, namespace string) error) error {
+// withClient runs work with a client, and ends it within seconds if the API server stops answering.
+func (c connection) withClient(ctx context.Context, work func(ctx context.Context, client *kube.Client, namespace string) error) error {
 	client, namespace, err := c.open()
 	if err != nil {
 		return err
@@ -68,7 +68,7 @@ func (c connection) ask(ctx context.Context, work func(ctx context.Context, clie
 	if err := c.logIn(ctx); err != nil {
 		return fmt.Errorf("cannot log in: %w", err)
 	}
-	return survey.Attend(ctx, client, namespace, func(ctx context.Context) error { return work(ctx, client, namespace) })
+	return survey.WithHeartbeat(ctx, client, namespace, func(ctx context.Context) error { return work(ctx, client, namespace) })
 }
 
 // logIn runs the kubeconfig's credential plugin ahead of any request's timeout, since it may wait for a person.
@@ -78,7 +78,7 @@ func (c connection) logIn(ctx context.Context) error {
 	if err != nil || config.ExecProvider == nil {
 		return err
 	}
-	transport, err := rest.HTTPWrappersForConfig(config, nowhere{})
+	transport, err := rest.HTTPWrappersForConfig(config, noopTransport{})
 	if err != nil {
 		return err
 	}
@@ -100,9 +100,9 @@ func (c connection) logIn(ctx context.Context) error {
 	}
 }
 
-// nowhere answers a request without sending it.
-type nowhere struct{}
+// noopTransport answers a request without sending it.
+type noopTransport struct{}
 
-func (nowhere) RoundTrip(*http.Request) (*http.Response, error) {
+func (noopTransport) RoundTrip(*http.Request) (*http.Response, error) {
 	return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
 }

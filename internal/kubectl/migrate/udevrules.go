@@ -21,7 +21,7 @@ type term struct {
 	negated                bool
 }
 
-// isRegex follows Akri, where the key and the operator decide.
+// isRegex reports whether Akri reads the value as a regular expression.
 func (t term) isRegex() bool {
 	return t.key == "DRIVER" || strings.HasSuffix(t.key, "S") || t.negated && t.key != "SUBSYSTEM" && t.key != "ATTR"
 }
@@ -29,7 +29,7 @@ func (t term) isRegex() bool {
 // akriRule is a udev rule as Akri reads it.
 type akriRule struct {
 	terms []term
-	// dropped follows a missing comma.
+	// dropped is the text after a missing comma, which Akri ignores.
 	dropped string
 	// refusal says why Akri cannot use the rule.
 	refusal string
@@ -80,8 +80,9 @@ func (r akriRule) differences() (all []string) {
 			all = append(all, t.text+" "+difference)
 		}
 	}
-	if r.matchesNodeless() {
-		all = append(all, "it can match an entry without a device node: Akri then hands out an ancestor's, often the raw USB node, and Petiole the nodes below it")
+	if r.matchesWithoutFile() {
+		all = append(all,
+			"it can match an entry without a device node: Akri then hands out an ancestor's, often the raw USB node, and Petiole the nodes below it")
 	}
 	return all
 }
@@ -95,8 +96,8 @@ func (r akriRule) equals(key string) (values []string) {
 	return values
 }
 
-// matchesNodeless knows the usual cases, since sysfs is not at hand.
-func (r akriRule) matchesNodeless() bool {
+// matchesWithoutFile reports whether the rule may match a sysfs entry that has no device file. It knows only the usual cases.
+func (r akriRule) matchesWithoutFile() bool {
 	if subsystems := r.equals("SUBSYSTEM"); len(subsystems) > 0 {
 		return slices.ContainsFunc(subsystems, func(name string) bool {
 			return slices.Contains([]string{"sound", "gpio", "input", "usb-serial", "hid", "net", "pci"}, name)
@@ -138,6 +139,7 @@ func (t term) difference() string {
 	return ""
 }
 
+// shadows reports whether an alternative is the start of a later one.
 func shadows(choices []string) bool {
 	for i, short := range choices {
 		if slices.ContainsFunc(choices[i+1:], func(long string) bool { return long != short && strings.HasPrefix(long, short) }) {

@@ -59,7 +59,7 @@ func (w *wait) run(command *cobra.Command, args []string) error {
 		return errors.New("--devices must not be negative")
 	}
 	w.progress, w.started = command.ErrOrStderr(), time.Now()
-	err = w.ask(command.Context(), func(ctx context.Context, client *kube.Client, namespace string) error {
+	err = w.withClient(command.Context(), func(ctx context.Context, client *kube.Client, namespace string) error {
 		// A cancellation, since kube would blame a deadline on the API server.
 		ctx, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
@@ -79,7 +79,7 @@ func (w *wait) run(command *cobra.Command, args []string) error {
 	case err != nil:
 		return err
 	}
-	return conclude(command.OutOrStdout(), w.output, w.last)
+	return printDiagnosis(command.OutOrStdout(), w.output, w.last)
 }
 
 func (w *wait) consider(d diagnose.Diagnosis, now time.Time) error {
@@ -88,10 +88,10 @@ func (w *wait) consider(d diagnose.Diagnosis, now time.Time) error {
 	if d.Reason != before.Reason {
 		w.since = now
 	}
-	if d.State == diagnose.OK || d.State == diagnose.Failed && d.Patience == 0 || d.Patience > 0 && now.Sub(w.since) >= d.Patience {
-		return survey.ErrEnough
+	if d.State == diagnose.OK || d.State == diagnose.Failed && d.GiveUpAfter == 0 || d.GiveUpAfter > 0 && now.Sub(w.since) >= d.GiveUpAfter {
+		return survey.ErrStop
 	}
-	// Every new Configuration is unreported for a moment, which is no cause to alarm anyone.
+	// Every new Configuration is unreported for a moment, so use a milder message.
 	if message := d.Message; message != before.Message {
 		if d.Reason == diagnose.NotReported {
 			message = "No agent has reported on it yet."

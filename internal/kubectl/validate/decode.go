@@ -1,4 +1,4 @@
-package manifest
+package validate
 
 import (
 	"encoding/json"
@@ -13,33 +13,34 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/petiole/petiole/internal/base/yamlnode"
 	"github.com/petiole/petiole/internal/discovery/details"
 )
 
-// convert returns a node as the JSON value that kubectl would send. What the API server would refuse
-// for the type want becomes a finding, and is left out. A nil type takes anything.
-func (c *Configuration) convert(node *yaml.Node, want reflect.Type, field string) any {
-	node = resolve(node)
-	if isNull(node) {
+// decode returns a node as the JSON value that kubectl would send. What the API server would refuse
+// for the type want becomes a problem, and is left out. A nil type takes anything.
+func (c *Configuration) decode(node *yaml.Node, want reflect.Type, field string) any {
+	node = yamlnode.Resolve(node)
+	if yamlnode.IsNull(node) {
 		return nil
 	}
 	for want != nil && want.Kind() == reflect.Pointer {
 		want = want.Elem()
 	}
 	if want != nil && reflect.PointerTo(want).Implements(reflect.TypeFor[json.Unmarshaler]()) {
-		return c.convertOpaque(node, want, field)
+		return c.decodeOpaque(node, want, field)
 	}
 	is := func(kinds ...reflect.Kind) bool { return want == nil || slices.Contains(kinds, want.Kind()) }
 	var value any
 	switch {
 	case node.Kind == yaml.MappingNode && is(reflect.Struct, reflect.Map):
-		return c.convertMapping(node, want, field)
+		return c.decodeMapping(node, want, field)
 	case node.Kind == yaml.SequenceNode && is(reflect.Slice):
 		items := make([]any, len(node.Content))
 		for i, item := range node.Content {
 			name := fmt.Sprintf("%s[%d]", field, i)
-			c.fields[name] = entry{line: item.Line, value: item}
-			items[i] = c.convert(item, element(want), name)
+			c.fields[name] = yamlnode.Pair{Key: item, Value: item}
+			items[i] = c.decode(item, element(want), name)
 		}
 		return items
 	case node.Kind == yaml.ScalarNode:
@@ -65,13 +66,13 @@ func (c *Configuration) convert(node *yaml.Node, want reflect.Type, field string
 	return nil
 }
 
-// convertOpaque is for types that decode themselves, such as a time or an embedded PodSpec.
-func (c *Configuration) convertOpaque(node *yaml.Node, want reflect.Type, field string) any {
+// decodeOpaque is for types that decode themselves, such as a time or an embedded PodSpec.
+func (c *Configuration) decodeOpaque(node *yaml.Node, want reflect.Type, field string) any {
 	if want.Name() == "RawExtension" && node.Kind != yaml.MappingNode {
 		c.refuse(field, mismatch(node, want))
 		return nil
 	}
-	value := c.convert(node, embeddedType(field), field)
+	value := c.decode(node, embeddedType(field), field)
 	content, err := json.Marshal(value)
 	if err == nil {
 		err = json.Unmarshal(content, reflect.New(want).Interface())
@@ -96,31 +97,32 @@ func embeddedType(field string) reflect.Type {
 	return nil
 }
 
-func (c *Configuration) convertMapping(node *yaml.Node, want reflect.Type, field string) any {
-	entries, err := entriesOf(node)
+func (c *Configuration) decodeMapping(node *yaml.Node, want reflect.Type, field string) any {
+	pairs, err := yamlnode.Pairs(node, field)
 	if err != nil {
-		line, message := c.part.explain(err, node.Line)
-		c.Findings = append(c.Findings, Finding{File: c.file, Line: line, Message: field + ": " + message})
+		line, message := c.part.explain(err)
+		c.Problems = append(c.Problems, Problem{File: c.file, Line: line, Message: field + ": " + message})
 		c.unread[field] = true
 		return nil
 	}
-	slices.SortFunc(entries, func(a, b entry) int { return strings.Compare(a.key, b.key) })
+	slices.SortFunc(pairs, func(a, b yamlnode.Pair) int { return strings.Compare(a.Key.Value, b.Key.Value) })
 	known := fieldsOf(want)
 	object := map[string]any{}
-	for _, e := range entries {
-		name := strings.TrimPrefix(field+"."+e.key, ".")
-		c.fields[name] = e
+	for _, pair := range pairs {
+		key := pair.Key.Value
+		name := strings.TrimPrefix(field+"."+key, ".")
+		c.fields[name] = pair
 		inner := element(want)
 		if known != nil {
-			inner = known[e.key]
+			inner = known[key]
 			if inner == nil {
-				c.refuseUnknown(field, name, e.key, known)
+				c.refuseUnknown(field, name, key, known)
 				continue
 			}
 		}
 		// The API server drops a null.
-		if value := c.convert(e.value, inner, name); value != nil {
-			object[e.key] = value
+		if value := c.decode(pair.Value, inner, name); value != nil {
+			object[key] = value
 		}
 	}
 	return object
@@ -133,10 +135,10 @@ func (c *Configuration) refuseUnknown(parent, field, key string, known map[strin
 	}
 	nearest := details.Nearest(key, names)
 	if nearest == "" {
-		c.Fail(field, "unknown field; the fields here are "+strings.Join(names, ", "))
+		c.fail(field, "unknown field; the fields here are "+strings.Join(names, ", "))
 		return
 	}
-	c.Fail(field, fmt.Sprintf("unknown field; did you mean %q?", nearest))
+	c.fail(field, fmt.Sprintf("unknown field; did you mean %q?", nearest))
 	c.misspelt = append(c.misspelt, strings.TrimPrefix(parent+"."+nearest, "."))
 }
 

@@ -14,10 +14,10 @@ import (
 	"github.com/petiole/petiole/pkg/kube"
 )
 
-// examination is the output of doctor. Its JSON form is a public promise.
-type examination struct {
-	Findings []doctor.Finding `json:"findings"`
-	Unread   []string         `json:"unread,omitempty"`
+// doctorOutput is the output of doctor. Its JSON form is a public promise.
+type doctorOutput struct {
+	Results []doctor.Result `json:"findings"`
+	Unread  []string        `json:"unread,omitempty"`
 }
 
 func doctorCommand() *cobra.Command {
@@ -32,34 +32,30 @@ and what is left of Akri. It changes nothing. The exit code is 1 if a check fail
 	cluster := addConnectionFlags(command)
 	output.addFlag(command, formatWide, formatJSON, formatYAML)
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		return cluster.ask(command.Context(), func(ctx context.Context, client *kube.Client, namespace string) error {
-			config, err := cluster.config.ClientConfig()
-			if err != nil {
-				return err
-			}
-			install, err := survey.Install(ctx, client, config, namespace)
+		return cluster.withClient(command.Context(), func(ctx context.Context, client *kube.Client, namespace string) error {
+			install, err := survey.Install(ctx, client, namespace)
 			if err != nil {
 				return err
 			}
 			install.Plugin = version.String()
-			return printExamination(command.OutOrStdout(), output, install)
+			return printChecks(command.OutOrStdout(), output, install)
 		})
 	}
 	return command
 }
 
-func printExamination(out io.Writer, output format, install *doctor.Install) error {
-	result := examination{install.Examine(), install.Unread()}
+func printChecks(out io.Writer, output format, install *doctor.Install) error {
+	result := doctorOutput{install.Examine(), install.Unread()}
 	if output.isData() {
 		if err := writeData(out, output, result, false); err != nil {
 			return err
 		}
 	} else {
 		var rows [][]string
-		for _, finding := range result.Findings {
-			rows = append(rows, []string{string(finding.State), finding.Check, finding.Message})
-			if finding.Next != "" {
-				rows = append(rows, []string{"", "", "Next: " + finding.Next})
+		for _, check := range result.Results {
+			rows = append(rows, []string{string(check.State), check.Check, check.Message})
+			if check.Next != "" {
+				rows = append(rows, []string{"", "", "Next: " + check.Next})
 			}
 		}
 		(&table{out: out}).print(rows...)
@@ -79,7 +75,7 @@ func printExamination(out io.Writer, output format, install *doctor.Install) err
 		say(out, "")
 		(&table{out: out}).print(rows...)
 	}
-	if slices.ContainsFunc(result.Findings, func(f doctor.Finding) bool { return f.State == doctor.Failed || f.State == doctor.Unknown }) {
+	if slices.ContainsFunc(result.Results, func(r doctor.Result) bool { return r.State == doctor.Failed || r.State == doctor.Unknown }) {
 		return errReported
 	}
 	return nil

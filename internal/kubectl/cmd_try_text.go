@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/petiole/petiole/internal/base/text"
-	"github.com/petiole/petiole/internal/kubectl/nodeaccess"
+	"github.com/petiole/petiole/internal/kubectl/diagnose"
 	"github.com/petiole/petiole/internal/kubectl/try"
 	"github.com/petiole/petiole/pkg/api"
 )
@@ -103,8 +103,8 @@ func (p printer) device(d try.Device) {
 		return
 	}
 	var files, variables []string
-	for _, node := range d.Pod.Devices {
-		files = append(files, describeFile(node.ContainerPath, node.Permissions, node.HostPath))
+	for _, file := range d.Pod.Devices {
+		files = append(files, describeFile(file.ContainerPath, file.Permissions, file.HostPath))
 	}
 	for _, mount := range d.Pod.Mounts {
 		mode := "mount"
@@ -130,14 +130,14 @@ func (p printer) device(d try.Device) {
 	rows("Variables", variables...)
 }
 
-// whoMayOpen goes by the main node, and says nothing if its mode is not known.
+// whoMayOpen goes by the main device file, and says nothing if its mode is not known.
 func whoMayOpen(d try.Device) []string {
 	if len(d.Pod.Devices) == 0 || d.Pod.Devices[0].Mode == "" {
 		return nil
 	}
 	mode, group := d.Pod.Devices[0].Mode, d.Properties["DEVICE_GID"]
-	access := nodeaccess.Of(mode)
-	if access == nodeaccess.Anyone {
+	access := diagnose.AccessByMode(mode)
+	if access == diagnose.OpenToAll {
 		return []string{"any user"}
 	}
 	return []string{

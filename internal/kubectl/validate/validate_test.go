@@ -1,4 +1,4 @@
-package manifest_test
+package validate_test
 
 import (
 	"fmt"
@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/petiole/petiole/internal/discovery/builtin"
-	"github.com/petiole/petiole/internal/kubectl/manifest"
+	"github.com/petiole/petiole/internal/kubectl/validate"
 	"github.com/petiole/petiole/internal/testkit/sysfstest"
 	"github.com/petiole/petiole/pkg/api"
 )
@@ -25,21 +25,21 @@ const (
 	valid = udev + "      udevRules: ['KERNEL==\"tty\"']\n"
 )
 
-func check(tb testing.TB, source string) (*manifest.File, []string) {
+func check(tb testing.TB, source string) (*validate.File, []string) {
 	tb.Helper()
 	builtIn, err := builtin.BuiltIn(builtin.Options{HostRoot: "/", Log: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		tb.Fatal(err)
 	}
-	file := manifest.Read("f", strings.NewReader(source))
-	findings := file.Findings
+	file := validate.Read("f", strings.NewReader(source))
+	problems := file.Problems
 	for _, c := range file.Configurations {
 		c.Validate(builtIn)
-		findings = append(findings, c.Findings...)
+		problems = append(problems, c.Problems...)
 	}
 	var lines []string
-	for _, finding := range findings {
-		lines = append(lines, finding.String())
+	for _, problem := range problems {
+		lines = append(lines, problem.String())
 	}
 	return file, lines
 }
@@ -52,7 +52,7 @@ func bomb() string {
 	return source
 }
 
-func TestFindings(t *testing.T) {
+func TestProblems(t *testing.T) {
 	for name, c := range map[string]struct {
 		source string
 		want   []string
@@ -95,7 +95,7 @@ func TestFindings(t *testing.T) {
 		"escape":         {valid + "  \"\\e[2J\": 1\n", []string{`f:9: error: spec.\x1b[2J: unknown field`}},
 		"bomb":           {bomb(), []string{"f:1: error: the document is too large"}},
 		"cycle":          {"kind: List\nitems: &a [{kind: List, items: *a}]\n", []string{"f:1: error: the document is too large"}},
-		"large":          {strings.Repeat("#", manifest.MaxFileBytes+1), []string{"f: error: the file is larger than 16 MiB"}},
+		"large":          {strings.Repeat("#", validate.MaxFileBytes+1), []string{"f: error: the file is larger than 16 MiB"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, got := check(t, c.source)
@@ -160,10 +160,10 @@ func FuzzRead(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, source string) {
-		_, findings := check(t, source)
-		for _, finding := range findings {
-			if strings.ContainsAny(finding, "\x1b\n\r") {
-				t.Errorf("%q has a control character", finding)
+		_, problems := check(t, source)
+		for _, problem := range problems {
+			if strings.ContainsAny(problem, "\x1b\n\r") {
+				t.Errorf("%q has a control character", problem)
 			}
 		}
 	})

@@ -32,8 +32,8 @@ func completeFlag(command *cobra.Command, flag string, complete cobra.Completion
 	_ = command.RegisterFlagCompletionFunc(flag, complete) // It fails only for a flag that was not added, which costs the completion.
 }
 
-// offer keeps the choices that go on from what was typed.
-func offer(choices []string, prefix, typed string) (offered []string) {
+// matchingChoices keeps the choices that go on from what was typed.
+func matchingChoices(choices []string, prefix, typed string) (offered []string) {
 	for _, choice := range choices {
 		choice = prefix + choice
 		if strings.HasPrefix(choice, typed) && choice == text.Printable(choice) {
@@ -61,7 +61,7 @@ func (c connection) names(ctx context.Context, plural string) []string {
 
 func (c connection) completeNames(plural string) cobra.CompletionFunc {
 	return func(command *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
-		return offer(c.names(command.Context(), plural), "", typed), cobra.ShellCompDirectiveNoFileComp
+		return matchingChoices(c.names(command.Context(), plural), "", typed), cobra.ShellCompDirectiveNoFileComp
 	}
 }
 
@@ -69,7 +69,7 @@ func (c connection) completeFlags(command *cobra.Command) {
 	completeFlag(command, "namespace", c.completeNames("namespaces"))
 	completeFlag(command, "context", func(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
 		file, _ := c.config.RawConfig() // One that cannot be read has no contexts.
-		return offer(slices.Sorted(maps.Keys(file.Contexts)), "", typed), cobra.ShellCompDirectiveNoFileComp
+		return matchingChoices(slices.Sorted(maps.Keys(file.Contexts)), "", typed), cobra.ShellCompDirectiveNoFileComp
 	})
 }
 
@@ -86,9 +86,9 @@ func (c connection) completeSubject(kinds ...string) cobra.CompletionFunc {
 			return nil, done
 		}
 		if hasKind {
-			return offer(c.names(command.Context(), kindOf(word)+"s"), prefix, typed), done
+			return matchingChoices(c.names(command.Context(), kindOf(word)+"s"), prefix, typed), done
 		}
-		names := offer(c.names(command.Context(), kinds[0]+"s"), "", typed)
+		names := matchingChoices(c.names(command.Context(), kinds[0]+"s"), "", typed)
 		var starts []string
 		for i, kind := range kinds {
 			// The first kind goes without saying, unless it is being typed.

@@ -79,7 +79,7 @@ func (r *release) decode(encoded []byte) error {
 	if err := json.NewDecoder(io.LimitReader(unzipped, maxReleaseBytes)).Decode(&record); err != nil {
 		return err
 	}
-	r.chart, r.version, r.renders = record.Chart.Metadata.Name, record.Chart.Metadata.Version, map[string]bool{}
+	r.chart, r.version, r.renders = record.Chart.Metadata.Name, record.Chart.Metadata.Version, map[objectID]bool{}
 	for _, hook := range record.Hooks {
 		r.deleteHook = r.deleteHook || slices.Contains(hook.Events, "pre-delete")
 	}
@@ -90,14 +90,14 @@ func (r *release) decode(encoded []byte) error {
 			return nil
 		}
 		var object metav1.PartialObjectMetadata
-		if err = cmp.Or(err, yaml.Unmarshal(document, &object)); err != nil {
+		if err := cmp.Or(err, yaml.Unmarshal(document, &object)); err != nil {
 			return err
 		}
 		if object.Kind == configurationKind.name {
 			object.Namespace = cmp.Or(object.Namespace, r.Namespace)
 		}
 		if object.Annotations[keepAnnotation] != "keep" {
-			r.renders[kind{name: object.Kind}.of(&object.ObjectMeta)] = true
+			r.renders[objectID{object.Kind, keyOf(&object.ObjectMeta)}] = true
 		}
 	}
 }

@@ -43,7 +43,8 @@ discovery fails, and 0 otherwise, even when nothing matches.`,
 	flags.BoolVarP(&t.watch, "watch", "w", false, "go on, and print each change")
 	t.output.addFlag(command, formatJSON, formatYAML)
 	flags.StringVar(&t.options.Node, "node-name", "", "the node's name, on which the devices' names depend (default: the host name)")
-	flags.StringToStringVar(&t.options.Labels, "node-labels", nil, "the node's labels, as key=value,...; without them, nodeSelector and sharingScope are ignored")
+	flags.StringToStringVar(&t.options.Labels, "node-labels", nil,
+		"the node's labels, as key=value,...; without them, nodeSelector and sharingScope are ignored")
 	flags.DurationVar(&t.options.Patience, "timeout", time.Minute, "how long to wait for the first scan")
 	return command
 }
@@ -84,7 +85,7 @@ func (t *tryFlags) run(command *cobra.Command, args []string) error {
 			printer.text(view, last)
 		}
 		last = view
-		// A failed scan may pass, but nothing mends a refused Configuration.
+		// A failed scan may pass, but nothing fixes a refused Configuration.
 		return t.watch && printErr == nil && !slices.ContainsFunc(view.Configurations, func(c try.Configuration) bool {
 			return c.Reason == api.ReasonInvalid || c.Reason == api.ReasonNoHandler
 		})
@@ -108,22 +109,22 @@ func (t *tryFlags) run(command *cobra.Command, args []string) error {
 
 // load returns the Configurations that applying the files would leave, if all are valid.
 func (t *tryFlags) load(command *cobra.Command, args []string) ([]api.Configuration, error) {
-	all, err := t.check(command.InOrStdin(), args, t.options.Handlers)
+	all, err := t.check(command, args, t.options.Handlers)
 	if err != nil {
 		return nil, err
 	}
 	stderr := command.ErrOrStderr()
-	for _, finding := range all.findings {
-		say(stderr, "%s", finding)
+	for _, problem := range all.Problems {
+		say(stderr, "%s", problem)
 	}
-	if all.faults > 0 {
+	if all.Errors > 0 {
 		return nil, errReported
 	}
-	if len(all.configurations) == 0 {
-		return nil, fmt.Errorf("there is no Configuration, only %s", text.Count(all.skipped, "other object"))
+	if len(all.Configurations) == 0 {
+		return nil, fmt.Errorf("there is no Configuration, only %s", text.Count(all.Skipped, "other object"))
 	}
 	var configurations []api.Configuration
-	for _, loaded := range all.configurations {
+	for _, loaded := range all.Configurations {
 		c := loaded.Object
 		if (len(c.Spec.NodeSelector) > 0 || c.Spec.SharingScope != "") && t.options.Labels == nil {
 			say(stderr, "%s: note: nodeSelector and sharingScope are ignored without --node-labels", loaded.Place())

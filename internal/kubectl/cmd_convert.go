@@ -79,8 +79,8 @@ func (c *convertFlags) run(command *cobra.Command, args []string) (err error) {
 	in.SetPluginDirectory(c.pluginDirectory)
 	c.options.AskDomain = func() (string, error) { return askDomain(command) }
 	result, err := in.Convert(c.options)
-	for _, finding := range result.Findings {
-		say(command.ErrOrStderr(), "%s", finding)
+	for _, problem := range result.Problems {
+		say(command.ErrOrStderr(), "%s", problem)
 	}
 	if err != nil {
 		return err

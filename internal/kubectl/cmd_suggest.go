@@ -17,7 +17,7 @@ import (
 var (
 	notInName = regexp.MustCompile(`[^a-z0-9]+`)
 	// A program is told a serial port's path, so that path must outlast the kernel's number. Other
-	// nodes keep their names, which libraries look up in sysfs.
+	// device files keep their names, which libraries look up in sysfs.
 	serialPort = regexp.MustCompile(`^/dev/(?:tty(?:USB|ACM)\d+$|serial/)`)
 )
 

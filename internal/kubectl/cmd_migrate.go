@@ -35,7 +35,7 @@ without --apply. With it, it saves a backup and makes the changes that are safe 
 	flags.StringSliceVar(&options.Nodes, "node", nil, "with --apply, stop one agent on this node and start the other; may be repeated")
 	flags.BoolVar(&options.Force, "force", false, "move nodes in spite of blockers, and of steps that are not vital")
 	flags.DurationVar(&options.Timeout, "timeout", 3*time.Minute, "how long an agent may take to stop, or to get ready")
-	flags.StringVar(&options.Backup, "backup", "", "a new `folder` for the backup (default: petiole-backup-<time>)")
+	flags.StringVar(&options.Backup, "backup", "", "a new `directory` for the backup (default: petiole-backup-<time>)")
 	flags.BoolVar(&options.BackupValues, "backup-values", false, "keep inline discoveryProperties in the backup, though they may be passwords")
 	command.RunE = func(command *cobra.Command, _ []string) (err error) {
 		if err := checkMigrateFlags(command, options); err != nil {
@@ -48,7 +48,7 @@ without --apply. With it, it saves a backup and makes the changes that are safe 
 		options.Backup = cmp.Or(options.Backup, "petiole-backup-"+time.Now().UTC().Format("20060102-150405.000"))
 		options.Tell = func(line string) { say(command.ErrOrStderr(), "%s", line) }
 		var report migrate.Report
-		err = cluster.ask(command.Context(), func(ctx context.Context, client *kube.Client, _ string) (err error) {
+		err = cluster.withClient(command.Context(), func(ctx context.Context, client *kube.Client, _ string) (err error) {
 			options.Client = client
 			report, err = migrate.Run(ctx, options)
 			return err

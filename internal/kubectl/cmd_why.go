@@ -36,12 +36,12 @@ func whyCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return cluster.ask(command.Context(), func(ctx context.Context, client *kube.Client, namespace string) error {
+		return cluster.withClient(command.Context(), func(ctx context.Context, client *kube.Client, namespace string) error {
 			d, err := explain(ctx, client, named.kind, api.Key{Namespace: namespace, Name: named.name})
 			if err != nil {
 				return err
 			}
-			return conclude(command.OutOrStdout(), output, d)
+			return printDiagnosis(command.OutOrStdout(), output, d)
 		})
 	}
 	return command
@@ -73,13 +73,13 @@ func explain(ctx context.Context, client *kube.Client, kind string, key api.Key)
 		}
 	}
 	if apierrors.IsNotFound(err) {
-		err = fmt.Errorf("namespace %s has no %s %s%s", key.Namespace, kind, key.Name, namesakes(cluster, key))
+		err = fmt.Errorf("namespace %s has no %s %s%s", key.Namespace, kind, key.Name, otherKindsHint(cluster, key))
 	}
 	return diagnose.Diagnosis{}, err
 }
 
-// namesakes helps one who left out the kind.
-func namesakes(cluster *diagnose.Cluster, key api.Key) string {
+// otherKindsHint suggests objects of other kinds that have the name, for a user who left out the kind.
+func otherKindsHint(cluster *diagnose.Cluster, key api.Key) string {
 	var others []string
 	if slices.ContainsFunc(cluster.Deployments, func(d appsv1.Deployment) bool { return d.Name == key.Name }) {
 		others = append(others, kindDeployment+"/"+key.Name)
@@ -93,8 +93,8 @@ func namesakes(cluster *diagnose.Cluster, key api.Key) string {
 	return "; did you mean " + strings.Join(others, " or ") + "?"
 }
 
-// conclude prints a diagnosis, and fails unless it is OK.
-func conclude(out io.Writer, output format, d diagnose.Diagnosis) error {
+// printDiagnosis prints a diagnosis, and fails unless it is OK.
+func printDiagnosis(out io.Writer, output format, d diagnose.Diagnosis) error {
 	if output.isData() {
 		if err := writeData(out, output, d, false); err != nil {
 			return err
@@ -108,10 +108,10 @@ func conclude(out io.Writer, output format, d diagnose.Diagnosis) error {
 		sayUnread(out, d.Unread)
 	}
 	if output.isWide() && len(d.Devices) > 0 {
-		shape := deviceColumns{namespaces: true, wide: true}
-		rows := [][]string{shape.header()}
+		columns := deviceColumns{namespaces: true, wide: true}
+		rows := [][]string{columns.header()}
 		for _, device := range d.Devices {
-			rows = append(rows, shape.row(device))
+			rows = append(rows, columns.row(device))
 		}
 		say(out, "")
 		(&table{out: out}).print(rows...)

@@ -3,9 +3,7 @@ package migrate
 import (
 	"context"
 	"maps"
-	"path"
 	"slices"
-	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -35,8 +33,8 @@ type release struct {
 	deleteHook     bool
 	// uninstalled is true if only its history is left.
 	uninstalled bool
-	// renders has what an uninstall would delete, as the report names it.
-	renders map[string]bool
+	// renders has what an uninstall would delete.
+	renders map[objectID]bool
 }
 
 func releaseKey(meta *metav1.ObjectMeta) api.Key {
@@ -63,17 +61,17 @@ func isAkrisChart(name string) bool { return name == "akri" || name == "akri-dev
 
 // mayRender is true if an upgrade or an uninstall of the release could delete the Configuration.
 func (r *release) mayRender(config *configuration) bool {
-	return r != nil && r.Key == releaseKey(&config.Meta) && (r.unreadable != nil || r.renders[configurationKind.of(&config.Meta)])
+	return r != nil && r.Key == releaseKey(&config.Meta) && (r.unreadable != nil || r.renders[configurationKind.id(&config.Meta)])
 }
 
 // externalHandlers returns the release's DaemonSets that Petiole has nothing in place of.
-func (r *release) externalHandlers() (objects []string) {
+func (r *release) externalHandlers() (objects []objectID) {
 	replaced := []string{akriDaemonSet}
 	for _, handler := range []string{"udev", "onvif", "opcua", "debug-echo"} {
 		replaced = append(replaced, "akri-"+handler+"-discovery-daemonset")
 	}
 	for object := range r.renders {
-		if name, found := strings.CutPrefix(object, daemonSetKind.name+" "); found && !r.isUmbrella() && !slices.Contains(replaced, path.Base(name)) {
+		if object.kind == daemonSetKind.name && !r.isUmbrella() && !slices.Contains(replaced, object.Name) {
 			objects = append(objects, object)
 		}
 	}
@@ -95,7 +93,7 @@ func (c *cluster) owns(config *configuration) bool {
 	return c.releaseOf(&config.Meta).mayRender(config)
 }
 
-// readReleases finds those that run Akri, or were made from its chart. Other releases' Configurations are their own business.
+// readReleases finds those that run Akri, or were made from its chart. Other releases are left alone.
 func (c *cluster) readReleases(ctx context.Context, client *kube.Client) error {
 	seen := map[api.Key]bool{}
 	consider := func(meta *metav1.ObjectMeta, runsAkri bool) error {
@@ -136,14 +134,15 @@ func (c *cluster) detachingValues(r *release) (values []string) {
 	w := c.workloads[akriController]
 	controls := c.runs(akriController) && w != nil && c.releaseOf(&w.ObjectMeta) == r
 	// Where the record does not tell what is Akri's, only the controller shows whether the upgrade was made.
-	blind := r.unreadable != nil || r.isUmbrella()
-	if blind && !controls {
+	contentUnknown := r.unreadable != nil || r.isUmbrella()
+	if contentUnknown && !controls {
 		return nil
 	}
-	if r.deleteHook || blind {
+	if r.deleteHook || contentUnknown {
 		values = append(values, "cleanupHook.enabled=false")
 	}
-	if blind || slices.ContainsFunc(slices.Collect(maps.Keys(r.renders)), func(object string) bool { return strings.HasPrefix(object, webhookKind.name+" ") }) {
+	isWebhook := func(object objectID) bool { return object.kind == webhookKind.name }
+	if contentUnknown || slices.ContainsFunc(slices.Collect(maps.Keys(r.renders)), isWebhook) {
 		values = append(values, "webhookConfiguration.enabled=false")
 	}
 	if controls {
@@ -167,12 +166,14 @@ func (c *cluster) checkReleases(found *findings) {
 		about := "Helm release " + r.String()
 		switch {
 		case r.unreadable != nil:
-			found.add(Warning, about, "cannot be checked (%v); with `helm get hooks` and `helm get manifest`, make sure that it has no pre-delete hook and no Configuration before you remove it", r.unreadable)
+			found.add(Warning, about,
+				"cannot be checked (%v); with `helm get hooks` and `helm get manifest`, make sure that it has no pre-delete hook and no Configuration before you remove it", r.unreadable)
 		case r.deleteHook:
 			found.add(Warning, about, "has a pre-delete hook: removing the release now deletes every Configuration in every namespace")
 		}
 		if r.flux.Name != "" {
-			found.add(Note, about, "is managed by Flux's HelmRelease %s: change its values there, set spec.uninstall.disableHooks to true, and keep spec.upgrade.crds at Skip", r.flux)
+			found.add(Note, about,
+				"is managed by Flux's HelmRelease %s: change its values there, set spec.uninstall.disableHooks to true, and keep spec.upgrade.crds at Skip", r.flux)
 		}
 	}
 	for _, config := range c.configurations {
@@ -186,8 +187,9 @@ func (c *cluster) checkReleases(found *findings) {
 	}
 	for _, crd := range c.crds {
 		about := crdKind.of(&crd.Meta)
-		if r := c.releaseOf(&crd.Meta); r != nil && r.renders[about] {
-			found.add(Blocker, about, "is a template of Akri's release %s, whose removal would delete it with all of its objects; take it out of the release", r.Key)
+		if r := c.releaseOf(&crd.Meta); r != nil && r.renders[crdKind.id(&crd.Meta)] {
+			found.add(Blocker, about,
+				"is a template of Akri's release %s, whose removal would delete it with all of its objects; take it out of the release", r.Key)
 		}
 		if owner := fluxOwner(&crd.Meta, fluxKustomize); owner.Name != "" {
 			found.add(Warning, about, "belongs to Flux's Kustomization %s: upgrade it there, and annotate it with %s/prune: disabled", owner, fluxKustomize)

@@ -16,9 +16,9 @@ import (
 
 const enforceLabel = "pod-security.kubernetes.io/enforce"
 
-// checkFitness finds what would keep Petiole's agent from starting. Its first pod would show that
+// checkPrerequisites finds what would keep Petiole's agent from starting. Its first pod would show that
 // only when Akri's is gone.
-func (c *cluster) checkFitness(ctx context.Context, client *kube.Client, found *findings) {
+func (c *cluster) checkPrerequisites(ctx context.Context, client *kube.Client, found *findings) {
 	agent := c.workloads[petioleAgent]
 	if agent == nil || !c.anyNode(c.mayRunAkri) {
 		return
@@ -26,18 +26,20 @@ func (c *cluster) checkFitness(ctx context.Context, client *kube.Client, found *
 	// Without the right to read it, nothing is known against the namespace.
 	if namespace, err := resource[stored](client, namespaceKind).Get(ctx, api.Key{Name: agent.Namespace}); err == nil {
 		if level := namespace.Meta.Labels[enforceLabel]; level != "" && level != "privileged" {
-			found.add(Blocker, namespaceKind.of(&namespace.Meta), "enforces the Pod Security level %s, which refuses Petiole's agent; run: kubectl label --overwrite namespace %s %s=privileged",
+			found.add(Blocker, namespaceKind.of(&namespace.Meta),
+				"enforces the Pod Security level %s, which refuses Petiole's agent; run: kubectl label --overwrite namespace %s %s=privileged",
 				level, agent.Namespace, enforceLabel)
 		}
 	}
-	for _, folder := range []struct{ value, mountPath string }{
+	for _, directory := range []struct{ value, mountPath string }{
 		{"kubeletDevicePlugins", "/var/lib/kubelet/device-plugins"},
 		{"kubeletPodResources", "/var/lib/kubelet/pod-resources"},
 		{"discoveryHandlers", "/var/lib/akri"},
 	} {
-		if akris, ours := c.workloads[akriAgent].hostPath(folder.mountPath), agent.hostPath(folder.mountPath); akris != "" && akris != ours {
-			found.add(Blocker, daemonSetKind.of(&agent.ObjectMeta), "does not mount the node's %s at %s, as Akri's does; upgrade Petiole's chart with --set agent.host.%s=%[1]s",
-				akris, folder.mountPath, folder.value)
+		if akris, ours := c.workloads[akriAgent].hostPath(directory.mountPath), agent.hostPath(directory.mountPath); akris != "" && akris != ours {
+			found.add(Blocker, daemonSetKind.of(&agent.ObjectMeta),
+				"does not mount the node's %s at %s, as Akri's does; upgrade Petiole's chart with --set agent.host.%s=%[1]s",
+				akris, directory.mountPath, directory.value)
 		}
 	}
 	if w := c.workloads[petioleController]; w.wantsPods() && len(c.readyPods(func(p *pod) bool { return p.Labels[nameLabel] == petioleController })) == 0 {
@@ -45,7 +47,7 @@ func (c *cluster) checkFitness(ctx context.Context, client *kube.Client, found *
 	}
 }
 
-// hostPath returns the node's folder that is mounted there, if one is.
+// hostPath returns the node's directory that is mounted there, if one is.
 func (w *workload) hostPath(mountPath string) string {
 	if w == nil {
 		return ""
@@ -63,25 +65,26 @@ func (w *workload) hostPath(mountPath string) string {
 	return ""
 }
 
-// repellingTaint returns a taint that keeps a DaemonSet's new pod off the node, if there is one.
-func (c *cluster) repellingTaint(name, node string) string {
+// untoleratedTaint returns a taint that keeps a DaemonSet's new pod off the node, if there is one.
+func (c *cluster) untoleratedTaint(name, node string) string {
 	w := c.workloads[name]
 	if w == nil || c.nodes[node] == nil {
 		return ""
 	}
-	taint, repelled := scheduling.FindMatchingUntoleratedTaint(logr.Discard(), c.nodes[node].Spec.Taints, w.Spec.Template.Spec.Tolerations, func(taint *corev1.Taint) bool {
-		// Those of a node's conditions pass, or are tolerated by every DaemonSet.
-		return taint.Effect != corev1.TaintEffectPreferNoSchedule && !strings.HasPrefix(taint.Key, "node.kubernetes.io/")
-	}, true)
-	if !repelled {
+	taint, untolerated := scheduling.FindMatchingUntoleratedTaint(logr.Discard(),
+		c.nodes[node].Spec.Taints, w.Spec.Template.Spec.Tolerations, func(taint *corev1.Taint) bool {
+			// Those of a node's conditions pass, or are tolerated by every DaemonSet.
+			return taint.Effect != corev1.TaintEffectPreferNoSchedule && !strings.HasPrefix(taint.Key, "node.kubernetes.io/")
+		}, true)
+	if !untolerated {
 		return ""
 	}
 	return taint.ToString()
 }
 
-// overbooked names the Configurations of which Petiole's controller would delete a working broker.
+// overCapacity names the Configurations of which Petiole's controller would delete a working broker.
 // A broker that requests no device runs on every node under Akri.
-func (c *cluster) overbooked() (owners []api.Key) {
+func (c *cluster) overCapacity() (owners []api.Key) {
 	brokers := map[api.Key]int{}
 	for _, p := range c.readyPods(func(p *pod) bool { return p.Labels[targetNodeLabel] != "" }) {
 		brokers[api.Key{Namespace: p.Namespace, Name: p.Labels[instanceLabel]}]++

@@ -67,12 +67,12 @@ func (d *devices) run(command *cobra.Command, args []string) error {
 	}
 	d.out, d.err = command.OutOrStdout(), command.ErrOrStderr()
 	d.table.out = d.out
-	err := d.ask(command.Context(), func(ctx context.Context, client *kube.Client, namespace string) error {
+	err := d.withClient(command.Context(), func(ctx context.Context, client *kube.Client, namespace string) error {
 		return survey.OfDevices(client, namespace, d.all).Follow(ctx, func(cluster *diagnose.Cluster) error {
 			if err := d.show(cluster, namespace); err != nil || d.watch {
 				return err
 			}
-			return survey.ErrEnough
+			return survey.ErrStop
 		})
 	})
 	if d.watch && errors.Is(command.Context().Err(), context.Canceled) {
@@ -102,25 +102,25 @@ func (d *devices) show(cluster *diagnose.Cluster, namespace string) error {
 	if last == nil && len(list.Devices) == 0 {
 		d.sayNone(cluster, namespace)
 	}
-	shape := deviceColumns{namespaces: d.all, wide: d.output.isWide()}
+	columns := deviceColumns{namespaces: d.all, wide: d.output.isWide()}
 	known := map[api.Key]diagnose.Device{}
 	for _, device := range cmp.Or(last, &deviceList{}).Devices {
 		known[device.Key] = device
 	}
 	var rows [][]string
 	for _, device := range list.Devices {
-		if before, seen := known[device.Key]; !seen || !slices.Equal(shape.row(before), shape.row(device)) {
-			rows = append(rows, shape.row(device))
+		if before, seen := known[device.Key]; !seen || !slices.Equal(columns.row(before), columns.row(device)) {
+			rows = append(rows, columns.row(device))
 		}
 		delete(known, device.Key)
 	}
 	for _, key := range slices.SortedFunc(maps.Keys(known), api.Key.Compare) {
 		gone := known[key]
 		gone.Health, gone.Holders = "Gone", nil
-		rows = append(rows, shape.row(gone))
+		rows = append(rows, columns.row(gone))
 	}
 	if d.table.widths == nil && rows != nil {
-		rows = slices.Insert(rows, 0, shape.header())
+		rows = slices.Insert(rows, 0, columns.header())
 	}
 	d.table.print(rows...)
 	return nil

@@ -24,7 +24,7 @@ func TestWaitGivesUpOnSilenceButNotOnAMissingDevice(t *testing.T) {
 		if step.silent {
 			d = silent.Configuration(key, 1)
 		}
-		if ends := errors.Is(w.consider(d, time.Unix(step.second, 0)), survey.ErrEnough); ends != step.ends {
+		if ends := errors.Is(w.consider(d, time.Unix(step.second, 0)), survey.ErrStop); ends != step.ends {
 			t.Errorf("at %d s, %s: ends is %t", step.second, d.Reason, ends)
 		}
 	}

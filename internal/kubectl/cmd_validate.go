@@ -1,0 +1,69 @@
+package kubectl
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/petiole/petiole/internal/base/text"
+	"github.com/petiole/petiole/internal/inventory"
+	"github.com/petiole/petiole/internal/kubectl/validate"
+	"github.com/petiole/petiole/pkg/discovery"
+)
+
+// input is the flags that validate shares with try.
+type input struct{ paths, domains []string }
+
+func (in *input) addFlags(command *cobra.Command) {
+	command.Flags().StringArrayVarP(&in.paths, "filename", "f", nil, "a file, a directory of files, or - for standard input; may be repeated")
+	command.Flags().StringSliceVar(&in.domains, "allowed-domains", inventory.DefaultDomains(),
+		"as given to the agent: the domains that spec.resourceName may use beside akri.sh")
+}
+
+// check takes the arguments for files too, so that -f *.yaml works.
+func (in *input) check(command *cobra.Command, args []string, handlers discovery.Handlers) (validate.Result, error) {
+	if len(in.paths)+len(args) == 0 {
+		return validate.Result{}, errors.New("name a file with -f")
+	}
+	return validate.Files(slices.Concat(in.paths, args), command.InOrStdin(), handlers, in.domains)
+}
+
+func validateCommand() *cobra.Command {
+	var in input
+	command := &cobra.Command{
+		Use:   "validate -f FILE...",
+		Short: "Check the Configurations in files",
+		Long: `Checks Configurations as the API server and the agent would, and gives the line of each fault.
+Objects of other kinds are skipped. The exit code is 1 if there is an error, and 0 with warnings only.`,
+		Example: `  kubectl petiole validate -f zigbee.yaml -f examples/
+  helm template ./chart | kubectl petiole validate -f -`,
+		RunE: func(command *cobra.Command, args []string) error {
+			handlers, err := builtIn("/")
+			if err != nil {
+				return err
+			}
+			all, err := in.check(command, args, handlers)
+			if err != nil {
+				return err
+			}
+			out := command.OutOrStdout()
+			for _, problem := range all.Problems {
+				say(out, "%s", problem)
+			}
+			summary := fmt.Sprintf("%s checked: %s, %s", text.Count(len(all.Configurations), "Configuration"),
+				text.Count(all.Errors, "error"), text.Count(len(all.Problems)-all.Errors, "warning"))
+			if all.Skipped > 0 {
+				summary += "; " + text.Count(all.Skipped, "other object") + " skipped"
+			}
+			say(out, "%s", summary)
+			if all.Errors > 0 {
+				return errReported
+			}
+			return nil
+		},
+	}
+	in.addFlags(command)
+	return command
+}
