@@ -1,7 +1,6 @@
 package pkg_test
 
 import (
-	"flag"
 	"go/ast"
 	"go/parser"
 	"go/token"
@@ -11,44 +10,133 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
 )
 
+// listing has the promised names. To promise another, add the line that a failing test prints.
 const listing = "testdata/api.txt"
 
-var update = flag.Bool("update", false, "add new exported names to "+listing+"; nothing is removed")
+var (
+	// declared takes a line apart: its package, its top-level name, and the name of a field or method.
+	declared  = regexp.MustCompile(`^(?:\w+/)*(\w+): (?:method \(\*?(\w+)\S*\) (\w+)|\w+ (\w+)(?:\S* struct, (\w+))?)`)
+	qualified = regexp.MustCompile(`\b([a-z]\w*)\.([A-Z]\w*)`)
+	exported  = regexp.MustCompile(`\b[A-Z]\w*`)
+	codeSpans = regexp.MustCompile("(?s)```.*?```|`[^`]+`")
+)
 
-func TestTheExportedAPIOnlyGrows(t *testing.T) {
-	content, err := os.ReadFile(listing)
+type declaration struct{ pkg, name, member string }
+
+func parseLine(t *testing.T, line string) declaration {
+	t.Helper()
+	parts := declared.FindStringSubmatch(line)
+	if parts == nil {
+		t.Fatalf("cannot read the line %q", line)
+	}
+	return declaration{pkg: parts[1], name: parts[2] + parts[4], member: parts[3] + parts[5]}
+}
+
+func read(t *testing.T, name string) string {
+	t.Helper()
+	content, err := os.ReadFile(name)
 	if err != nil {
 		t.Fatal(err)
 	}
-	promised := strings.FieldsFunc(string(content), func(r rune) bool { return r == '\n' || r == '\r' })
+	return string(content)
+}
+
+func promisedAPI(t *testing.T) []string {
+	t.Helper()
+	return strings.FieldsFunc(read(t, listing), func(r rune) bool { return r == '\n' || r == '\r' })
+}
+
+func TestPromisedNamesAreUnchanged(t *testing.T) {
 	present := exportedAPI(t)
-	for _, line := range promised {
+	for _, line := range promisedAPI(t) {
 		if !slices.Contains(present, line) {
 			t.Errorf("removed or changed, which breaks importers:\n%s", line)
 		}
-	}
-	for _, line := range present {
-		switch {
-		case strings.Contains(line, module+"internal/"):
+		if strings.Contains(line, module+"internal/") {
 			t.Errorf("importers cannot name an internal type:\n%s", line)
-		case slices.Contains(promised, line):
-		case *update:
-			promised = append(promised, line)
-		default:
-			t.Errorf("new; if it is to be public for ever, run `go test ./pkg -update`:\n%s", line)
 		}
 	}
-	if *update {
-		slices.Sort(promised)
-		if err := os.WriteFile(listing, []byte(strings.Join(promised, "\n")+"\n"), 0o644); err != nil {
+}
+
+func TestPromisedNamesUseOnlyPromisedTypes(t *testing.T) {
+	promised := promisedAPI(t)
+	for _, line := range exportedAPI(t) {
+		d := parseLine(t, line)
+		if d.member != "" || !strings.Contains(line, ": type ") || slices.Contains(promised, line) {
+			continue
+		}
+		// Within its own package a type has no qualifier. The start of each line only declares names.
+		for _, user := range promised {
+			name := d.pkg + `\.` + d.name
+			if parseLine(t, user).pkg == d.pkg {
+				name = d.name
+			}
+			if regexp.MustCompile(`[^.\w"]` + name + `\b`).MatchString(declared.ReplaceAllString(user, "")) {
+				t.Errorf("%s needs this line in %s:\n%s", user, listing, line)
+			}
+		}
+	}
+}
+
+func TestTheManualShowsOnlyPromisedNames(t *testing.T) {
+	promised, present := promisedAPI(t), exportedAPI(t)
+	known, ours := map[string]bool{}, map[string]bool{}
+	for _, line := range present {
+		d := parseLine(t, line)
+		known[d.pkg+"."+d.name], ours[d.pkg] = true, true
+	}
+	delete(ours, "path") // The standard library has that name too.
+	shown := 0
+	for file, code := range manualCode(t) {
+		packages, words := map[string]bool{}, exported.FindAllString(code, -1)
+		for _, match := range qualified.FindAllStringSubmatch(code, -1) {
+			packages[match[1]] = ours[match[1]] || known[match[0]]
+			if ours[match[1]] && !known[match[0]] {
+				t.Errorf("%s shows %s, which does not exist", file, match[0])
+			}
+		}
+		// A page that names a package may go on to name its types and fields without a qualifier.
+		for _, line := range present {
+			d := parseLine(t, line)
+			if !packages[d.pkg] || !slices.Contains(words, d.name) || d.member != "" && !slices.Contains(words, d.member) {
+				continue
+			}
+			shown++
+			if !slices.Contains(promised, line) {
+				t.Errorf("%s shows this, so add it to %s:\n%s", file, listing, line)
+			}
+		}
+	}
+	if shown == 0 {
+		t.Error("found no Go name in the manual")
+	}
+}
+
+// manualCode returns the code in the examples and in the docs for users, by file.
+func manualCode(t *testing.T) map[string]string {
+	t.Helper()
+	code, forContributors := map[string]string{}, []string{"architecture.md", "contributing.md"}
+	for _, root := range []string{"../README.md", "../docs", "../examples"} {
+		err := filepath.WalkDir(root, func(name string, _ fs.DirEntry, err error) error {
+			switch {
+			case filepath.Ext(name) == ".go":
+				code[name] = read(t, name)
+			case filepath.Ext(name) == ".md" && !slices.Contains(forContributors, filepath.Base(name)):
+				code[name] = strings.Join(codeSpans.FindAllString(read(t, name), -1), "\n")
+			}
+			return err
+		})
+		if err != nil {
 			t.Fatal(err)
 		}
 	}
+	return code
 }
 
 // exportedAPI has a line for each exported name, field and method. It reads the source, since
@@ -66,21 +154,21 @@ func exportedAPI(t *testing.T) []string {
 			return nil
 		}
 		file, err := parser.ParseFile(positions, name, nil, parser.SkipObjectResolution)
-		folder := path.Dir(filepath.ToSlash(name))
-		packages[folder] = append(packages[folder], file)
+		directory := path.Dir(filepath.ToSlash(name))
+		packages[directory] = append(packages[directory], file)
 		return err
 	})
 	if err != nil {
 		t.Fatal(err)
 	}
 	lines := map[string]bool{}
-	for folder, files := range packages {
+	for directory, files := range packages {
 		// Without an importer this has errors, but it works out constants and their types.
-		checked, _ := (&types.Config{IgnoreFuncBodies: true, Error: func(error) {}}).Check(folder, positions, files, nil)
+		checked, _ := (&types.Config{IgnoreFuncBodies: true, Error: func(error) {}}).Check(directory, positions, files, nil)
 		for _, file := range files {
 			normalize(file)
 			for _, line := range describeFile(file, checked) {
-				lines[folder+": "+line] = true
+				lines[directory+": "+line] = true
 			}
 		}
 	}
@@ -124,8 +212,8 @@ func dropNames(fields *ast.FieldList) {
 }
 
 func describeFile(file *ast.File, checked *types.Package) (lines []string) {
-	for _, declaration := range file.Decls {
-		switch d := declaration.(type) {
+	for _, decl := range file.Decls {
+		switch d := decl.(type) {
 		case *ast.FuncDecl:
 			lines = append(lines, describeFunc(d)...)
 		case *ast.GenDecl:
