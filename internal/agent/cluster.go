@@ -191,7 +191,10 @@ func (c *cluster) storeName(ctx context.Context, key api.Key) (wrote bool, err e
 		if name == "" || entry.ResourceVersion == "" {
 			return nil
 		}
-		return fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q},"status":{"resourceName":%q}}`, entry.ResourceVersion, name)
+		return kube.Object{
+			"metadata": kube.Object{"resourceVersion": entry.ResourceVersion},
+			"status":   kube.Object{"resourceName": name},
+		}.JSON()
 	})
 	if patch == nil {
 		return false, err

@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -78,11 +77,10 @@ func (s *sweeper) sweep(ctx context.Context, _ struct{}) (wrote bool, err error)
 	if len(dead) == 0 {
 		return false, nil
 	}
-	nulls, err := json.Marshal(dead)
-	if err != nil {
-		return false, err
-	}
-	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q},"status":{"capacity":%s,"allocatable":%[2]s}}`, node.ResourceVersion, nulls)
+	patch := kube.Object{
+		"metadata": kube.Object{"resourceVersion": node.ResourceVersion},
+		"status":   kube.Object{"capacity": dead, "allocatable": dead},
+	}.JSON()
 	if err := s.nodes.MergePatch(ctx, api.Key{Name: node.Name}, patch, "status"); err != nil {
 		return false, fmt.Errorf("removing dead resource names from the Node: %w", err)
 	}

@@ -218,5 +218,6 @@ func adopt[T any](ctx context.Context, p *pass, resource kube.Resource[T], objec
 }
 
 func annotate[T any](ctx context.Context, resource kube.Resource[T], object metav1.Object, name, value string) error {
-	return resource.MergePatch(ctx, keyOf(object), fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:%q}}}`, object.GetUID(), name, value), "")
+	patch := kube.Object{"metadata": kube.Object{"uid": object.GetUID(), "annotations": kube.Object{name: value}}}.JSON()
+	return resource.MergePatch(ctx, keyOf(object), patch, "")
 }

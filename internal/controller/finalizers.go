@@ -2,7 +2,6 @@ package controller
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -78,10 +77,7 @@ func (p *pass) unblock(ctx context.Context, plural string, object metav1.Object)
 		if len(kept) == len(live.Metadata.Finalizers) {
 			return nil
 		}
-		list, err := json.Marshal(kept)
-		if err != nil {
-			return err
-		}
-		return resource.MergePatch(ctx, keyOf(object), fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"finalizers":%s}}`, live.Metadata.ResourceVersion, list), "")
+		patch := kube.Object{"metadata": kube.Object{"resourceVersion": live.Metadata.ResourceVersion, "finalizers": kept}}.JSON()
+		return resource.MergePatch(ctx, keyOf(object), patch, "")
 	})
 }

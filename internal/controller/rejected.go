@@ -2,7 +2,6 @@ package controller
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -113,7 +112,7 @@ func (t *term) lowerCount(ctx context.Context, key nodeResource) (wrote bool, er
 	if !t.clock.running() || !t.isOurs(key.resource) {
 		return false, nil
 	}
-	patch := fmt.Appendf(nil, `{"status":{"allocatable":{%q:"0"}}}`, key.resource)
+	patch := kube.Object{"status": kube.Object{"allocatable": kube.Object{key.resource: "0"}}}.JSON()
 	if err := t.nodeAPI.MergePatch(ctx, api.Key{Name: key.node}, patch, "status"); err != nil && !work.IsOutage(err) && ctx.Err() == nil {
 		t.log.Warn("cannot keep further pods from a node that rejects them", "node", key.node, "resource", key.resource, "error", err)
 	}

@@ -176,7 +176,10 @@ func (g *gatekeeper) closedTo(pod kube.Pod) map[api.Key]string {
 // waits, since an Allocate does not say which pod it is for.
 func (g *gatekeeper) stop(ctx context.Context, pod earlierPod, owner api.Key) error {
 	message := fmt.Sprintf("the resource %s belongs to Configuration %s, whose spec.allowedNamespaces does not list %s", pod.resource, owner, pod.Namespace)
-	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"status":{"phase":"Failed","reason":"NamespaceNotAllowed","message":%q}}`, pod.UID, message)
+	patch := kube.Object{
+		"metadata": kube.Object{"uid": pod.UID},
+		"status":   kube.Object{"phase": "Failed", "reason": "NamespaceNotAllowed", "message": message},
+	}.JSON()
 	err := g.podAPI.MergePatch(ctx, pod.key(), patch, "status")
 	if apierrors.IsNotFound(err) {
 		return nil

@@ -3,7 +3,6 @@ package controller
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"time"
@@ -16,6 +15,7 @@ import (
 	"github.com/petiole/petiole/internal/base/text"
 	"github.com/petiole/petiole/internal/contract/tenancy"
 	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/kube"
 )
 
 // maxMessageBytes is small because every agent gets each change of the status.
@@ -152,12 +152,8 @@ func (t *term) writeStatus(ctx context.Context, key api.Key) (wrote bool, err er
 }
 
 func (c *Controller) patchSummary(ctx context.Context, config *api.Configuration, summary *api.Summary) error {
-	body, err := json.Marshal(summary)
-	if err != nil {
-		return err
-	}
-	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"status":%s}`, config.UID, body)
-	err = c.options.Client.Configurations().MergePatch(ctx, config.Key(), patch, "status")
+	patch := kube.Object{"metadata": kube.Object{"uid": config.UID}, "status": summary}.JSON()
+	err := c.options.Client.Configurations().MergePatch(ctx, config.Key(), patch, "status")
 	if apierrors.IsNotFound(err) {
 		return nil
 	}

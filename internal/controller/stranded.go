@@ -126,9 +126,12 @@ func (p *pass) evict(ctx context.Context, holder api.Holder, cause string, note 
 	case owner == nil || owner.Kind == "Node": // A static pod would not notice.
 		tell("PodStranded", "has no owner to start it again, so it is left as it is: "+cause)
 	default:
-		err = p.podAPI.Post(ctx, key, "eviction", fmt.Appendf(nil,
-			`{"apiVersion":"policy/v1","kind":"Eviction","metadata":{"name":%q,"namespace":%q},"deleteOptions":{"preconditions":{"uid":%q}}}`,
-			key.Name, key.Namespace, pod.UID))
+		err = p.podAPI.Post(ctx, key, "eviction", kube.Object{
+			"apiVersion":    "policy/v1",
+			"kind":          "Eviction",
+			"metadata":      kube.Object{"name": key.Name, "namespace": key.Namespace},
+			"deleteOptions": kube.Object{"preconditions": kube.Object{"uid": pod.UID}},
+		}.JSON())
 		if apierrors.HasStatusCause(err, "DisruptionBudget") {
 			return errors.New(err.Error()) // Its status code would pass for an outage.
 		}

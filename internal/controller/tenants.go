@@ -2,7 +2,6 @@ package controller
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -157,11 +156,9 @@ func (g *gatekeeper) store(ctx context.Context, configs []*api.Configuration) (t
 	if maps.Equal(plan.Rules, found) && holder.Annotations[tenancy.HashAnnotation] == found.Hash() {
 		return plan, nil
 	}
-	changes, err := json.Marshal(plan.Rules.Changes(found))
-	if err != nil {
-		return plan, err
-	}
-	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"annotations":%s}}`, holder.ResourceVersion, changes)
+	patch := kube.Object{
+		"metadata": kube.Object{"resourceVersion": holder.ResourceVersion, "annotations": plan.Rules.Changes(found)},
+	}.JSON()
 	err = g.accounts.MergePatch(ctx, g.holder, patch, "")
 	if err == nil {
 		g.stored = plan.Rules
@@ -172,7 +169,7 @@ func (g *gatekeeper) store(ctx context.Context, configs []*api.Configuration) (t
 
 // confirm makes a write that the policy refuses, with the hash of the rules that it has.
 func (g *gatekeeper) confirm(ctx context.Context) error {
-	probe := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:""}}}`, tenancy.ProbeAnnotation)
+	probe := kube.Object{"metadata": kube.Object{"annotations": kube.Object{tenancy.ProbeAnnotation: ""}}}.JSON()
 	retry := async.Backoff{Min: work.FirstRetry, Max: time.Second}
 	for began := time.Now(); ; {
 		switch err := g.accounts.MergePatch(ctx, g.holder, probe, ""); {
