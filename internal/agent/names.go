@@ -31,5 +31,8 @@ func (c *core) namePatch(key api.Key) []byte {
 	if name == "" || entry.ResourceVersion == "" {
 		return nil
 	}
-	return fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q},"status":{"resourceName":%q}}`, entry.ResourceVersion, name)
+	return kube.Object{
+		"metadata": kube.Object{"resourceVersion": entry.ResourceVersion},
+		"status":   kube.Object{"resourceName": name},
+	}.JSON()
 }

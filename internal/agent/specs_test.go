@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/petiole/petiole/internal/agent/state"
 	"github.com/petiole/petiole/internal/testkit/apitest"
 	"github.com/petiole/petiole/internal/testkit/kubelettest"
 	"github.com/petiole/petiole/internal/testkit/runtimetest"
@@ -122,7 +123,7 @@ func TestEachStartGetsTheDeviceAsItIsNow(t *testing.T) {
 			r.endPod("web")
 			r.eventually("the spec and its marker to go", func() bool {
 				specs, _ := os.ReadDir(r.cdiDir)
-				markers, _ := os.ReadDir(r.agent.links.Markers())
+				markers, _ := os.ReadDir(state.LinkDir(r.linkDir).Markers())
 				return len(specs)+len(markers) == 0
 			})
 		})

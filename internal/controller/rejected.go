@@ -2,7 +2,6 @@ package controller
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"maps"
 	"slices"
@@ -124,7 +123,7 @@ func (r *rejections) lowerCount(ctx context.Context, key nodeResource) (wrote bo
 	if !r.clock.Running() || !r.isOurs(key.resource) {
 		return false, nil
 	}
-	patch := fmt.Appendf(nil, `{"status":{"allocatable":{%q:"0"}}}`, key.resource)
+	patch := kube.Object{"status": kube.Object{"allocatable": kube.Object{key.resource: "0"}}}.JSON()
 	if err := r.nodeAPI.MergePatch(ctx, api.Key{Name: key.node}, patch, "status"); err != nil && !work.IsOutage(err) && ctx.Err() == nil {
 		r.log.Warn("cannot keep further pods from a node that rejects them", "node", key.node, "resource", key.resource, "error", err)
 	}

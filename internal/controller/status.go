@@ -2,8 +2,6 @@ package controller
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -92,12 +90,8 @@ func sameVerdict(a, b metav1.Condition) bool {
 }
 
 func patchSummary(ctx context.Context, resource kube.Resource[api.Configuration], config *api.Configuration, summary *api.Summary) error {
-	body, err := json.Marshal(summary)
-	if err != nil {
-		return err
-	}
-	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"status":%s}`, config.UID, body)
-	err = resource.MergePatch(ctx, config.Key(), patch, "status")
+	patch := kube.Object{"metadata": kube.Object{"uid": config.UID}, "status": summary}.JSON()
+	err := resource.MergePatch(ctx, config.Key(), patch, "status")
 	if apierrors.IsNotFound(err) {
 		return nil
 	}

@@ -142,9 +142,12 @@ func (e *evictor) evict(ctx context.Context, holder api.Holder, cause string, no
 	case owner == nil || owner.Kind == "Node": // Evicting a static pod does not restart it.
 		warn("PodStranded", "has no owner to start it again, so it is left as it is: "+cause)
 	default:
-		err = e.podAPI.Post(ctx, key, "eviction", fmt.Appendf(nil,
-			`{"apiVersion":"policy/v1","kind":"Eviction","metadata":{"name":%q,"namespace":%q},"deleteOptions":{"preconditions":{"uid":%q}}}`,
-			key.Name, key.Namespace, pod.UID))
+		err = e.podAPI.Post(ctx, key, "eviction", kube.Object{
+			"apiVersion":    "policy/v1",
+			"kind":          "Eviction",
+			"metadata":      kube.Object{"name": key.Name, "namespace": key.Namespace},
+			"deleteOptions": kube.Object{"preconditions": kube.Object{"uid": pod.UID}},
+		}.JSON())
 		if apierrors.HasStatusCause(err, "DisruptionBudget") {
 			return errors.New(err.Error()) // Not wrapped, since its status code of 429 would pass for an outage.
 		}

@@ -2,7 +2,6 @@ package plugin
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -132,19 +131,10 @@ func (w *countWriter) offers(resource string) bool {
 }
 
 func (w *countWriter) send(ctx context.Context, counts map[string]count) error {
-	var body struct {
-		Status struct {
-			Capacity    map[string]string `json:"capacity"`
-			Allocatable map[string]string `json:"allocatable"`
-		} `json:"status"`
-	}
-	body.Status.Capacity, body.Status.Allocatable = map[string]string{}, map[string]string{}
+	capacity, allocatable := map[string]string{}, map[string]string{}
 	for resource, now := range counts {
-		body.Status.Capacity[resource], body.Status.Allocatable[resource] = strconv.Itoa(now.total), strconv.Itoa(now.healthy)
+		capacity[resource], allocatable[resource] = strconv.Itoa(now.total), strconv.Itoa(now.healthy)
 	}
-	patch, err := json.Marshal(body)
-	if err != nil {
-		return err
-	}
+	patch := kube.Object{"status": kube.Object{"capacity": capacity, "allocatable": allocatable}}.JSON()
 	return w.client.Nodes().MergePatch(ctx, api.Key{Name: w.node}, patch, "status")
 }

@@ -4,7 +4,6 @@ package akri
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -128,11 +127,7 @@ func (f Finalizers) removeFrom(ctx context.Context, plural string, object metav1
 		if len(kept) == len(live.Metadata.Finalizers) {
 			return nil
 		}
-		list, err := json.Marshal(kept)
-		if err != nil {
-			return err
-		}
-		patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"finalizers":%s}}`, live.Metadata.ResourceVersion, list)
+		patch := kube.Object{"metadata": kube.Object{"resourceVersion": live.Metadata.ResourceVersion, "finalizers": kept}}.JSON()
 		return resource.MergePatch(ctx, view.KeyOf(object), patch, "")
 	})
 }

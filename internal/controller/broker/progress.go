@@ -93,7 +93,7 @@ func annotate[T any](ctx context.Context, p *Progress, operation pass.Operation,
 	object metav1.Object, name, value string,
 ) {
 	if object.GetAnnotations()[name] != value {
-		patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:%q}}}`, object.GetUID(), name, value)
+		patch := kube.Object{"metadata": kube.Object{"uid": object.GetUID(), "annotations": kube.Object{name: value}}}.JSON()
 		p.write(operation.On(object.GetName()), func() error { return resource.MergePatch(ctx, view.KeyOf(object), patch, "") })
 	}
 }

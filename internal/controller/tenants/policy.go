@@ -3,9 +3,7 @@ package tenants
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"log/slog"
 	"maps"
 	"slices"
@@ -128,11 +126,9 @@ func (p *policy) store(ctx context.Context, configs []*api.Configuration) (tenan
 	if maps.Equal(plan.Rules, found) && account.Annotations[tenancy.HashAnnotation] == found.Hash() {
 		return plan, nil
 	}
-	changes, err := json.Marshal(plan.Rules.Changes(found))
-	if err != nil {
-		return plan, err
-	}
-	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q,"annotations":%s}}`, account.ResourceVersion, changes)
+	patch := kube.Object{
+		"metadata": kube.Object{"resourceVersion": account.ResourceVersion, "annotations": plan.Rules.Changes(found)},
+	}.JSON()
 	err = p.accounts.MergePatch(ctx, p.account, patch, "")
 	if err == nil {
 		p.stored = plan.Rules
@@ -143,7 +139,7 @@ func (p *policy) store(ctx context.Context, configs []*api.Configuration) (tenan
 
 // confirm makes a write that the policy refuses, until the refusal shows that it has loaded the stored rules.
 func (p *policy) confirm(ctx context.Context) error {
-	probe := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:""}}}`, tenancy.ProbeAnnotation)
+	probe := kube.Object{"metadata": kube.Object{"annotations": kube.Object{tenancy.ProbeAnnotation: ""}}}.JSON()
 	retry := async.Backoff{Min: work.FirstRetry, Max: time.Second}
 	for began := time.Now(); ; {
 		err := p.accounts.MergePatch(ctx, p.account, probe, "")
