@@ -12,17 +12,17 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func TestFolderThatComesAndGoes(t *testing.T) {
+func TestDirectoryThatComesAndGoes(t *testing.T) {
 	for _, noInotify := range []bool{false, true} {
 		top := filepath.Join(t.TempDir(), "a")
-		folder := filepath.Join(top, "b", "c")
-		file := filepath.Join(folder, "file")
+		dir := filepath.Join(top, "b", "c")
+		file := filepath.Join(dir, "file")
 		seen := make(chan bool, 1000)
 		watcher := New(Options{NoInotify: noInotify, Poll: time.Millisecond, Changed: func(string, string) {
 			_, err := os.Stat(file)
 			seen <- err == nil
 		}})
-		watcher.Set(folder)
+		watcher.Set(dir)
 		ctx, cancel := context.WithCancel(t.Context())
 		ended := make(chan error)
 		go func() { ended <- watcher.Run(ctx) }()
@@ -46,7 +46,7 @@ func TestFolderThatComesAndGoes(t *testing.T) {
 			}
 		}
 		for range 20 {
-			step(true, os.MkdirAll(folder, 0o700), os.WriteFile(file, nil, 0o600))
+			step(true, os.MkdirAll(dir, 0o700), os.WriteFile(file, nil, 0o600))
 			step(false, os.Remove(file))
 			step(true, os.WriteFile(file, nil, 0o600))
 			step(false, os.RemoveAll(top))
