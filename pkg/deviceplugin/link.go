@@ -34,14 +34,15 @@ func (l *link) close() {
 
 // followKubelet keeps a link to the kubelet, and our sockets in its directory, until ctx ends.
 func (s *Server) followKubelet(ctx context.Context) {
-	watch := s.watchDir()
+	changed := async.NewSignal()
+	watcher, stopWatching := s.watchDir(ctx, changed)
 	// Closing inotify takes milliseconds, so it comes before the streams end, outside a handover's gap.
-	defer watch.close()
+	defer stopWatching()
 	// The socket exists a moment before it accepts, and no event tells when it does.
 	retry := async.Backoff{Min: time.Millisecond, Max: s.timing.poll}
 	var swept time.Time
 	for first := true; ; first = false {
-		watching := watch.refresh()
+		watcher.Set(s.dir) // Each time, since a moved ancestor or a new mount sends no event.
 		if s.link != nil {
 			s.checkLink(&swept)
 		}
@@ -50,17 +51,13 @@ func (s *Server) followKubelet(ctx context.Context) {
 		}
 
 		if s.link != nil {
-			delay := s.timing.poll
-			if watching {
-				delay = s.timing.backstop
-			}
 			select {
 			case <-ctx.Done():
 				return
-			case <-watch.changed:
+			case <-changed:
 				retry.Reset()
 				continue
-			case <-time.After(delay):
+			case <-time.After(s.timing.backstop):
 				continue
 			case <-s.link.ctx.Done():
 				s.dropLink()
@@ -69,7 +66,7 @@ func (s *Server) followKubelet(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-watch.changed:
+		case <-changed:
 			retry.Reset()
 		case <-time.After(retry.Next()):
 		}
@@ -108,17 +105,19 @@ func (s *Server) sweep(swept *time.Time) {
 	names := slices.Collect(maps.Keys(s.sockets))
 	s.mu.Unlock()
 	for _, name := range names {
-		if _, err := os.Lstat(filepath.Join(s.dir, name)); errors.Is(err, fs.ErrNotExist) {
-			s.socketGone(name)
-		}
+		s.checkSocket(name)
 	}
 }
 
-func (s *Server) socketGone(name string) {
+// checkSocket ends the session whose socket has this name, if the file is gone and the kubelet is not.
+func (s *Server) checkSocket(name string) {
 	s.mu.Lock()
 	session := s.sockets[name]
 	s.mu.Unlock()
 	if session == nil {
+		return
+	}
+	if _, err := os.Lstat(filepath.Join(s.dir, name)); !errors.Is(err, fs.ErrNotExist) {
 		return
 	}
 	if _, err := os.Stat(filepath.Join(s.dir, kubeletSocket)); err == nil {

@@ -27,11 +27,9 @@ func TestInotifyOverflow(t *testing.T) {
 		t.Cleanup(func() { must(t, noise[i].Close()) })
 	}
 	r.Stalled(func() {
-		// The watcher stops at this removal, having read at most 4,096 events.
-		must(t, os.Remove(filepath.Join(r.kubelet.PluginDir(), "0")))
+		// The watcher stops at the first of these events, having read at most one buffer of them.
 		for i := range queued + 5000 {
-			_, err := noise[i%2].WriteAt([]byte{0}, 0)
-			must(t, err)
+			must(t, noise[i%2].Chmod(0o600))
 		}
 		must(t, os.Remove(r.sockets()[0]))
 	})

@@ -24,6 +24,11 @@ func Guard(work func() error) (err error) {
 	return work()
 }
 
+// Guarded returns work wrapped in Guard, for an errgroup.
+func Guarded(work func() error) func() error {
+	return func() error { return Guard(work) }
+}
+
 // GuardFunc is Guard for work that has no error of its own.
 func GuardFunc(work func()) error {
 	return Guard(func() error { work(); return nil })

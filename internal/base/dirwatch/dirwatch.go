@@ -1,7 +1,7 @@
-// Package dirwatch tells of changes to paths that may come and go. It polls where inotify fails.
+// Package dirwatch reports changes to paths that may come and go. It polls where inotify fails.
 //
-// It does not use fsnotify, which always asks for IN_MODIFY: in /dev that would wake the agent at
-// each write to a terminal or to /dev/null.
+// It uses inotify directly because fsnotify always subscribes to IN_MODIFY. Every write to a file in a
+// watched directory would then wake the agent: 75 writes a second cost about 400 ms of CPU a minute.
 package dirwatch
 
 import (
@@ -16,23 +16,26 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/petiole/petiole/internal/base/async"
 )
 
-// DefaultPoll is the gap between looks at a path that inotify does not cover.
-const DefaultPoll = 250 * time.Millisecond
+const defaultPoll = 250 * time.Millisecond
 
 // Options configure a Watcher.
 type Options struct {
-	// Changed is told that the entry name of a watched folder changed, or with an empty name that
-	// anything about path may have. It must not block or call the Watcher.
+	// Changed gets a watched directory and the name of the entry in it that changed. With an empty name,
+	// anything about path may have changed. It must not block or call the Watcher.
 	Changed func(path, name string)
-	// Writes adds writes to files. Without it only names, owners and modes count.
+	// Writes also reports a file that is closed after writing. Without it only names, owners and modes count.
 	Writes bool
-	// Poll is DefaultPoll if zero.
+	// Poll is the interval for paths that inotify does not cover. The default is 250 ms.
 	Poll time.Duration
 	// NoInotify makes the Watcher poll from the start.
 	NoInotify bool
-	// Log is told once if polling is needed. It may be nil.
+	// Log gets one warning if inotify fails. It may be nil.
 	Log *slog.Logger
 }
 
@@ -41,11 +44,12 @@ type Watcher struct {
 	options Options
 	kernel  *inotify // Nil if there is none.
 	missing error    // Why there is none.
+	// needsPoll is raised while some path is polled, so that an idle Watcher has no timer.
+	needsPoll async.Signal
 
 	mu      sync.Mutex
 	paths   map[string]*watched
 	folders map[int32][]string // A folder may be known under several names.
-	polling bool
 	warned  bool
 }
 
@@ -65,16 +69,16 @@ type event struct {
 
 // New returns a Watcher of no paths.
 func New(options Options) *Watcher {
-	options.Poll = cmp.Or(options.Poll, DefaultPoll)
-	w := &Watcher{options: options, missing: errors.New("inotify is turned off")}
+	options.Poll = cmp.Or(options.Poll, defaultPoll)
+	w := &Watcher{options: options, missing: errors.ErrUnsupported, needsPoll: async.NewSignal(), warned: options.NoInotify}
 	if !options.NoInotify {
 		w.kernel, w.missing = openInotify(options.Writes)
 	}
 	return w
 }
 
-// Set replaces the watched files and folders, which need not exist. Later changes are told, so look
-// at a new path after Set. Calling it again also mends watches that a moved ancestor has broken.
+// Set replaces the watched files and folders, which need not exist. Only later changes are
+// reported, so read a new path after Set. Calling it again also fixes watches that a moved ancestor has broken.
 func (w *Watcher) Set(paths ...string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -84,55 +88,34 @@ func (w *Watcher) Set(paths ...string) {
 	}
 	w.paths = next
 	w.arm()
-	if w.polling && w.kernel != nil {
-		w.kernel.interrupt()
-	}
 }
 
 // Run delivers changes until ctx ends.
 func (w *Watcher) Run(ctx context.Context) error {
-	if w.kernel == nil {
-		ticker := time.NewTicker(w.options.Poll)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-ctx.Done():
-				return nil
-			case <-ticker.C:
-				w.poll()
-			}
-		}
+	group, ctx := errgroup.WithContext(ctx)
+	if w.kernel != nil {
+		group.Go(async.Guarded(func() error { return w.readEvents(ctx) }))
 	}
+	group.Go(async.Guarded(func() error {
+		for w.needsPoll.Wait(ctx) && async.Sleep(ctx, w.options.Poll, nil) {
+			w.poll()
+		}
+		return nil
+	}))
+	return group.Wait()
+}
+
+func (w *Watcher) readEvents(ctx context.Context) error {
 	defer w.kernel.close()
 	defer context.AfterFunc(ctx, w.kernel.close)()
-	var due time.Time
-	for {
-		due = w.schedule(due)
+	for ctx.Err() == nil {
 		events, err := w.kernel.read()
-		if ctx.Err() != nil {
-			return nil
-		}
-		if errors.Is(err, os.ErrDeadlineExceeded) {
-			due = time.Time{}
-			w.poll()
-		} else if err != nil {
+		if err != nil && ctx.Err() == nil {
 			return err
 		}
 		w.dispatch(events)
 	}
-}
-
-// schedule makes the next read end in time for a poll, if any path needs one.
-func (w *Watcher) schedule(due time.Time) time.Time {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if !w.polling {
-		due = time.Time{}
-	} else if due.IsZero() {
-		due = time.Now().Add(w.options.Poll)
-	}
-	w.kernel.deadline(due)
-	return due
+	return nil
 }
 
 // arm watches each path that is a folder, and its nearest parent that exists.
@@ -154,14 +137,13 @@ func (w *Watcher) arm() {
 		}
 		return err
 	}
-	w.polling = false
 	for path, state := range w.paths {
 		err := descend(path, add, tried)
 		if err != nil && !state.polled {
 			state.look(path)
+			w.needsPoll.Raise()
 		}
 		state.polled = err != nil
-		w.polling = w.polling || state.polled
 		if err != nil && !w.warned && w.options.Log != nil {
 			w.warned = true
 			w.options.Log.Warn("cannot watch for changes; polling instead", "path", path, "every", w.options.Poll, "error", err)
@@ -231,19 +213,25 @@ func (w *Watcher) poll() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for path, state := range w.paths {
-		if state.polled && state.look(path) {
+		if !state.polled {
+			continue
+		}
+		w.needsPoll.Raise()
+		changed := state.look(path)
+		if changed {
 			w.options.Changed(path, "")
 		}
 	}
 }
 
+// look stats the path, and reports whether it may have changed since the last time.
 func (s *watched) look(path string) (changed bool) {
 	const clockTick = 20 * time.Millisecond
-	before, doubt := s.seen, s.recent
-	s.seen, _ = os.Stat(path) // Whoever is told will meet the error too.
+	before, wasRecent := s.seen, s.recent
+	s.seen, _ = os.Stat(path) // An error counts as absence; the caller gets it when it reads the path.
 	s.recent = s.seen != nil && time.Since(s.seen.ModTime()).Abs() < clockTick
 	if before == nil || s.seen == nil {
 		return (before == nil) != (s.seen == nil)
 	}
-	return doubt || !os.SameFile(before, s.seen) || !before.ModTime().Equal(s.seen.ModTime()) || before.Size() != s.seen.Size()
+	return wasRecent || !os.SameFile(before, s.seen) || !before.ModTime().Equal(s.seen.ModTime()) || before.Size() != s.seen.Size()
 }

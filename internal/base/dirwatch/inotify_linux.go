@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -48,14 +47,12 @@ func (i *inotify) add(folder string) (int32, error) {
 	return int32(watch), os.NewSyscallError("inotify_add_watch", err)
 }
 
-// The next four fail only on a watch or a file that has already gone.
-
+// remove fails only if the watch or the inotify instance is already gone.
 func (i *inotify) remove(watch int32) {
 	_ = i.raw.Control(func(fd uintptr) { _, _ = unix.InotifyRmWatch(int(fd), uint32(watch)) })
 }
-func (i *inotify) deadline(at time.Time) { _ = i.file.SetReadDeadline(at) }
-func (i *inotify) interrupt()            { i.deadline(time.Now()) }
-func (i *inotify) close()                { _ = i.file.Close() }
+
+func (i *inotify) close() { _ = i.file.Close() }
 
 func (i *inotify) read() ([]event, error) {
 	n, err := i.file.Read(i.buffer)

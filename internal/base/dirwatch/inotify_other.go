@@ -2,10 +2,7 @@
 
 package dirwatch
 
-import (
-	"errors"
-	"time"
-)
+import "errors"
 
 // inotify is never opened here, so the Watcher polls.
 type inotify struct{}
@@ -14,6 +11,4 @@ func openInotify(bool) (*inotify, error)   { return nil, errors.ErrUnsupported }
 func (*inotify) add(string) (int32, error) { return 0, errors.ErrUnsupported }
 func (*inotify) read() ([]event, error)    { return nil, errors.ErrUnsupported }
 func (*inotify) remove(int32)              {}
-func (*inotify) deadline(time.Time)        {}
-func (*inotify) interrupt()                {}
 func (*inotify) close()                    {}
