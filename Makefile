@@ -7,6 +7,8 @@ ARCH ?= $(shell go env GOARCH 2>/dev/null)
 PLATFORMS ?= linux/amd64 linux/arm64 linux/arm/v7 darwin/amd64 darwin/arm64 windows/amd64
 HELM ?= helm
 CONTROLLER_GEN ?= go run sigs.k8s.io/controller-tools/cmd/controller-gen@v0.21.0
+PROTOGEN = go run ./hack/protogen pkg/handler/discovery.proto
+PROTOCOL = internal/discovery/external/protocol/discovery.pb.go
 GOLANGCI_LINT ?= golangci-lint
 
 # gRPC's tracing links a template engine, whose reflection keeps every unused method in the program.
@@ -57,13 +59,15 @@ push: need-go ## Build a release, and publish its image and chart (IMAGE, CHARTS
 	$(MAKE) dist VERSION='$(VERSION)'
 	$(RELEASE) push
 
-generate: need-go ## Write deploy/crds from the types in pkg/api
+generate: need-go ## Write deploy/crds from pkg/api, and the handler protocol's Go code from its .proto
 	$(CONTROLLER_GEN) crd paths=./pkg/api output:crd:dir=deploy/crds
+	code=$$($(PROTOGEN)) && printf '%s\n' "$$code" >$(PROTOCOL)
 
-check-generated: need-go ## Fail if deploy/crds is out of date
+check-generated: need-go ## Fail if a generated file is out of date
 	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && \
 	$(CONTROLLER_GEN) crd paths=./pkg/api output:crd:dir="$$fresh" && \
 	{ diff -ru deploy/crds "$$fresh" || { echo "deploy/crds is out of date: run 'make generate'" >&2; exit 1; }; }
+	@$(PROTOGEN) | diff -u $(PROTOCOL) - || { echo "$(PROTOCOL) is out of date: run 'make generate'" >&2; exit 1; }
 
 test: need-go ## Run the tests that need only Go
 	@if [ "$$(go env CGO_ENABLED)" = 1 ] && command -v $$(go env CC | cut -d' ' -f1) >/dev/null; then \

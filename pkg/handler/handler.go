@@ -49,7 +49,7 @@ func Serve(ctx context.Context, options Options, h discovery.Handler) error {
 	if err != nil {
 		return err
 	}
-	registration := protocol.Registration{Name: options.Name, Shared: options.Shared}
+	registration := &protocol.RegisterDiscoveryHandlerRequest{Name: options.Name, Shared: options.Shared}
 	server := protocol.NewHandlerServer(service{h, log}.discover)
 	defer server.Stop()
 	var serve func(ctx context.Context, listening func()) error
@@ -57,7 +57,7 @@ func Serve(ctx context.Context, options Options, h discovery.Handler) error {
 		registration.Endpoint = filepath.Join(dir, options.Name+".sock")
 		serve, err = onSocket(server, registration.Endpoint, log)
 	} else {
-		registration.Type = protocol.Network
+		registration.EndpointType = protocol.EndpointType_NETWORK
 		serve, registration.Endpoint, err = onNetwork(ctx, server, options.Address)
 	}
 	if err != nil {

@@ -13,7 +13,7 @@ import (
 // reminder is the gap between registrations with an agent that stays, in case it has given us up.
 const reminder = 20 * time.Second
 
-func stayRegistered(ctx context.Context, socket string, registration protocol.Registration, log *slog.Logger) {
+func stayRegistered(ctx context.Context, socket string, registration *protocol.RegisterDiscoveryHandlerRequest, log *slog.Logger) {
 	said := changes{log: log, good: "Registered with the agent", bad: "Not registered with the agent; trying again"}
 	retry := async.Backoff{Min: 50 * time.Millisecond, Max: time.Second}
 	for {
@@ -30,7 +30,7 @@ func stayRegistered(ctx context.Context, socket string, registration protocol.Re
 			retry.Reset()
 			waiting, cancel := context.WithTimeout(ctx, reminder)
 			defer cancel()
-			agent.Lost(waiting)
+			agent.WaitForHangUp(waiting)
 			return nil
 		})
 		if err != nil && ctx.Err() == nil {

@@ -19,7 +19,7 @@ type service struct {
 	log     *slog.Logger
 }
 
-func (s service) discover(ctx context.Context, request protocol.Request, send func(protocol.Response) error) error {
+func (s service) discover(ctx context.Context, request discovery.Request, send func([]*protocol.Device) error) error {
 	warnings, err := s.handler.Validate(request.Details)
 	if err != nil {
 		return status.Error(codes.InvalidArgument, err.Error())
@@ -27,7 +27,7 @@ func (s service) discover(ctx context.Context, request protocol.Request, send fu
 	s.warn(warnings, nil)
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	err = s.handler.Discover(ctx, discovery.Request(request), func(result discovery.Result) {
+	err = s.handler.Discover(ctx, request, func(result discovery.Result) {
 		if result.Err != nil {
 			fail(result.Err)
 		}
@@ -39,7 +39,7 @@ func (s service) discover(ctx context.Context, request protocol.Request, send fu
 		if result.Partial { // The protocol has only whole lists, and the agent would remove what this one lacks.
 			return
 		}
-		if err := send(toResponse(result.Devices)); err != nil {
+		if err := send(toProtocol(result.Devices)); err != nil {
 			fail(err)
 		}
 	})
@@ -54,24 +54,24 @@ func (s service) warn(warnings, said []string) {
 	}
 }
 
-func toResponse(devices []discovery.Device) (response protocol.Response) {
+func toProtocol(devices []discovery.Device) (list []*protocol.Device) {
 	for _, d := range devices {
-		sent := protocol.Device{ID: d.ID, Properties: d.Properties}
+		sent := &protocol.Device{Id: d.ID, Properties: d.Properties}
 		for _, node := range d.Nodes {
-			sent.Specs = append(sent.Specs, protocol.DeviceSpec{
+			sent.DeviceSpecs = append(sent.DeviceSpecs, &protocol.DeviceSpec{
 				HostPath:      node.Path,
 				ContainerPath: cmp.Or(node.ContainerPath, node.Path),
 				Permissions:   cmp.Or(node.Permissions, "rwm"),
 			})
 		}
 		for _, mount := range d.Mounts {
-			sent.Mounts = append(sent.Mounts, protocol.Mount{
+			sent.Mounts = append(sent.Mounts, &protocol.Mount{
 				HostPath:      mount.HostPath,
 				ContainerPath: cmp.Or(mount.ContainerPath, mount.HostPath),
 				ReadOnly:      mount.ReadOnly,
 			})
 		}
-		response.Devices = append(response.Devices, sent)
+		list = append(list, sent)
 	}
-	return response
+	return list
 }

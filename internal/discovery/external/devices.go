@@ -30,22 +30,22 @@ type list struct {
 	refusals []string
 }
 
-func checkList(response protocol.Response) *list {
+func checkList(devices []*protocol.Device) *list {
 	checked, refused := &list{}, 0
-	seen := make(map[string]bool, len(response.Devices))
-	for _, sent := range response.Devices {
+	seen := make(map[string]bool, len(devices))
+	for _, sent := range devices {
 		device, err := checkDevice(sent)
-		if err == nil && seen[sent.ID] {
+		if err == nil && seen[sent.Id] {
 			err = errors.New("an earlier device has the same ID")
 		}
 		if err == nil {
-			seen[sent.ID] = true
+			seen[sent.Id] = true
 			checked.devices = append(checked.devices, device)
 			continue
 		}
 		refused++
 		if refused <= maxRefusals {
-			checked.refusals = append(checked.refusals, fmt.Sprintf("device %s is not offered: %s", details.Quote(sent.ID), text.Cut(err.Error(), maxMessageBytes)))
+			checked.refusals = append(checked.refusals, fmt.Sprintf("device %s is not offered: %s", details.Quote(sent.Id), text.Cut(err.Error(), maxMessageBytes)))
 		}
 	}
 	if refused > maxRefusals {
@@ -54,9 +54,9 @@ func checkList(response protocol.Response) *list {
 	return checked
 }
 
-func checkDevice(sent protocol.Device) (discovery.Device, error) {
-	device := discovery.Device{ID: sent.ID, Identity: api.Identity{Port: sent.ID}, Properties: sent.Properties}
-	if !isText(sent.ID, maxIDBytes) {
+func checkDevice(sent *protocol.Device) (discovery.Device, error) {
+	device := discovery.Device{ID: sent.Id, Identity: api.Identity{Port: sent.Id}, Properties: sent.Properties}
+	if !isText(sent.Id, maxIDBytes) {
 		return device, fmt.Errorf("its ID must be 1 to %d bytes of UTF-8, with no NUL", maxIDBytes)
 	}
 	if err := api.ValidateProperties(sent.Properties); err != nil {
@@ -67,10 +67,10 @@ func checkDevice(sent protocol.Device) (discovery.Device, error) {
 			return device, errors.New("its properties are not all UTF-8")
 		}
 	}
-	if count := len(sent.Mounts) + len(sent.Specs); count > maxPaths {
+	if count := len(sent.Mounts) + len(sent.DeviceSpecs); count > maxPaths {
 		return device, fmt.Errorf("it has %d mounts and device specs; the limit is %d", count, maxPaths)
 	}
-	for _, spec := range sent.Specs {
+	for _, spec := range sent.DeviceSpecs {
 		host, container, err := checkPaths(spec.HostPath, spec.ContainerPath)
 		if err != nil {
 			return device, err

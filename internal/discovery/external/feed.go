@@ -17,6 +17,7 @@ import (
 	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/internal/base/text"
 	"github.com/petiole/petiole/internal/discovery/external/protocol"
+	"github.com/petiole/petiole/pkg/discovery"
 )
 
 const (
@@ -40,7 +41,7 @@ var ownPort = regexp.MustCompile(`\S+->`)
 type feed struct {
 	handler  *handler
 	endpoint *endpoint
-	request  protocol.Request
+	request  discovery.Request
 	changed  async.Signal
 	redial   async.Signal
 	stop     context.CancelFunc
@@ -128,6 +129,8 @@ func (f *feed) stream(ctx context.Context) (reached bool, err error) {
 		return false, err
 	}
 	defer done()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	stream, err := client.Discover(ctx, f.request)
 	if f.endpoint.Network && status.Code(err) == codes.Unavailable {
 		return false, errHungUp
@@ -159,7 +162,7 @@ func (f *feed) stream(ctx context.Context) (reached bool, err error) {
 		})
 	}).Stop()
 	for heard := false; ; heard = true {
-		response, size, err := stream.Next()
+		devices, size, err := stream.Next()
 		switch {
 		case errors.Is(err, io.EOF) && heard: // Its list stands until we have asked again.
 			return true, nil
@@ -168,7 +171,7 @@ func (f *feed) stream(ctx context.Context) (reached bool, err error) {
 		case err != nil:
 			return status.Code(err) != codes.Unimplemented, f.explain(err)
 		}
-		checked := checkList(response)
+		checked := checkList(devices)
 		f.update(func() {
 			f.list, f.err = checked, nil
 			confirm()

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/petiole/petiole/internal/base/async"
-	"github.com/petiole/petiole/internal/discovery/external/protocol"
 	"github.com/petiole/petiole/pkg/discovery"
 )
 
@@ -31,7 +30,7 @@ func (h *handler) Validate(string) ([]string, error) { return nil, nil }
 
 // Discover keeps one stream to each endpoint, however often that registers.
 func (h *handler) Discover(ctx context.Context, request discovery.Request, report func(discovery.Result)) error {
-	u := &union{handler: h, request: protocol.Request(request), changed: async.NewSignal(), feeds: map[*endpoint]*feed{}, patient: true}
+	u := &union{handler: h, request: request, changed: async.NewSignal(), feeds: map[*endpoint]*feed{}, patient: true}
 	defer u.running.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -99,8 +100,8 @@ func TestAgentRestart(t *testing.T) {
 func TestADeviceLeavesWhileAnotherEndpointIsUnheard(t *testing.T) {
 	r := newRig(t).start()
 	unplugged := make(chan struct{})
-	r.serve("1.sock", func(ctx context.Context, request protocol.Request, send func(protocol.Response) error) error {
-		_ = send(protocol.Response{Devices: []protocol.Device{{ID: "a"}}})
+	r.serve("1.sock", func(ctx context.Context, request discovery.Request, send func([]*protocol.Device) error) error {
+		_ = send([]*protocol.Device{{Id: "a"}})
 		select {
 		case <-ctx.Done():
 		case <-unplugged:
@@ -121,7 +122,7 @@ func TestADeviceLeavesWhileAnotherEndpointIsUnheard(t *testing.T) {
 func TestAHandlerThatAnswersWithErrorsIsKept(t *testing.T) {
 	r := newRig(t)
 	r.timing.replaced, r.timing.abandoned = 0, 0
-	p := r.start().serve("1.sock", func(_ context.Context, request protocol.Request, _ func(protocol.Response) error) error {
+	p := r.start().serve("1.sock", func(_ context.Context, request discovery.Request, _ func([]*protocol.Device) error) error {
 		return status.Errorf(codes.InvalidArgument, "bad\n%s for %s", request.Details, request.Properties["password"])
 	})
 	run := handlertest.StartRequest(t, r.Handler("x"), discovery.Request{Details: "colour", Properties: map[string][]byte{"password": []byte("hunter2\n")}})
@@ -133,7 +134,7 @@ func TestAHandlerThatAnswersWithErrorsIsKept(t *testing.T) {
 }
 
 func TestASecretThatHoldsAnotherIsHiddenWhole(t *testing.T) {
-	f := &feed{request: protocol.Request{Properties: map[string][]byte{"user": []byte("admin"), "password": []byte("admin4711")}}}
+	f := &feed{request: discovery.Request{Properties: map[string][]byte{"user": []byte("admin"), "password": []byte("admin4711")}}}
 	for range 100 { // A map's order is random.
 		if got := f.explain(errors.New("admin:admin4711 is wrong")).Error(); !strings.HasSuffix(got, " [hidden]:[hidden] is wrong") {
 			t.Fatal(got)
@@ -143,8 +144,8 @@ func TestASecretThatHoldsAnotherIsHiddenWhole(t *testing.T) {
 
 func TestAListStandsWhenItsCallEndsWell(t *testing.T) {
 	r := newRig(t).start()
-	p := r.serve("1.sock", func(_ context.Context, _ protocol.Request, send func(protocol.Response) error) error {
-		return send(protocol.Response{Devices: []protocol.Device{{ID: "a"}}})
+	p := r.serve("1.sock", func(_ context.Context, _ discovery.Request, send func([]*protocol.Device) error) error {
+		return send([]*protocol.Device{{Id: "a"}})
 	})
 	run := r.discover()
 	eventually(t, "more calls", func() bool { return p.calls.Load() >= 3 })
@@ -152,33 +153,51 @@ func TestAListStandsWhenItsCallEndsWell(t *testing.T) {
 }
 
 func TestNonsenseHarmsOnlyItsDevice(t *testing.T) {
-	type specs = []protocol.DeviceSpec
-	good := protocol.Device{ID: "good", Specs: specs{{HostPath: "/dev//a", Permissions: "wr"}}, Mounts: []protocol.Mount{{HostPath: "/h", ContainerPath: "/c/", ReadOnly: true}}}
+	type specs = []*protocol.DeviceSpec
+	good := &protocol.Device{Id: "good", DeviceSpecs: specs{{HostPath: "/dev//a", Permissions: "wr"}}, Mounts: []*protocol.Mount{{HostPath: "/h", ContainerPath: "/c/", ReadOnly: true}}}
 	want := []discovery.Device{{
 		ID: "good", Identity: api.Identity{Port: "good"},
 		Nodes:  []discovery.Node{{Role: "/dev/a", Path: "/dev/a", ContainerPath: "/dev/a", Permissions: "rw", Common: true}},
 		Mounts: []discovery.Mount{{HostPath: "/h", ContainerPath: "/c", ReadOnly: true}},
 	}}
-	for warning, bad := range map[string]protocol.Device{
+	for warning, bad := range map[string]*protocol.Device{
 		"its ID must be":       {},
-		`"a\x00"`:              {ID: "a\x00"},
-		"the same ID":          {ID: "good"},
-		"environment variable": {ID: "a", Properties: map[string]string{"a=b": ""}},
-		"not all UTF-8":        {ID: "a", Properties: map[string]string{"a": "\xff"}},
-		`"dev/a" must be`:      {ID: "a", Specs: specs{{HostPath: "dev/a"}}},
-		`"/a/../b" must be`:    {ID: "a", Mounts: []protocol.Mount{{HostPath: "/a", ContainerPath: "/a/../b"}}},
-		"a container's /":      {ID: "a", Mounts: []protocol.Mount{{HostPath: "/"}}},
-		`permissions is "x"`:   {ID: "a", Specs: specs{{HostPath: "/dev/a", Permissions: "x"}}},
-		"the limit is 256":     {ID: "a", Specs: make(specs, 257)},
+		`"a\x00"`:              {Id: "a\x00"},
+		"the same ID":          {Id: "good"},
+		"environment variable": {Id: "a", Properties: map[string]string{"a=b": ""}},
+		"not all UTF-8":        {Id: "a", Properties: map[string]string{"a": "\xff"}},
+		`"dev/a" must be`:      {Id: "a", DeviceSpecs: specs{{HostPath: "dev/a"}}},
+		`"/a/../b" must be`:    {Id: "a", Mounts: []*protocol.Mount{{HostPath: "/a", ContainerPath: "/a/../b"}}},
+		"a container's /":      {Id: "a", Mounts: []*protocol.Mount{{HostPath: "/"}}},
+		`permissions is "x"`:   {Id: "a", DeviceSpecs: specs{{HostPath: "/dev/a", Permissions: "x"}}},
+		"the limit is 256":     {Id: "a", DeviceSpecs: slices.Repeat(specs{{}}, 257)},
 	} {
-		got := checkList(protocol.Response{Devices: []protocol.Device{good, bad}})
+		got := checkList([]*protocol.Device{good, bad})
 		if !reflect.DeepEqual(got.devices, want) || len(got.refusals) != 1 || !strings.Contains(got.refusals[0], warning) {
 			t.Errorf("%s: got %+v", warning, got)
 		}
 	}
 	r := newRig(t).start()
-	r.serve("1.sock", sending(append(make([]protocol.Device, 9), good)...))
+	r.serve("1.sock", sending(append(slices.Repeat([]*protocol.Device{{}}, 9), good)...))
 	lists(r.discover(), "good", "4 more devices are not offered")
+}
+
+func TestBadUTF8HarmsOnlyItsDeviceOnTheWire(t *testing.T) {
+	r := newRig(t).start()
+	r.serve("1.sock", sending(&protocol.Device{Id: "bad", Properties: map[string]string{"a": "\xff"}}, &protocol.Device{Id: "good"}))
+	lists(r.discover(), "good", "not all UTF-8")
+}
+
+func TestAListOfTooManyDevicesEndsItsCall(t *testing.T) {
+	r := newRig(t).start()
+	ended := make(chan struct{}, 100)
+	p := newPod(t).run(func(ctx context.Context, request discovery.Request, send func([]*protocol.Device) error) error {
+		defer func() { ended <- struct{}{} }()
+		return sending(slices.Repeat([]*protocol.Device{{}}, 10_001)...)(ctx, request, send)
+	})
+	must(t, r.register(p.registration)) // A NETWORK handler's connection outlives the call.
+	fails(r.discover(), "more than 10000 devices")
+	eventually(t, "the call to end", func() bool { return len(ended) > 0 })
 }
 
 func TestAHugeListIsAnError(t *testing.T) {
@@ -189,9 +208,9 @@ func TestAHugeListIsAnError(t *testing.T) {
 
 func TestAFloodIsThinnedToItsLastList(t *testing.T) {
 	r := newRig(t).start()
-	r.serve("1.sock", func(ctx context.Context, request protocol.Request, send func(protocol.Response) error) error {
+	r.serve("1.sock", func(ctx context.Context, request discovery.Request, send func([]*protocol.Device) error) error {
 		for i := range 500 {
-			_ = send(protocol.Response{Devices: []protocol.Device{{ID: strconv.Itoa(i)}}})
+			_ = send([]*protocol.Device{{Id: strconv.Itoa(i)}})
 		}
 		return silent(ctx, request, send)
 	})

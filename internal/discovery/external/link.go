@@ -49,7 +49,7 @@ func (l *link) dial(ctx context.Context, to target) error {
 	for {
 		client, err := to.dial(ctx)
 		if err == nil {
-			client.Greet()
+			client.Handshake()
 			l.client = client
 			return nil
 		}

@@ -25,8 +25,8 @@ func newPod(t *testing.T) pod {
 	return pod{t, listener}
 }
 
-func (p pod) registration() protocol.Registration {
-	return protocol.Registration{Name: "x", Endpoint: "http://" + p.listener.Addr().String(), Type: protocol.Network}
+func (p pod) registration() *protocol.RegisterDiscoveryHandlerRequest {
+	return &protocol.RegisterDiscoveryHandlerRequest{Name: "x", Endpoint: "http://" + p.listener.Addr().String(), EndpointType: protocol.EndpointType_NETWORK}
 }
 
 // run starts a program at the address. It does not register.
@@ -117,8 +117,8 @@ func TestARememberedAddressYieldsToANewOne(t *testing.T) {
 
 func TestANetworkHandlerIsAskedAgainWithoutRegistering(t *testing.T) {
 	r := newRig(t).start()
-	p := newPod(t).run(func(_ context.Context, _ protocol.Request, send func(protocol.Response) error) error {
-		return send(protocol.Response{Devices: []protocol.Device{{ID: "a"}}})
+	p := newPod(t).run(func(_ context.Context, _ discovery.Request, send func([]*protocol.Device) error) error {
+		return send([]*protocol.Device{{Id: "a"}})
 	})
 	must(t, r.register(p.registration))
 	run := r.discover()

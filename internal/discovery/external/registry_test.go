@@ -16,8 +16,8 @@ import (
 	"github.com/petiole/petiole/internal/discovery/external/protocol"
 )
 
-func onSocket(name string) protocol.Registration {
-	return protocol.Registration{Name: name, Endpoint: "/elsewhere/" + name + ".sock"}
+func onSocket(name string) *protocol.RegisterDiscoveryHandlerRequest {
+	return &protocol.RegisterDiscoveryHandlerRequest{Name: name, Endpoint: "/elsewhere/" + name + ".sock"}
 }
 
 func TestBuiltInNames(t *testing.T) {
@@ -45,14 +45,14 @@ func TestBuiltInNames(t *testing.T) {
 
 func TestRefusedRegistrations(t *testing.T) {
 	r := newRig(t).start()
-	for want, bad := range map[string]protocol.Registration{
+	for want, bad := range map[string]*protocol.RegisterDiscoveryHandlerRequest{
 		"its endpoint must be": {},
 		"absolute path":        {Endpoint: "http://192.0.2.1:1"},
 		"agent's own socket":   {Endpoint: r.socketPath()},
 		"the limit is 107":     {Endpoint: "/" + strings.Repeat("a", 107)},
-		"no TLS":               {Endpoint: "https://192.0.2.1:1", Type: protocol.Network},
-		"http://host:port":     {Endpoint: "http://192.0.2.1", Type: protocol.Network},
-		"endpoint type is 7":   {Endpoint: "/a", Type: 7},
+		"no TLS":               {Endpoint: "https://192.0.2.1:1", EndpointType: protocol.EndpointType_NETWORK},
+		"http://host:port":     {Endpoint: "http://192.0.2.1", EndpointType: protocol.EndpointType_NETWORK},
+		"endpoint type is 7":   {Endpoint: "/a", EndpointType: 7},
 	} {
 		bad.Name = "x"
 		if err := r.register(bad); status.Code(err) != codes.InvalidArgument || !strings.Contains(err.Error(), want) {
@@ -84,7 +84,7 @@ func TestLimits(t *testing.T) {
 	run := r.discover()
 	lists(run, "a", "")
 	for i := range maxEndpoints {
-		must(t, r.register(protocol.Registration{Name: "x", Endpoint: fmt.Sprintf("/%d.sock", i)}))
+		must(t, r.register(&protocol.RegisterDiscoveryHandlerRequest{Name: "x", Endpoint: fmt.Sprintf("/%d.sock", i)}))
 	}
 	if saved := r.saved(); strings.Count(saved, `"name"`) != maxEndpoints || strings.Contains(saved, `"/0.sock"`) || !strings.Contains(saved, "live.sock") {
 		t.Errorf("the oldest idle endpoint did not make room: %s", saved)

@@ -96,7 +96,7 @@ func (r *rig) awaitFault(want string) {
 	})
 }
 
-func (r *rig) register(registration protocol.Registration) error {
+func (r *rig) register(registration *protocol.RegisterDiscoveryHandlerRequest) error {
 	r.t.Helper()
 	var agent *protocol.Client
 	eventually(r.t, "the registration socket", func() bool {
@@ -114,19 +114,19 @@ func (r *rig) saved() string {
 
 func (r *rig) discover() *handlertest.Run { return handlertest.Start(r.t, r.Handler("x"), "") }
 
-type script func(ctx context.Context, request protocol.Request, send func(protocol.Response) error) error
+type script func(ctx context.Context, request discovery.Request, send func([]*protocol.Device) error) error
 
 // peer is a handler of the name x.
 type peer struct {
 	net.Listener
-	registration       protocol.Registration
+	registration       *protocol.RegisterDiscoveryHandlerRequest
 	calls, connections atomic.Int32
 	stop               func()
 }
 
-func newPeer(t *testing.T, listener net.Listener, registration protocol.Registration, discover script) *peer {
+func newPeer(t *testing.T, listener net.Listener, registration *protocol.RegisterDiscoveryHandlerRequest, discover script) *peer {
 	p := &peer{Listener: listener, registration: registration}
-	server := protocol.NewHandlerServer(func(ctx context.Context, request protocol.Request, send func(protocol.Response) error) error {
+	server := protocol.NewHandlerServer(func(ctx context.Context, request discovery.Request, send func([]*protocol.Device) error) error {
 		p.calls.Add(1)
 		return discover(ctx, request, send)
 	})
@@ -162,19 +162,19 @@ func (r *rig) serve(socket string, discover script) *peer {
 	path := filepath.Join(r.options.Dir, socket)
 	listener, err := net.Listen("unix", path)
 	must(r.t, err)
-	p := newPeer(r.t, listener, protocol.Registration{Name: "x", Endpoint: path}, discover)
+	p := newPeer(r.t, listener, &protocol.RegisterDiscoveryHandlerRequest{Name: "x", Endpoint: path}, discover)
 	must(r.t, r.register(p.registration))
 	return p
 }
 
-func silent(ctx context.Context, _ protocol.Request, _ func(protocol.Response) error) error {
+func silent(ctx context.Context, _ discovery.Request, _ func([]*protocol.Device) error) error {
 	<-ctx.Done()
 	return ctx.Err()
 }
 
-func sending(devices ...protocol.Device) script {
-	return func(ctx context.Context, request protocol.Request, send func(protocol.Response) error) error {
-		if err := send(protocol.Response{Devices: devices}); err != nil {
+func sending(devices ...*protocol.Device) script {
+	return func(ctx context.Context, request discovery.Request, send func([]*protocol.Device) error) error {
+		if err := send(devices); err != nil {
 			return err
 		}
 		return silent(ctx, request, send)
@@ -182,9 +182,9 @@ func sending(devices ...protocol.Device) script {
 }
 
 func listing(ids ...string) script {
-	var devices []protocol.Device
+	var devices []*protocol.Device
 	for _, id := range ids {
-		devices = append(devices, protocol.Device{ID: id})
+		devices = append(devices, &protocol.Device{Id: id})
 	}
 	return sending(devices...)
 }

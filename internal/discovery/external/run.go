@@ -37,7 +37,7 @@ func (r *Registry) Run(ctx context.Context) {
 	var turn sync.Mutex
 	socket := &protocol.Socket{
 		Path: r.socketPath(),
-		Server: protocol.NewAgentServer(func(registration protocol.Registration) error {
+		Server: protocol.NewAgentServer(func(registration *protocol.RegisterDiscoveryHandlerRequest) error {
 			turn.Lock()
 			defer turn.Unlock()
 			defer async.Sleep(ctx, registrationGap, nil)
@@ -87,9 +87,9 @@ func (r *Registry) tell(told *error) time.Duration {
 	return delay
 }
 
-func (r *Registry) register(registration protocol.Registration, connect func(target) *link) error {
+func (r *Registry) register(registration *protocol.RegisterDiscoveryHandlerRequest, connect func(target) *link) error {
 	defer r.chores.Raise()
-	name := registration.Name
+	name, network := registration.Name, registration.EndpointType == protocol.EndpointType_NETWORK
 	var changed bool
 	var err error
 	switch {
@@ -97,10 +97,10 @@ func (r *Registry) register(registration protocol.Registration, connect func(tar
 		// Akri's own handlers exit if they are refused, and would restart for ever.
 		r.refuse(name, fmt.Errorf("external handler %q is ignored, as the built-in one has its name: remove it, or let the agent replace the built-in one", name))
 		return nil
-	case registration.Type > protocol.Network:
-		err = fmt.Errorf("its endpoint type is %d, and must be 0 (UDS) or 1 (NETWORK)", registration.Type)
+	case !network && registration.EndpointType != protocol.EndpointType_UDS:
+		err = fmt.Errorf("its endpoint type is %d, and must be 0 (UDS) or 1 (NETWORK)", registration.EndpointType)
 	default:
-		changed, err = r.add(record{Name: name, Endpoint: registration.Endpoint, Network: registration.Type == protocol.Network, Shared: registration.Shared}, connect)
+		changed, err = r.add(record{Name: name, Endpoint: registration.Endpoint, Network: network, Shared: registration.Shared}, connect)
 	}
 	if err != nil {
 		err = fmt.Errorf("external handler %s is refused: %w", details.Quote(name), err)

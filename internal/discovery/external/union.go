@@ -9,7 +9,6 @@ import (
 	"sync"
 
 	"github.com/petiole/petiole/internal/base/async"
-	"github.com/petiole/petiole/internal/discovery/external/protocol"
 	"github.com/petiole/petiole/internal/discovery/presence"
 	"github.com/petiole/petiole/pkg/discovery"
 )
@@ -17,7 +16,7 @@ import (
 // union is one Discover call. Its methods need the Registry's lock.
 type union struct {
 	handler *handler
-	request protocol.Request
+	request discovery.Request
 	changed async.Signal
 	running sync.WaitGroup
 	feeds   map[*endpoint]*feed
