@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	oci "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
 const root = "../.."
@@ -16,7 +18,7 @@ func read(name string) string { return string(must(os.ReadFile(filepath.Join(roo
 
 func TestDockerfileHasTheImagesSettings(t *testing.T) {
 	files := unpack("p:1", programs{"linux/amd64": {program("agent", "a")}})
-	settings := decode[config](files.follow(t, decode[manifest](files.follow(t, files.images(t)[0])).Config)).Config
+	settings := decode[oci.Image](files.follow(t, decode[oci.Manifest](files.follow(t, files.images(t)[0])).Config)).Config
 	want := "COPY --from=build /programs/ /\n" +
 		"ENV " + strings.Join(settings.Env, " ") + "\n" +
 		`ENTRYPOINT ["` + strings.Join(settings.Entrypoint, `", "`) + "\"]\n"

@@ -6,7 +6,7 @@
 package main
 
 import (
-	"crypto/sha256"
+	_ "crypto/sha256" // For go-digest.
 	"encoding/json"
 	"errors"
 	"flag"
@@ -17,45 +17,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/opencontainers/go-digest"
+	"github.com/opencontainers/image-spec/specs-go"
+	oci "github.com/opencontainers/image-spec/specs-go/v1"
+
 	"github.com/petiole/petiole/hack/internal/archive"
 )
-
-const mediaPrefix = "application/vnd.oci.image."
-
-type platform struct {
-	Architecture string `json:"architecture"`
-	OS           string `json:"os"`
-	Variant      string `json:"variant,omitempty"`
-}
-
-type descriptor struct {
-	MediaType   string            `json:"mediaType"`
-	Digest      string            `json:"digest"`
-	Size        int               `json:"size"`
-	Platform    platform          `json:"platform,omitzero"`
-	Annotations map[string]string `json:"annotations,omitempty"`
-}
-
-type config struct {
-	platform
-	Config struct {
-		Env        []string
-		Entrypoint []string
-	} `json:"config"`
-	RootFS struct {
-		Type    string   `json:"type"`
-		DiffIDs []string `json:"diff_ids"`
-	} `json:"rootfs"`
-}
-
-// manifest is an image's manifest or, with Manifests, an index.
-type manifest struct {
-	SchemaVersion int          `json:"schemaVersion"`
-	MediaType     string       `json:"mediaType"`
-	Config        descriptor   `json:"config,omitzero"`
-	Layers        []descriptor `json:"layers,omitempty"`
-	Manifests     []descriptor `json:"manifests,omitempty"`
-}
 
 type dockerManifest struct {
 	Config   string
@@ -104,8 +71,8 @@ func pack(name string, all programs) ([]byte, error) {
 	case len(all) == 0:
 		return nil, errors.New("an image needs at least one Linux platform")
 	}
-	files := layout{"oci-layout": []byte(`{"imageLayoutVersion":"1.0.0"}`)}
-	var images []descriptor
+	files := layout{oci.ImageLayoutFile: encode(oci.ImageLayout{Version: oci.ImageLayoutVersion})}
+	var images []oci.Descriptor
 	for _, target := range slices.Sorted(maps.Keys(all)) {
 		image, content, err := files.image(target, all[target])
 		if err != nil {
@@ -114,12 +81,13 @@ func pack(name string, all programs) ([]byte, error) {
 		images = append(images, image)
 		// Docker's own format has no place for a second platform.
 		if len(all) == 1 {
-			files["manifest.json"] = encode([]dockerManifest{{Config: content.Config.path(), RepoTags: []string{name}, Layers: []string{content.Layers[0].path()}}})
+			docker := dockerManifest{Config: blobPath(content.Config), RepoTags: []string{name}, Layers: []string{blobPath(content.Layers[0])}}
+			files["manifest.json"] = encode([]dockerManifest{docker})
 		}
 	}
-	index := files.blob("index.v1+json", indexOf(images...))
-	index.Annotations = map[string]string{"io.containerd.image.name": name, "org.opencontainers.image.ref.name": tag}
-	files["index.json"] = indexOf(index)
+	index := files.blob(oci.MediaTypeImageIndex, indexOf(images...))
+	index.Annotations = map[string]string{"io.containerd.image.name": name, oci.AnnotationRefName: tag}
+	files[oci.ImageIndexFile] = indexOf(index)
 
 	var list []archive.File
 	for path, data := range files {
@@ -128,59 +96,63 @@ func pack(name string, all programs) ([]byte, error) {
 	return archive.Tar(list)
 }
 
-func parsePlatform(target string) (platform, error) {
+func parsePlatform(target string) (oci.Platform, error) {
 	parts := append(strings.Split(target, "/"), "")
 	if len(parts) < 3 || len(parts) > 4 || parts[0] != "linux" || parts[1] == "" {
-		return platform{}, fmt.Errorf("%q is not a platform such as linux/amd64 or linux/arm/v7", target)
+		return oci.Platform{}, fmt.Errorf("%q is not a platform such as linux/amd64 or linux/arm/v7", target)
 	}
 	if parts[1] == "arm" && parts[2] == "" {
 		parts[2] = "v7"
 	}
-	return platform{OS: parts[0], Architecture: parts[1], Variant: parts[2]}, nil
+	return oci.Platform{OS: parts[0], Architecture: parts[1], Variant: parts[2]}, nil
 }
 
 // layout is the archive's files by path.
 type layout map[string][]byte
 
-func (l layout) image(target string, programs []archive.File) (descriptor, manifest, error) {
+func (l layout) image(target string, programs []archive.File) (oci.Descriptor, oci.Manifest, error) {
 	where, err := parsePlatform(target)
 	if err != nil {
-		return descriptor{}, manifest{}, err
+		return oci.Descriptor{}, oci.Manifest{}, err
 	}
 	if !slices.ContainsFunc(programs, func(f archive.File) bool { return f.Name == "agent" }) {
-		return descriptor{}, manifest{}, fmt.Errorf("one of the programs for %s must be agent, the entry point", target)
+		return oci.Descriptor{}, oci.Manifest{}, fmt.Errorf("one of the programs for %s must be agent, the entry point", target)
 	}
 	layer, err := archive.Tar(programs)
 	if err != nil {
-		return descriptor{}, manifest{}, err
+		return oci.Descriptor{}, oci.Manifest{}, err
 	}
-	settings := config{platform: where}
-	settings.Config.Env, settings.Config.Entrypoint = []string{"PATH=/"}, []string{"/agent"}
-	settings.RootFS.Type, settings.RootFS.DiffIDs = "layers", []string{digest(layer)}
-	content := manifest{
-		SchemaVersion: 2, MediaType: mediaPrefix + "manifest.v1+json",
-		Config: l.blob("config.v1+json", encode(settings)), Layers: []descriptor{l.blob("layer.v1.tar+gzip", archive.Gzip(layer))},
+	config := oci.Image{
+		Platform: where,
+		Config:   oci.ImageConfig{Env: []string{"PATH=/"}, Entrypoint: []string{"/agent"}},
+		RootFS:   oci.RootFS{Type: "layers", DiffIDs: []digest.Digest{digest.FromBytes(layer)}},
 	}
-	image := l.blob("manifest.v1+json", encode(content))
-	image.Platform = where
+	content := oci.Manifest{
+		Versioned: specs.Versioned{SchemaVersion: 2},
+		MediaType: oci.MediaTypeImageManifest,
+		Config:    l.blob(oci.MediaTypeImageConfig, encode(config)),
+		Layers:    []oci.Descriptor{l.blob(oci.MediaTypeImageLayerGzip, archive.Gzip(layer))},
+	}
+	image := l.blob(oci.MediaTypeImageManifest, encode(content))
+	image.Platform = &where
 	return image, content, nil
 }
 
-func (l layout) blob(mediaType string, data []byte) descriptor {
-	blob := descriptor{MediaType: mediaPrefix + mediaType, Digest: digest(data), Size: len(data)}
-	l[blob.path()] = data
+func (l layout) blob(mediaType string, data []byte) oci.Descriptor {
+	blob := oci.Descriptor{MediaType: mediaType, Digest: digest.FromBytes(data), Size: int64(len(data))}
+	l[blobPath(blob)] = data
 	return blob
 }
 
-func indexOf(manifests ...descriptor) []byte {
-	return encode(manifest{SchemaVersion: 2, MediaType: mediaPrefix + "index.v1+json", Manifests: manifests})
+func indexOf(manifests ...oci.Descriptor) []byte {
+	return encode(oci.Index{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: oci.MediaTypeImageIndex, Manifests: manifests})
 }
 
-func digest(data []byte) string { return fmt.Sprintf("sha256:%x", sha256.Sum256(data)) }
+func blobPath(blob oci.Descriptor) string {
+	return oci.ImageBlobsDir + "/sha256/" + blob.Digest.Encoded()
+}
 
-func (d descriptor) path() string { return "blobs/" + strings.Replace(d.Digest, ":", "/", 1) }
-
-func encode[T config | manifest | []dockerManifest](value T) []byte {
-	data, _ := json.Marshal(value) // These types hold only strings and numbers.
+func encode[T oci.ImageLayout | oci.Image | oci.Manifest | oci.Index | []dockerManifest](value T) []byte {
+	data, _ := json.Marshal(value) // Only strings and numbers are set, so this cannot fail.
 	return data
 }

@@ -5,8 +5,12 @@ import (
 	"compress/gzip"
 	"encoding/json"
 	"io"
+	"reflect"
 	"strings"
 	"testing"
+
+	"github.com/opencontainers/go-digest"
+	oci "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/petiole/petiole/hack/internal/archive"
 )
@@ -35,18 +39,18 @@ func unpack(name string, all programs) layout {
 	return files
 }
 
-func (l layout) follow(t *testing.T, d descriptor) []byte {
+func (l layout) follow(t *testing.T, d oci.Descriptor) []byte {
 	t.Helper()
-	data := l[d.path()]
-	if digest(data) != d.Digest || len(data) != d.Size {
+	data := l[blobPath(d)]
+	if digest.FromBytes(data) != d.Digest || int64(len(data)) != d.Size {
 		t.Fatalf("%+v does not describe its blob", d)
 	}
 	return data
 }
 
-func (l layout) images(t *testing.T) []descriptor {
+func (l layout) images(t *testing.T) []oci.Descriptor {
 	t.Helper()
-	return decode[manifest](l.follow(t, decode[manifest](l["index.json"]).Manifests[0])).Manifests
+	return decode[oci.Index](l.follow(t, decode[oci.Index](l["index.json"]).Manifests[0])).Manifests
 }
 
 func TestEachPlatformLeadsToItsOwnProgram(t *testing.T) {
@@ -58,12 +62,13 @@ func TestEachPlatformLeadsToItsOwnProgram(t *testing.T) {
 		t.Fatalf("the index has %+v", images)
 	}
 	for _, entry := range images {
-		image := decode[manifest](files.follow(t, entry))
+		image := decode[oci.Manifest](files.follow(t, entry))
 		layer := must(io.ReadAll(must(gzip.NewReader(bytes.NewReader(files.follow(t, image.Layers[0]))))))
 		if agent := must(archive.Untar(layer))[0]; string(agent.Data) != entry.Platform.Architecture+entry.Platform.Variant || !agent.Executable {
 			t.Errorf("%+v has the agent %+v", entry.Platform, agent)
 		}
-		if settings := decode[config](files.follow(t, image.Config)); settings.platform != entry.Platform || settings.RootFS.DiffIDs[0] != digest(layer) {
+		settings := decode[oci.Image](files.follow(t, image.Config))
+		if !reflect.DeepEqual(&settings.Platform, entry.Platform) || settings.RootFS.DiffIDs[0] != digest.FromBytes(layer) {
 			t.Errorf("%+v has the configuration %+v", entry.Platform, settings)
 		}
 	}
@@ -74,9 +79,9 @@ func TestEachPlatformLeadsToItsOwnProgram(t *testing.T) {
 
 func TestOnePlatformIsInDockersFormatToo(t *testing.T) {
 	files := unpack("host:5000/petiole:dev", programs{"linux/arm64": {program("agent", "a")}})
-	image := decode[manifest](files.follow(t, files.images(t)[0]))
+	image := decode[oci.Manifest](files.follow(t, files.images(t)[0]))
 	docker := decode[[]dockerManifest](files["manifest.json"])[0]
-	if docker.Config != image.Config.path() || docker.Layers[0] != image.Layers[0].path() || docker.RepoTags[0] != "host:5000/petiole:dev" {
+	if docker.Config != blobPath(image.Config) || docker.Layers[0] != blobPath(image.Layers[0]) || docker.RepoTags[0] != "host:5000/petiole:dev" {
 		t.Errorf("Docker's manifest is %+v", docker)
 	}
 }
