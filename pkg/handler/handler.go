@@ -49,68 +49,59 @@ func Serve(ctx context.Context, options Options, h discovery.Handler) error {
 	if err != nil {
 		return err
 	}
-	registration := &protocol.RegisterDiscoveryHandlerRequest{Name: options.Name, Shared: options.Shared}
 	server := protocol.NewHandlerServer(service{h, log}.discover)
 	defer server.Stop()
-	var serve func(ctx context.Context, listening func()) error
-	if options.Address == "" {
-		registration.Endpoint = filepath.Join(dir, options.Name+".sock")
-		serve, err = onSocket(server, registration.Endpoint, log)
-	} else {
-		registration.EndpointType = protocol.EndpointType_NETWORK
-		serve, registration.Endpoint, err = onNetwork(ctx, server, options.Address)
-	}
-	if err != nil {
-		return err
-	}
-
 	var running sync.WaitGroup
 	defer running.Wait()
-	serving, stop := context.WithCancel(ctx)
+	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	return serve(serving, sync.OnceFunc(func() {
-		running.Go(func() {
-			stayRegistered(serving, filepath.Join(dir, protocol.RegistrationSocket), registration, log)
-		})
-	}))
-}
-
-func onSocket(server *grpc.Server, path string, log *slog.Logger) (func(context.Context, func()) error, error) {
-	if len(path) > protocol.MaxSocketPath {
-		return nil, fmt.Errorf("%s is too long for a socket: the limit is %d bytes", path, protocol.MaxSocketPath)
+	register := func(endpoint string, kind protocol.EndpointType) {
+		request := &protocol.RegisterDiscoveryHandlerRequest{Name: options.Name, Endpoint: endpoint, EndpointType: kind, Shared: options.Shared}
+		running.Go(func() { stayRegistered(ctx, filepath.Join(dir, protocol.RegistrationSocket), request, log) })
 	}
-	return func(ctx context.Context, listening func()) error {
-		said := changes{log: log, good: "Serving " + path, bad: "Cannot listen"}
-		socket := protocol.Socket{
-			Path:    path,
-			Server:  server,
-			Prepare: func() error { return os.MkdirAll(filepath.Dir(path), 0o700) },
-			Looked: func(err error) {
-				said.note(err)
-				if err == nil {
-					listening()
-				}
-			},
-		}
-		socket.Serve(ctx)
-		return nil
-	}, nil
+	if options.Address != "" {
+		return serveNetwork(ctx, server, options.Address, register)
+	}
+	return serveSocket(ctx, server, filepath.Join(dir, options.Name+".sock"), log, register)
 }
 
-func onNetwork(ctx context.Context, server *grpc.Server, address string) (func(context.Context, func()) error, string, error) {
+// registerFunc is called once, as soon as the endpoint takes connections.
+type registerFunc func(endpoint string, kind protocol.EndpointType)
+
+func serveSocket(ctx context.Context, server *grpc.Server, path string, log *slog.Logger, register registerFunc) error {
+	if len(path) > protocol.MaxSocketPath {
+		return fmt.Errorf("%s is too long for a socket: the limit is %d bytes", path, protocol.MaxSocketPath)
+	}
+	outcomes := outcomeLog{log: log, good: "Serving " + path, bad: "Cannot listen"}
+	listening := sync.OnceFunc(func() { register(path, protocol.EndpointType_UDS) })
+	socket := protocol.Socket{
+		Path:    path,
+		Server:  server,
+		Prepare: func() error { return os.MkdirAll(filepath.Dir(path), 0o700) },
+		OnCheck: func(err error) {
+			outcomes.note(err)
+			if err == nil {
+				listening()
+			}
+		},
+	}
+	socket.Serve(ctx)
+	return nil
+}
+
+func serveNetwork(ctx context.Context, server *grpc.Server, address string, register registerFunc) error {
 	if host, _, err := net.SplitHostPort(address); err != nil || host == "" || net.ParseIP(host).IsUnspecified() {
-		return nil, "", fmt.Errorf("the address %q must be a host and port that the agent can dial", address)
+		return fmt.Errorf("the address %q must be a host and port that the agent can dial", address)
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {
-		return nil, "", err
+		return err
 	}
-	return func(ctx context.Context, listening func()) error {
-		defer context.AfterFunc(ctx, server.Stop)()
-		listening()
-		if err := server.Serve(listener); !errors.Is(err, grpc.ErrServerStopped) {
-			return err
-		}
+	defer context.AfterFunc(ctx, server.Stop)()
+	register("http://"+listener.Addr().String(), protocol.EndpointType_NETWORK)
+	err = server.Serve(listener)
+	if errors.Is(err, grpc.ErrServerStopped) {
 		return nil
-	}, "http://" + listener.Addr().String(), nil
+	}
+	return err
 }

@@ -10,11 +10,11 @@ import (
 	"github.com/petiole/petiole/internal/discovery/external/protocol"
 )
 
-// reminder is the gap between registrations with an agent that stays, in case it has given us up.
-const reminder = 20 * time.Second
+// registerInterval repeats the registration with a running agent, in case that has forgotten the endpoint.
+const registerInterval = 20 * time.Second
 
 func stayRegistered(ctx context.Context, socket string, registration *protocol.RegisterDiscoveryHandlerRequest, log *slog.Logger) {
-	said := changes{log: log, good: "Registered with the agent", bad: "Not registered with the agent; trying again"}
+	outcomes := outcomeLog{log: log, good: "Registered with the agent", bad: "Not registered with the agent; trying again"}
 	retry := async.Backoff{Min: 50 * time.Millisecond, Max: time.Second}
 	for {
 		err := async.Guard(func() error {
@@ -26,15 +26,15 @@ func stayRegistered(ctx context.Context, socket string, registration *protocol.R
 			if err := agent.Register(ctx, registration); err != nil {
 				return err
 			}
-			said.note(nil)
+			outcomes.note(nil)
 			retry.Reset()
-			waiting, cancel := context.WithTimeout(ctx, reminder)
+			waiting, cancel := context.WithTimeout(ctx, registerInterval)
 			defer cancel()
 			agent.WaitForHangUp(waiting)
 			return nil
 		})
 		if err != nil && ctx.Err() == nil {
-			said.note(err)
+			outcomes.note(err)
 		}
 		if !async.Sleep(ctx, retry.Next(), nil) {
 			return
@@ -42,13 +42,13 @@ func stayRegistered(ctx context.Context, socket string, registration *protocol.R
 	}
 }
 
-// changes logs an outcome only when it differs from the last.
-type changes struct {
+// outcomeLog logs an outcome only when it differs from the last.
+type outcomeLog struct {
 	log             *slog.Logger
 	good, bad, last string
 }
 
-func (c *changes) note(err error) {
+func (c *outcomeLog) note(err error) {
 	if now := fmt.Sprint(err); now != c.last {
 		c.last = now
 		if err == nil {

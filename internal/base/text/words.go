@@ -24,5 +24,13 @@ func Some(names []string) string {
 	return strings.Join(names, ", ")
 }
 
+// First returns up to limit items, followed by one that counts the rest, as in "and 2 more".
+func First(items []string, limit int) []string {
+	if len(items) <= limit {
+		return items
+	}
+	return append(items[:limit:limit], fmt.Sprintf("and %d more", len(items)-limit))
+}
+
 // Split reads a flag's list, which has commas or spaces between its words.
 func Split(list string) []string { return strings.Fields(strings.ReplaceAll(list, ",", " ")) }

@@ -1,6 +1,9 @@
 package text
 
-import "testing"
+import (
+	"strings"
+	"testing"
+)
 
 func TestWords(t *testing.T) {
 	for _, test := range []struct{ got, want string }{
@@ -9,6 +12,8 @@ func TestWords(t *testing.T) {
 		{Some(Split(" c,a ,, b")), "a, b, c"},
 		{Some(Split("e d c b a")), "a, b, c and 2 more"},
 		{Some(Split(",")), ""},
+		{strings.Join(First(Split("b a"), 2), "|"), "b|a"},
+		{strings.Join(First(Split("d c b a"), 2), "|"), "d|c|and 2 more"},
 	} {
 		if test.got != test.want {
 			t.Errorf("got %q, want %q", test.got, test.want)

@@ -57,9 +57,9 @@ type Registry struct {
 	// chores wakes Run.
 	chores async.Signal
 
-	// saving is taken before mu, and guards store.
+	// saving is taken before mu, and guards file.
 	saving sync.Mutex
-	store  *store
+	file   *durable.File
 
 	mu       sync.Mutex
 	handlers map[string]*handler
@@ -86,10 +86,10 @@ func New(options Options) (*Registry, error) {
 		options:  options,
 		timing:   timing{silence: 2 * time.Second, replaced: 30 * time.Second, abandoned: 5 * time.Minute, refusal: 10 * time.Minute},
 		chores:   async.NewSignal(),
-		store:    &store{file: durable.File{Path: filepath.Join(options.StateDir, fileName)}},
+		file:     &durable.File{Path: filepath.Join(options.StateDir, fileName)},
 		handlers: map[string]*handler{},
 	}
-	records, err := r.store.load()
+	records, err := loadRecords(r.file)
 	if err != nil {
 		options.Log.Warn("External handlers must register again", "error", err)
 		r.faults.passing(fileName, err, r.timing.refusal)

@@ -44,7 +44,7 @@ func (r *Registry) Run(ctx context.Context) {
 			return r.register(registration, connect)
 		}),
 		Prepare: func() error { return secureDir(r.options.Dir) },
-		Looked: func(err error) {
+		OnCheck: func(err error) {
 			if err != nil {
 				err = fmt.Errorf("external handlers cannot register: %w", err)
 			}
@@ -134,7 +134,7 @@ func (r *Registry) save() {
 		}
 	}
 	r.mu.Unlock()
-	err := r.store.save(records)
+	err := saveRecords(r.file, records)
 	if err != nil {
 		err = fmt.Errorf("external handlers will be forgotten when the agent restarts: %w", err)
 	}

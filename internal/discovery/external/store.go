@@ -33,30 +33,25 @@ type savedFile struct {
 	Endpoints []record `json:"endpoints"`
 }
 
-// store reads and writes handlers.json.
-type store struct {
-	file durable.File
-}
-
-func (s *store) load() ([]record, error) {
-	records, err := s.read()
+func loadRecords(file *durable.File) ([]record, error) {
+	records, err := readRecords(file.Path)
 	if err == nil || errors.Is(err, fs.ErrNotExist) {
 		return records, nil
 	}
-	moved, err := s.file.Reject(err)
+	moved, err := file.Reject(err)
 	if moved {
 		err = fmt.Errorf("%w; restart the external handlers", err)
 	}
 	return nil, err
 }
 
-func (s *store) read() ([]record, error) {
-	if info, err := os.Stat(s.file.Path); err != nil {
+func readRecords(path string) ([]record, error) {
+	if info, err := os.Stat(path); err != nil {
 		return nil, err
 	} else if !info.Mode().IsRegular() || info.Size() > maxFileBytes {
 		return nil, fmt.Errorf("it is not a file of at most %d bytes", maxFileBytes)
 	}
-	data, err := os.ReadFile(s.file.Path)
+	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
@@ -70,14 +65,14 @@ func (s *store) read() ([]record, error) {
 	return file.Endpoints, nil
 }
 
-// save replaces the file, whole or not at all. A node that never had a handler gets none.
-func (s *store) save(records []record) error {
-	if len(records) == 0 && !s.file.Exists() {
+// saveRecords replaces the file, whole or not at all. A node that never had a handler gets none.
+func saveRecords(file *durable.File, records []record) error {
+	if len(records) == 0 && !file.Exists() {
 		return nil
 	}
 	data, err := json.MarshalIndent(savedFile{formatVersion, records}, "", "  ")
 	if err != nil {
 		return err
 	}
-	return s.file.Replace(append(data, '\n'), func() {})
+	return file.Replace(append(data, '\n'), func() {})
 }

@@ -6,25 +6,51 @@ import (
 	"errors"
 	"reflect"
 	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/discovery/details"
 	"github.com/petiole/petiole/pkg/discovery"
 )
 
-// Hub runs its work from the first Join until the last has returned. Q is what a member asks for.
+// The work makes paceBurst passes without delay, and then one for each PaceInterval.
+const (
+	paceBurst    = 256
+	PaceInterval = 20 * time.Millisecond
+)
+
+// Parser turns a request into a query of type Q. Only Discover gives it the request's properties.
+type Parser[Q any] func(discovery.Request, details.Mode) (query Q, warnings []string, err error)
+
+// Hub is a [discovery.Handler] whose work runs from the first Discover call until the last has returned.
 type Hub[Q any] struct {
-	work func(context.Context, *Session[Q]) error
+	parse Parser[Q]
+	work  func(context.Context, *Session[Q]) error
 
 	mu      sync.Mutex
 	current *Session[Q]
 }
 
 // New returns a Hub for work, which must return when its context ends.
-func New[Q any](work func(context.Context, *Session[Q]) error) *Hub[Q] { return &Hub[Q]{work: work} }
+func New[Q any](parse Parser[Q], work func(context.Context, *Session[Q]) error) *Hub[Q] {
+	return &Hub[Q]{parse: parse, work: work}
+}
 
-// Join reports what the work sends for query. It returns nil when ctx ends. If the work fails or
-// panics it returns that error, and the next Join starts afresh.
-func (h *Hub[Q]) Join(ctx context.Context, query Q, report func(discovery.Result)) error {
+// Validate implements [discovery.Handler].
+func (h *Hub[Q]) Validate(source string) ([]string, error) {
+	_, warnings, err := h.parse(discovery.Request{Details: source}, details.Strict)
+	return warnings, err
+}
+
+// Discover reports what the work sends for the request. It returns nil when ctx ends. If the work fails or
+// panics it returns that error, and the next call starts the work again.
+func (h *Hub[Q]) Discover(ctx context.Context, request discovery.Request, report func(discovery.Result)) error {
+	query, _, err := h.parse(request, details.Lenient)
+	if err != nil {
+		return err
+	}
 	member := &Member[Q]{Query: query, results: make(chan *discovery.Result, 1), failed: make(chan error, 1)}
 	session := h.enter(ctx, member)
 	defer h.leave(session, member)
@@ -47,6 +73,7 @@ func (h *Hub[Q]) enter(ctx context.Context, member *Member[Q]) *Session[Q] {
 	defer h.mu.Unlock()
 	if h.current == nil || h.current.ctx.Err() != nil {
 		session := &Session[Q]{hub: h, changed: async.NewSignal(), changes: map[*Member[Q]]bool{}}
+		session.pace = rate.NewLimiter(rate.Every(PaceInterval), paceBurst)
 		session.ctx, session.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
 		session.Go(func(ctx context.Context) error {
 			if err := h.work(ctx, session); err != nil {
@@ -91,6 +118,7 @@ type Session[Q any] struct {
 	cancel  context.CancelCauseFunc
 	running sync.WaitGroup
 	changed async.Signal
+	pace    *rate.Limiter
 
 	// Guarded by hub.mu.
 	members int
@@ -106,7 +134,11 @@ func (s *Session[Q]) Go(work func(context.Context) error) {
 	})
 }
 
-// Changed delivers when Changes has news.
+// Pace waits until the next pass may run, which bounds the work that a flapping device can cause.
+// It returns false if the session has ended.
+func (s *Session[Q]) Pace() bool { return s.pace.Wait(s.ctx) == nil }
+
+// Changed delivers when a member has joined or left.
 func (s *Session[Q]) Changed() <-chan struct{} { return s.changed }
 
 // Changes returns who has joined and left since the last call.
@@ -146,7 +178,7 @@ func (m *Member[Q]) Send(result discovery.Result) {
 	m.results <- m.last
 }
 
-// Guard runs work that concerns only this member, so that a panic ends only its Join.
+// Guard runs work that concerns only this member, so that a panic ends only its Discover call.
 func (m *Member[Q]) Guard(work func()) {
 	if err := async.GuardFunc(work); err != nil {
 		select {

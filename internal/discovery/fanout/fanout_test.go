@@ -2,6 +2,8 @@ package fanout
 
 import (
 	"context"
+	"errors"
+	"io"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -10,14 +12,19 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/discovery/details"
 	"github.com/petiole/petiole/pkg/discovery"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
+func parseDetails(request discovery.Request, _ details.Mode) (string, []string, error) {
+	return request.Details, nil, nil
+}
+
 func TestOneMemberHarmsOnlyItself(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		hub := New(func(ctx context.Context, session *Session[string]) error {
+		hub := New(parseDetails, func(ctx context.Context, session *Session[string]) error {
 			for {
 				select {
 				case <-ctx.Done():
@@ -39,9 +46,11 @@ func TestOneMemberHarmsOnlyItself(t *testing.T) {
 		})
 		ctx, cancel := context.WithCancel(t.Context())
 		slow, ended := make(chan string), make(chan error)
-		go func() { ended <- hub.Join(ctx, "slow", func(r discovery.Result) { slow <- r.Misses[0] }) }()
+		go func() {
+			ended <- hub.Discover(ctx, discovery.Request{Details: "slow"}, func(r discovery.Result) { slow <- r.Misses[0] })
+		}()
 		synctest.Wait()
-		if err := hub.Join(ctx, "bad", nil); async.Panicked(err) == nil {
+		if err := hub.Discover(ctx, discovery.Request{Details: "bad"}, nil); async.Panicked(err) == nil {
 			t.Errorf("got %v", err)
 		}
 		if first := <-slow; first != "99" && <-slow != "99" {
@@ -56,16 +65,21 @@ func TestOneMemberHarmsOnlyItself(t *testing.T) {
 
 func TestPaceBoundsFlapping(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var pace Pace
-		for range 2 { // A rest restores the burst.
-			start := time.Now()
-			for range PaceBurst + 50 {
-				pace.Wait(t.Context())
+		hub := New(parseDetails, func(_ context.Context, session *Session[string]) error {
+			for range 2 { // A rest restores the burst.
+				start := time.Now()
+				for range paceBurst + 50 {
+					session.Pace()
+				}
+				if took := time.Since(start); took.Round(time.Millisecond) != time.Second {
+					t.Errorf("took %v", took)
+				}
+				time.Sleep(time.Hour)
 			}
-			if took := time.Since(start); took != time.Second {
-				t.Errorf("took %v", took)
-			}
-			time.Sleep(time.Hour)
+			return io.EOF
+		})
+		if err := hub.Discover(t.Context(), discovery.Request{}, nil); !errors.Is(err, io.EOF) {
+			t.Errorf("got %v", err)
 		}
 	})
 }

@@ -44,43 +44,13 @@ type Options struct {
 	AvailabilityFile string
 }
 
-// Handler reports one device for each description.
-type Handler struct {
-	options Options
-	hub     *fanout.Hub[[]discovery.Device]
-}
+// New returns a handler that reports one device for each description.
+func New(options Options) discovery.Handler { return fanout.New(options.parse, options.watch) }
 
-// New returns a Handler.
-func New(options Options) *Handler {
-	h := &Handler{options: options}
-	h.hub = fanout.New(h.watch)
-	return h
-}
-
-// Validate implements [discovery.Handler].
-func (h *Handler) Validate(source string) ([]string, error) {
-	_, warnings, err := h.parse(source, details.Strict)
-	return warnings, err
-}
-
-// Discover implements [discovery.Handler].
-func (h *Handler) Discover(ctx context.Context, request discovery.Request, report func(discovery.Result)) error {
-	devices, _, err := h.parse(request.Details, details.Lenient)
-	if err != nil {
-		return err
-	}
-	if h.options.AvailabilityFile != "" {
-		return h.hub.Join(ctx, devices, report)
-	}
-	report(discovery.Result{Devices: devices})
-	<-ctx.Done()
-	return nil
-}
-
-func (h *Handler) parse(source string, mode details.Mode) ([]discovery.Device, []string, error) {
+func (o Options) parse(request discovery.Request, mode details.Mode) ([]discovery.Device, []string, error) {
 	settings, warnings, err := details.Decode[struct {
 		Descriptions []details.Text `yaml:"descriptions"`
-	}](source, mode)
+	}](request.Details, mode)
 	switch count := len(settings.Descriptions); {
 	case err != nil:
 		return nil, warnings, err
@@ -103,7 +73,7 @@ func (h *Handler) parse(source string, mode details.Mode) ([]discovery.Device, [
 		devices = append(devices, discovery.Device{
 			ID:         id,
 			Identity:   api.Identity{Port: id},
-			Shared:     h.options.Shared,
+			Shared:     o.Shared,
 			Properties: map[string]string{descriptionProperty: id},
 		})
 	}
@@ -113,20 +83,19 @@ func (h *Handler) parse(source string, mode details.Mode) ([]discovery.Device, [
 	return devices, warnings, nil
 }
 
-func (h *Handler) watch(ctx context.Context, session *fanout.Session[[]discovery.Device]) error {
-	file, err := filepath.Abs(h.options.AvailabilityFile)
-	if err != nil {
-		return err
+func (o Options) watch(ctx context.Context, session *fanout.Session[[]discovery.Device]) error {
+	file, changed := o.AvailabilityFile, async.NewSignal()
+	var watched []string
+	if file != "" {
+		watched = []string{filepath.Clean(file)}
 	}
-	hints := fanout.NewHints[string]()
-	watcher := dirwatch.New(dirwatch.Options{Writes: true, Changed: func(string, string) { hints.Lose() }})
+	watcher := dirwatch.New(dirwatch.Options{Writes: true, Changed: func(string, string) { changed.Raise() }})
 	session.Go(watcher.Run)
-	watcher.Set(file)
+	watcher.Set(watched...)
 	timer := time.NewTimer(backstop)
 	defer timer.Stop()
 
 	members := map[*fanout.Member[[]discovery.Device]]bool{}
-	var pace fanout.Pace
 	hidden := availability(file)
 	for {
 		select {
@@ -134,9 +103,9 @@ func (h *Handler) watch(ctx context.Context, session *fanout.Session[[]discovery
 			return nil
 		case <-session.Changed():
 		case <-timer.C:
-			watcher.Set(file)
-		case <-hints.Ready():
-			pace.Wait(ctx)
+			watcher.Set(watched...)
+		case <-changed:
+			session.Pace()
 		}
 		timer.Reset(backstop)
 		before := hidden

@@ -25,13 +25,13 @@ type engine struct {
 	members map[*fanout.Member[*query]]*watcher
 }
 
-func (h *Handler) run(ctx context.Context, session *fanout.Session[*query]) error {
+func (o Options) run(ctx context.Context, session *fanout.Session[*query]) error {
 	e := &engine{
 		network: multicast.Open(multicast.Protocol{
 			Group4: netip.AddrPortFrom(netip.MustParseAddr("224.0.0.251"), port),
 			Group6: netip.AddrPortFrom(netip.MustParseAddr("ff02::fb"), port),
 			Hops:   255,
-		}, h.log, session.Go),
+		}, o.Log.With("handler", Name), session.Go),
 		caches:  map[multicast.Link]*cache{},
 		members: map[*fanout.Member[*query]]*watcher{},
 	}
@@ -39,8 +39,7 @@ func (h *Handler) run(ctx context.Context, session *fanout.Session[*query]) erro
 	timer := time.NewTimer(time.Hour)
 	defer timer.Stop()
 	var armed time.Time
-	var pace fanout.Pace
-	for pace.Wait(ctx) {
+	for session.Pace() {
 		var due time.Time
 		select {
 		case <-ctx.Done():

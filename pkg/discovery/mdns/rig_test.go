@@ -13,11 +13,12 @@ import (
 	"golang.org/x/net/dns/dnsmessage"
 
 	"github.com/petiole/petiole/internal/testkit/netnstest"
+	"github.com/petiole/petiole/pkg/discovery"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func newHandler(t *testing.T) *Handler {
+func newHandler(t *testing.T) discovery.Handler {
 	h, err := New(Options{Log: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		t.Fatal(err)

@@ -12,6 +12,7 @@ import (
 	"github.com/petiole/petiole/internal/discovery/network/dnswire"
 	"github.com/petiole/petiole/internal/discovery/network/multicast"
 	"github.com/petiole/petiole/internal/discovery/presence"
+	"github.com/petiole/petiole/pkg/discovery"
 )
 
 const (
@@ -41,8 +42,8 @@ type query struct {
 	timeout, grace  time.Duration
 }
 
-func parse(source string, mode details.Mode) (*query, []string, error) {
-	s, warnings, err := details.Decode[settings](source, mode)
+func parse(request discovery.Request, mode details.Mode) (*query, []string, error) {
+	s, warnings, err := details.Decode[settings](request.Details, mode)
 	if err != nil {
 		return nil, warnings, err
 	}

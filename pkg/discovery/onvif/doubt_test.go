@@ -80,7 +80,7 @@ func TestLostRepliesAtTheStartChangeNoProperty(t *testing.T) {
 }
 
 func TestACameraThatIsLeftOutIsWaitedForOnce(t *testing.T) {
-	q, _, err := parse("macAddresses: {items: [00:00:5e:00:53:01]}", details.Strict, time.Hour)
+	q, _, err := parse(discovery.Request{Details: "macAddresses: {items: [00:00:5e:00:53:01]}"}, details.Strict)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -99,7 +99,7 @@ func TestACameraThatIsLeftOutIsWaitedForOnce(t *testing.T) {
 }
 
 func TestAnIPv6ReplyAloneDoesNotRuleACameraOut(t *testing.T) {
-	q, _, err := parse("ipAddresses: {items: [192.0.2.0/24]}", details.Strict, time.Hour)
+	q, _, err := parse(discovery.Request{Details: "ipAddresses: {items: [192.0.2.0/24]}"}, details.Strict)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -36,22 +36,21 @@ type engine struct {
 	repeat time.Time
 }
 
-func (h *Handler) run(ctx context.Context, session *fanout.Session[*query]) error {
+func (o Options) run(ctx context.Context, session *fanout.Session[*query]) error {
 	e := &engine{
 		network: multicast.Open(multicast.Protocol{
 			Group4:         netip.AddrPortFrom(netip.MustParseAddr("239.255.255.250"), wsdiscovery.Port),
 			Group6:         netip.AddrPortFrom(netip.MustParseAddr("ff02::c"), wsdiscovery.Port),
 			Hops:           1,
 			UnicastReplies: true,
-		}, h.log, session.Go),
+		}, o.Log.With("handler", Name), session.Go),
 		inquiries: newInquiries(session.Go),
 		members:   map[*fanout.Member[*query]]*watcher{},
 	}
 	defer e.network.Close()
 	timer := time.NewTimer(time.Hour)
 	defer timer.Stop()
-	var pace fanout.Pace
-	for pace.Wait(ctx) {
+	for session.Pace() {
 		select {
 		case <-ctx.Done():
 		case <-timer.C:

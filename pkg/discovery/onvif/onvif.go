@@ -2,12 +2,9 @@
 package onvif
 
 import (
-	"context"
 	"errors"
 	"log/slog"
-	"time"
 
-	"github.com/petiole/petiole/internal/discovery/details"
 	"github.com/petiole/petiole/internal/discovery/fanout"
 	"github.com/petiole/petiole/pkg/discovery"
 )
@@ -21,36 +18,11 @@ type Options struct {
 	Log *slog.Logger
 }
 
-// Handler reports one shared device for each camera. All Configurations share its sockets and scans.
-type Handler struct {
-	log *slog.Logger
-	hub *fanout.Hub[*query]
-	// interval is the time between scans, unless the details choose one.
-	interval time.Duration
-}
-
-// New returns a Handler, which does no I/O until Discover.
-func New(options Options) (*Handler, error) {
+// New returns a handler that reports one shared device for each camera. All Configurations share its
+// sockets and scans. It does no I/O until Discover.
+func New(options Options) (discovery.Handler, error) {
 	if options.Log == nil {
 		return nil, errors.New("the onvif handler needs a logger")
 	}
-	h := &Handler{log: options.Log.With("handler", Name), interval: 10 * time.Second}
-	h.hub = fanout.New(h.run)
-	return h, nil
-}
-
-// Validate implements [discovery.Handler].
-func (h *Handler) Validate(source string) ([]string, error) {
-	_, warnings, err := parse(source, details.Strict, h.interval)
-	return warnings, err
-}
-
-// Discover implements [discovery.Handler].
-func (h *Handler) Discover(ctx context.Context, request discovery.Request, report func(discovery.Result)) error {
-	q, _, err := parse(request.Details, details.Lenient, h.interval)
-	if err != nil {
-		return err
-	}
-	q.logins, q.loginWarnings = readLogins(request.Properties)
-	return h.hub.Join(ctx, q, report)
+	return fanout.New(parse, options.run), nil
 }

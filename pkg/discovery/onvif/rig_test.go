@@ -12,6 +12,8 @@ import (
 	"go.uber.org/goleak"
 	"sigs.k8s.io/yaml"
 
+	"github.com/petiole/petiole/internal/discovery/details"
+	"github.com/petiole/petiole/internal/discovery/fanout"
 	"github.com/petiole/petiole/internal/testkit/cameratest"
 	"github.com/petiole/petiole/internal/testkit/handlertest"
 	"github.com/petiole/petiole/internal/testkit/netnstest"
@@ -28,7 +30,7 @@ type rig struct {
 	t       *testing.T
 	node    *netnstest.Host
 	lan     *netnstest.LAN
-	handler *Handler
+	handler *testHandler
 }
 
 // onLAN scans only once in an hour, unless body changes that.
@@ -42,12 +44,22 @@ func onLAN(t *testing.T, body func(*rig)) {
 	})
 }
 
-func newHandler(tb testing.TB) *Handler {
-	h, err := New(Options{Log: slog.New(slog.DiscardHandler)})
-	if err != nil {
-		tb.Fatal(err)
-	}
-	h.interval = time.Hour
+// testHandler scans at an interval of the test's choice, unless the details give one.
+type testHandler struct {
+	discovery.Handler
+	interval time.Duration
+}
+
+func newHandler(tb testing.TB) *testHandler {
+	tb.Helper()
+	h := &testHandler{interval: time.Hour}
+	h.Handler = fanout.New(func(request discovery.Request, mode details.Mode) (*query, []string, error) {
+		q, warnings, err := parse(request, mode)
+		if err == nil && !strings.Contains(request.Details, "scanIntervalSeconds") {
+			q.interval = h.interval
+		}
+		return q, warnings, err
+	}, Options{Log: slog.New(slog.DiscardHandler)}.run)
 	return h
 }
 

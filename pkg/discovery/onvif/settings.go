@@ -11,9 +11,11 @@ import (
 	"github.com/petiole/petiole/internal/discovery/network/multicast"
 	"github.com/petiole/petiole/internal/discovery/network/wsdiscovery"
 	"github.com/petiole/petiole/internal/discovery/presence"
+	"github.com/petiole/petiole/pkg/discovery"
 )
 
 const (
+	defaultInterval    = 10 * time.Second
 	maxAddresses       = 1000
 	maxIntervalSeconds = 24 * 60 * 60
 )
@@ -45,12 +47,12 @@ type query struct {
 	loginWarnings []string
 }
 
-func parse(source string, mode details.Mode, interval time.Duration) (*query, []string, error) {
-	s, warnings, err := details.Decode[settings](source, mode)
+func parse(request discovery.Request, mode details.Mode) (*query, []string, error) {
+	s, warnings, err := details.Decode[settings](request.Details, mode)
 	if err != nil {
 		return nil, warnings, err
 	}
-	q := &query{interval: interval, multicast: s.Multicast == nil || *s.Multicast}
+	q := &query{multicast: s.Multicast == nil || *s.Multicast}
 	for _, f := range []struct {
 		name    string
 		spec    *details.FilterSpec
@@ -84,6 +86,7 @@ func parse(source string, mode details.Mode, interval time.Duration) (*query, []
 	if !q.multicast && len(q.addresses) == 0 {
 		return nil, warnings, details.Missing("with multicast: false, addresses is required: a list of the cameras' IP addresses")
 	}
+	q.logins, q.loginWarnings = readLogins(request.Properties)
 	return q, warnings, nil
 }
 
@@ -92,7 +95,7 @@ func (q *query) readTimes(s settings) (warnings []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	q.interval, err = details.Seconds("scanIntervalSeconds", s.Interval, q.interval, 1, maxIntervalSeconds)
+	q.interval, err = details.Seconds("scanIntervalSeconds", s.Interval, defaultInterval, 1, maxIntervalSeconds)
 	if err != nil {
 		return nil, err
 	}

@@ -68,7 +68,7 @@ type call struct {
 }
 
 // ask returns a reply that is younger than maxAge.
-func (h *Handler) ask(ctx context.Context, q question, maxAge time.Duration) reply {
+func (h *handler) ask(ctx context.Context, q question, maxAge time.Duration) reply {
 	for ctx.Err() == nil {
 		c, mine := h.replies.join(q, maxAge)
 		if mine {
@@ -120,7 +120,7 @@ func (r *replies) drop(q question, c *call) {
 	}
 }
 
-func (h *Handler) exchange(ctx context.Context, q question) ([]application, error) {
+func (h *handler) exchange(ctx context.Context, q question) ([]application, error) {
 	dialing, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	conn, err := h.network.dial(dialing, q.to)

@@ -39,8 +39,8 @@ func newFake() *fakeNetwork {
 	}
 }
 
-func (f *fakeNetwork) handler() *Handler {
-	return &Handler{log: slog.New(slog.DiscardHandler), network: f}
+func (f *fakeNetwork) handler() *handler {
+	return &handler{log: slog.New(slog.DiscardHandler), network: f}
 }
 
 func (f *fakeNetwork) locked(work func()) {

@@ -6,8 +6,9 @@ import (
 	"errors"
 	"log/slog"
 	"reflect"
-	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/internal/discovery/details"
@@ -30,45 +31,38 @@ type Options struct {
 	Log *slog.Logger
 }
 
-// Handler reports one device for each OPC UA server that this node can reach.
-type Handler struct {
+type handler struct {
 	log     *slog.Logger
 	network network
 	replies replies
 }
 
-// New returns a Handler. It does no I/O until Discover.
-func New(options Options) (*Handler, error) {
+// New returns a handler that reports one device for each OPC UA server that this node can reach.
+// It does no I/O until Discover.
+func New(options Options) (discovery.Handler, error) {
 	if options.Log == nil {
 		return nil, errors.New("the opcua handler needs a logger")
 	}
-	return &Handler{log: options.Log, network: hostNetwork{}}, nil
+	return &handler{log: options.Log, network: hostNetwork{}}, nil
 }
 
 // Validate implements [discovery.Handler].
-func (h *Handler) Validate(source string) ([]string, error) {
+func (h *handler) Validate(source string) ([]string, error) {
 	_, warnings, err := parseSettings(source, details.Strict)
 	return warnings, err
 }
 
 // Discover implements [discovery.Handler].
-func (h *Handler) Discover(ctx context.Context, request discovery.Request, report func(discovery.Result)) error {
+func (h *handler) Discover(ctx context.Context, request discovery.Request, report func(discovery.Result)) error {
 	wanted, _, err := parseSettings(request.Details, details.Lenient)
 	if err != nil {
 		return err
 	}
-	var scanners sync.WaitGroup
-	defer scanners.Wait()
-	scanning, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
+	scanners, scanning := errgroup.WithContext(ctx)
 	seen := newView(wanted, h.log)
 	for i, asked := range wanted.urls {
 		s := &scanner{handler: h, settings: wanted, asked: asked, source: seen.sources[i]}
-		scanners.Go(func() {
-			if err := async.Guard(func() error { return s.run(scanning) }); err != nil {
-				stop(err)
-			}
-		})
+		scanners.Go(async.Guarded(func() error { return s.run(scanning) }))
 	}
 	defer time.AfterFunc(firstWait, seen.stopWaiting).Stop()
 	var last *discovery.Result
@@ -78,13 +72,7 @@ func (h *Handler) Discover(ctx context.Context, request discovery.Request, repor
 			report(result)
 		}
 		if !seen.changed.Wait(scanning) || !async.Sleep(scanning, gather, nil) {
-			break
+			return scanners.Wait()
 		}
-	}
-	select {
-	case <-ctx.Done():
-		return nil
-	default:
-		return context.Cause(scanning)
 	}
 }

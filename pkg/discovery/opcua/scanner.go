@@ -8,9 +8,9 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/gopcua/opcua/ua"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/internal/discovery/details"
@@ -33,7 +33,7 @@ type server struct {
 
 // scanner asks one configured URL, at its own pace.
 type scanner struct {
-	handler  *Handler
+	handler  *handler
 	settings *settings
 	asked    location
 	source   *source
@@ -59,17 +59,15 @@ func (s *scanner) scan(ctx context.Context) outcome {
 		return outcome{err: answer.err}
 	}
 	var result outcome
-	var checks sync.WaitGroup
-	turns := make(chan struct{}, maxChecks)
+	var checks errgroup.Group
+	checks.SetLimit(maxChecks)
 	faults := make([]error, len(answer.applications))
 	for i, app := range answer.applications {
 		if why := s.unwanted(app); why != "" {
 			result.misses = append(result.misses, fmt.Sprintf("%s lists %s, %s", s.asked.url, details.Quote(app.name), why))
 			continue
 		}
-		turns <- struct{}{}
-		checks.Go(func() {
-			defer func() { <-turns }()
+		checks.Go(func() error {
 			faults[i] = async.Guard(func() error {
 				found, err := s.locate(ctx, app, answer)
 				if err == nil {
@@ -77,9 +75,10 @@ func (s *scanner) scan(ctx context.Context) outcome {
 				}
 				return err
 			})
+			return nil
 		})
 	}
-	checks.Wait()
+	_ = checks.Wait() // Each check's error is in faults.
 	for i, fault := range faults {
 		if fault != nil {
 			result.warnings = append(result.warnings, fmt.Sprintf("%s lists %s, %v", s.asked.url, details.Quote(answer.applications[i].name), fault))

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/base/text"
 	"github.com/petiole/petiole/internal/discovery/presence"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
@@ -141,13 +142,14 @@ func (v *view) result() (result discovery.Result, known bool) {
 		return result, false
 	}
 	if undecided && len(failures) == len(v.sources) {
-		return discovery.Result{Err: errors.New("no OPC UA server answers: " + strings.Join(few(failures), "; "))}, true
+		return discovery.Result{Err: errors.New("no OPC UA server answers: " + strings.Join(text.First(failures, maxLines), "; "))}, true
 	}
 	devices, notes := toDevices(servers)
-	result = discovery.Result{Devices: devices, Partial: partial, Pending: pending, Warnings: few(slices.Concat(failures, warnings, notes))}
+	result = discovery.Result{Devices: devices, Partial: partial, Pending: pending}
+	result.Warnings = text.First(slices.Concat(failures, warnings, notes), maxLines)
 	v.departures.Mark(&result)
 	if len(devices) == 0 {
-		result.Misses = few(slices.Concat(failures, warnings, misses))
+		result.Misses = text.First(slices.Concat(failures, warnings, misses), maxLines)
 	}
 	return result, true
 }
@@ -188,11 +190,4 @@ func toDevices(servers []server) (devices []discovery.Device, warnings []string)
 	}
 	slices.SortFunc(devices, func(a, b discovery.Device) int { return strings.Compare(a.ID, b.ID) })
 	return devices, warnings
-}
-
-func few(lines []string) []string {
-	if len(lines) <= maxLines {
-		return lines
-	}
-	return append(lines[:maxLines:maxLines], fmt.Sprintf("and %d more", len(lines)-maxLines))
 }

@@ -33,7 +33,7 @@ type search struct {
 
 // engine is one session's state. One goroutine owns it.
 type engine struct {
-	*Handler
+	handler
 	session  *fanout.Session[[]group]
 	hints    *fanout.Hints[hint]
 	watcher  *dirwatch.Watcher
@@ -43,14 +43,13 @@ type engine struct {
 	rescanAt time.Time
 }
 
-func (h *Handler) run(ctx context.Context, session *fanout.Session[[]group]) error {
-	e := &engine{Handler: h, session: session, hints: fanout.NewHints[hint](), searches: map[*fanout.Member[[]group]]*search{}}
+func (h handler) run(ctx context.Context, session *fanout.Session[[]group]) error {
+	e := &engine{handler: h, session: session, hints: fanout.NewHints[hint](), searches: map[*fanout.Member[[]group]]*search{}}
 	e.watcher = dirwatch.New(dirwatch.Options{Log: h.options.Log, Changed: func(folder, name string) { e.hints.Add(hint{folder, name}) }})
 	session.Go(e.watcher.Run)
 	timer := time.NewTimer(0)
 	defer timer.Stop()
-	var pace fanout.Pace
-	for pace.Wait(ctx) {
+	for session.Pace() {
 		select {
 		case <-ctx.Done():
 			return nil

@@ -3,12 +3,10 @@ package path
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"log/slog"
 	"time"
 
-	"github.com/petiole/petiole/internal/discovery/details"
 	"github.com/petiole/petiole/internal/discovery/fanout"
 	"github.com/petiole/petiole/internal/discovery/host/hostfs"
 	"github.com/petiole/petiole/pkg/discovery"
@@ -31,15 +29,14 @@ type Options struct {
 	rescan time.Duration
 }
 
-// Handler serves all Configurations with one inotify instance, which exists only while one of them is served.
-type Handler struct {
+type handler struct {
 	options Options
 	root    hostfs.Root
-	hub     *fanout.Hub[[]group]
 }
 
-// New returns a Handler. It does no I/O.
-func New(options Options) (*Handler, error) {
+// New returns a handler that serves all Configurations with one inotify instance, which exists only while
+// one of them is served.
+func New(options Options) (discovery.Handler, error) {
 	root, err := hostfs.NewRoot(options.HostRoot)
 	switch {
 	case err != nil:
@@ -48,22 +45,5 @@ func New(options Options) (*Handler, error) {
 		return nil, errors.New("a logger is required")
 	}
 	options.rescan = cmp.Or(options.rescan, rescanInterval)
-	h := &Handler{options: options, root: root}
-	h.hub = fanout.New(h.run)
-	return h, nil
-}
-
-// Validate implements [discovery.Handler].
-func (*Handler) Validate(source string) ([]string, error) {
-	_, warnings, err := parse(source, details.Strict)
-	return warnings, err
-}
-
-// Discover implements [discovery.Handler].
-func (h *Handler) Discover(ctx context.Context, request discovery.Request, report func(discovery.Result)) error {
-	groups, _, err := parse(request.Details, details.Lenient)
-	if err != nil {
-		return err
-	}
-	return h.hub.Join(ctx, groups, report)
+	return fanout.New(parse, handler{options, root}.run), nil
 }

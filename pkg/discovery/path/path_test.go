@@ -33,14 +33,14 @@ func must(t *testing.T, err error) {
 }
 
 // newHandler rescans too rarely to help, so that the tests prove the events.
-func newHandler(t *testing.T, root string) *path.Handler {
+func newHandler(t *testing.T, root string) discovery.Handler {
 	t.Helper()
 	handler, err := path.New(path.Options{HostRoot: root, Log: slog.New(slog.DiscardHandler)}.WithRescan(time.Hour))
 	must(t, err)
 	return handler
 }
 
-func newHost(t *testing.T, entries sysfstest.Entries) (*sysfstest.Host, *path.Handler) {
+func newHost(t *testing.T, entries sysfstest.Entries) (*sysfstest.Host, discovery.Handler) {
 	t.Helper()
 	host := sysfstest.New(t, sysfstest.Options{}, entries)
 	return host, newHandler(t, host.Root)

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/petiole/petiole/internal/discovery/details"
+	"github.com/petiole/petiole/pkg/discovery"
 )
 
 const (
@@ -55,8 +56,8 @@ type wish struct {
 	limit int
 }
 
-func parse(source string, mode details.Mode) ([]group, []string, error) {
-	s, warnings, err := details.Decode[settings](source, mode)
+func parse(request discovery.Request, mode details.Mode) ([]group, []string, error) {
+	s, warnings, err := details.Decode[settings](request.Details, mode)
 	if err != nil {
 		return nil, warnings, err
 	}

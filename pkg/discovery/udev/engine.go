@@ -39,7 +39,7 @@ type sweep struct {
 
 // engine is one session's state. One goroutine owns it.
 type engine struct {
-	*Handler
+	*handler
 	session  *fanout.Session[*query]
 	hints    *fanout.Hints[hint]
 	watcher  *dirwatch.Watcher
@@ -57,15 +57,14 @@ type engine struct {
 	rescanAt, pollAt, restUntil time.Time
 }
 
-func (h *Handler) run(ctx context.Context, session *fanout.Session[*query]) error {
+func (h *handler) run(ctx context.Context, session *fanout.Session[*query]) error {
 	e := &engine{
-		Handler: h, session: session, hints: fanout.NewHints[hint](), index: sysfs.NewIndex(h.root),
+		handler: h, session: session, hints: fanout.NewHints[hint](), index: sysfs.NewIndex(h.root),
 		settler: settler{quiet: h.options.settle}, searches: map[*fanout.Member[*query]]*search{},
 	}
 	e.listen()
 	timer := time.NewTimer(0)
 	defer timer.Stop()
-	var pace fanout.Pace
 	for {
 		select {
 		case <-ctx.Done():
@@ -73,7 +72,7 @@ func (h *Handler) run(ctx context.Context, session *fanout.Session[*query]) erro
 		case <-timer.C:
 		case <-session.Changed():
 		case <-e.hints.Ready():
-			if !pace.Wait(ctx) {
+			if !session.Pace() {
 				return nil
 			}
 		}

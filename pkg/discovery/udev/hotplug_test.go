@@ -26,7 +26,7 @@ type fakeKernel struct {
 	opened, closed atomic.Int32
 }
 
-func newFakeKernel(h *Handler) *fakeKernel {
+func newFakeKernel(h *handler) *fakeKernel {
 	k := &fakeKernel{acts: make(chan func(func(uevent.Event), func()))}
 	h.openKernel = func() (kernelEvents, error) { k.opened.Add(1); return k, nil }
 	return k

@@ -8,6 +8,7 @@ import (
 
 	"github.com/petiole/petiole/internal/discovery/details"
 	"github.com/petiole/petiole/internal/discovery/host/udevrule"
+	"github.com/petiole/petiole/pkg/discovery"
 )
 
 const (
@@ -59,8 +60,8 @@ type selector struct {
 	wholeUnit bool
 }
 
-func parse(source string, mode details.Mode) (*query, []string, error) {
-	s, warnings, err := details.Decode[settings](source, mode)
+func parse(request discovery.Request, mode details.Mode) (*query, []string, error) {
+	s, warnings, err := details.Decode[settings](request.Details, mode)
 	switch count := len(s.Rules) + len(s.USB); {
 	case err != nil:
 		return nil, warnings, err
@@ -87,7 +88,7 @@ func parse(source string, mode details.Mode) (*query, []string, error) {
 	if err := q.addRules(s.Rules); err != nil {
 		return nil, warnings, err
 	}
-	return q, warnings, nil
+	return q, warnings, q.readProperties(request.Properties)
 }
 
 func (q *query) addRules(sources []details.Text) error {

@@ -27,15 +27,15 @@ func must(tb testing.TB, err error) {
 	}
 }
 
-func newHandler(tb testing.TB, options Options) *Handler {
+func newHandler(tb testing.TB, options Options) *handler {
 	tb.Helper()
 	options.Log = slog.New(slog.DiscardHandler)
-	handler, err := New(options)
+	h, err := New(options)
 	must(tb, err)
-	return handler
+	return h.(*handler)
 }
 
-func newHost(tb testing.TB, entries sysfstest.Entries) (*sysfstest.Host, *Handler) {
+func newHost(tb testing.TB, entries sysfstest.Entries) (*sysfstest.Host, *handler) {
 	tb.Helper()
 	host := sysfstest.New(tb, sysfstest.Options{}, entries)
 	return host, newHandler(tb, Options{HostRoot: host.Root})

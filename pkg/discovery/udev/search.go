@@ -4,9 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/base/text"
 	"github.com/petiole/petiole/internal/discovery/fanout"
 	"github.com/petiole/petiole/internal/discovery/host/sysfs"
 	"github.com/petiole/petiole/pkg/api"
@@ -194,9 +196,8 @@ func (s *search) heldUntil(v view, g group) time.Time {
 	return v.settler.busyUntil(v.Reader, g.top, v.now)
 }
 
+// some names the first path, and counts the rest.
 func some(paths []string) string {
-	if len(paths) == 1 {
-		return show(paths[0])
-	}
-	return fmt.Sprintf("%s and %d more", show(paths[0]), len(paths)-1)
+	paths[0] = show(paths[0])
+	return strings.Join(text.First(paths, 1), " ")
 }

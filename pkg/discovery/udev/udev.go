@@ -9,7 +9,6 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/petiole/petiole/internal/discovery/details"
 	"github.com/petiole/petiole/internal/discovery/fanout"
 	"github.com/petiole/petiole/internal/discovery/host/hostfs"
 	"github.com/petiole/petiole/internal/discovery/host/uevent"
@@ -37,11 +36,10 @@ type Options struct {
 	rescan, settle time.Duration
 }
 
-// Handler serves all Configurations from one index, which exists only while one of them is served.
-type Handler struct {
+type handler struct {
+	discovery.Handler
 	options Options
 	root    hostfs.Root
-	hub     *fanout.Hub[*query]
 
 	// Tests replace these, to cause faults.
 	openKernel func() (kernelEvents, error)
@@ -52,8 +50,8 @@ type kernelEvents interface {
 	Run(ctx context.Context, heard func(uevent.Event), lost func()) error
 }
 
-// New returns a Handler. It does no I/O.
-func New(options Options) (*Handler, error) {
+// New returns a handler that serves all Configurations from one index, which exists only while one of them is served.
+func New(options Options) (discovery.Handler, error) {
 	root, err := hostfs.NewRoot(options.HostRoot)
 	switch {
 	case err != nil:
@@ -62,25 +60,7 @@ func New(options Options) (*Handler, error) {
 		return nil, errors.New("a logger is required")
 	}
 	options.rescan, options.settle = cmp.Or(options.rescan, rescanInterval), cmp.Or(options.settle, settleTime)
-	h := &Handler{options: options, root: root, openKernel: func() (kernelEvents, error) { return uevent.Open() }}
-	h.hub = fanout.New(h.run)
+	h := &handler{options: options, root: root, openKernel: func() (kernelEvents, error) { return uevent.Open() }}
+	h.Handler = fanout.New(parse, h.run)
 	return h, nil
-}
-
-// Validate implements [discovery.Handler].
-func (*Handler) Validate(source string) ([]string, error) {
-	_, warnings, err := parse(source, details.Strict)
-	return warnings, err
-}
-
-// Discover implements [discovery.Handler].
-func (h *Handler) Discover(ctx context.Context, request discovery.Request, report func(discovery.Result)) error {
-	q, _, err := parse(request.Details, details.Lenient)
-	if err != nil {
-		return err
-	}
-	if err := q.readProperties(request.Properties); err != nil {
-		return err
-	}
-	return h.hub.Join(ctx, q, report)
 }

@@ -27,14 +27,14 @@ const (
 	socketPace     = 20 * time.Millisecond
 )
 
-// Socket keeps a server on a Unix socket, whatever happens to the file.
+// Socket keeps a server on a Unix socket, and creates the socket again if its file is removed.
 type Socket struct {
 	Path   string
 	Server *grpc.Server
-	// Prepare makes the folder fit for use, before each look at the socket.
+	// Prepare makes the folder fit for use, before each check of the socket.
 	Prepare func() error
-	// Looked is told the outcome of each look.
-	Looked func(error)
+	// OnCheck gets the outcome of each check.
+	OnCheck func(error)
 
 	listener *net.UnixListener
 	file     fs.FileInfo
@@ -49,19 +49,20 @@ func (s *Socket) Serve(ctx context.Context) {
 	defer s.release()
 	changed := async.NewSignal()
 	watcher := dirwatch.New(dirwatch.Options{Changed: func(string, string) { changed.Raise() }})
-	running.Go(func() { _ = async.Guard(func() error { return watcher.Run(ctx) }) }) // The backstop stands in for it.
+	running.Go(func() { _ = async.Guard(func() error { return watcher.Run(ctx) }) }) // If it fails, the timer still checks.
 	for delay := time.Duration(0); async.Sleep(ctx, delay, changed); async.Sleep(ctx, socketPace, nil) {
 		watcher.Set(filepath.Dir(s.Path))
-		err := async.Guard(func() error { return s.mend(ctx, &running, changed) })
+		err := async.Guard(func() error { return s.check(ctx, &running, changed) })
 		delay = socketBackstop
 		if err != nil {
 			delay = socketRetry
 		}
-		s.Looked(err)
+		s.OnCheck(err)
 	}
 }
 
-func (s *Socket) mend(ctx context.Context, running *sync.WaitGroup, changed async.Signal) error {
+// check listens again if the socket's file is gone or replaced, or the listener has failed.
+func (s *Socket) check(ctx context.Context, running *sync.WaitGroup, changed async.Signal) error {
 	if err := s.Prepare(); err != nil {
 		s.release()
 		return err
@@ -81,14 +82,14 @@ func (s *Socket) mend(ctx context.Context, running *sync.WaitGroup, changed asyn
 	if err != nil {
 		return err
 	}
-	listener.SetUnlinkOnClose(false) // By then the name may be a successor's.
+	listener.SetUnlinkOnClose(false) // By then the path may belong to the next process.
 	broken := make(chan struct{})
 	s.listener, s.broken = listener, broken
 	s.file, err = os.Lstat(s.Path)
 	running.Go(func() {
 		defer changed.Raise()
 		defer close(broken)
-		_ = async.Guard(func() error { return s.Server.Serve(listener) }) // The next look listens again.
+		_ = async.Guard(func() error { return s.Server.Serve(listener) }) // The next check listens again.
 	})
 	return err
 }
@@ -100,7 +101,7 @@ func (s *Socket) intact() bool {
 
 func (s *Socket) release() {
 	if s.intact() {
-		_ = os.Remove(s.Path) // If it stays, it is stale.
+		_ = os.Remove(s.Path) // If this fails, the next listener removes it as stale.
 	}
 	if s.listener != nil {
 		_ = s.listener.Close()

@@ -1,7 +1,6 @@
 package multicast
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/petiole/petiole/internal/base/text"
@@ -15,13 +14,9 @@ const (
 // Notes makes lines about devices fit for a status: few, short, printable and in a steady order.
 func Notes(lines []string) []string {
 	slices.Sort(lines)
-	lines = slices.Compact(lines)
 	var notes []string
-	for _, line := range lines[:min(len(lines), maxNotes)] {
+	for _, line := range text.First(slices.Compact(lines), maxNotes) {
 		notes = append(notes, text.Cut(text.Printable(line), maxNoteBytes))
-	}
-	if len(lines) > maxNotes {
-		notes = append(notes, fmt.Sprintf("and %d more", len(lines)-maxNotes))
 	}
 	return notes
 }
