@@ -81,7 +81,9 @@ func pack(name string, all programs) ([]byte, error) {
 		images = append(images, image)
 		// Docker's own format has no place for a second platform.
 		if len(all) == 1 {
-			docker := dockerManifest{Config: blobPath(content.Config), RepoTags: []string{name}, Layers: []string{blobPath(content.Layers[0])}}
+			docker := dockerManifest{
+				Config: blobPath(content.Config), RepoTags: []string{name}, Layers: []string{blobPath(content.Layers[0])},
+			}
 			files["manifest.json"] = encode([]dockerManifest{docker})
 		}
 	}

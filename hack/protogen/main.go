@@ -70,7 +70,9 @@ func compile(ctx context.Context, source string) (*pluginpb.CodeGeneratorRequest
 	if err != nil {
 		return nil, err
 	}
-	request := &pluginpb.CodeGeneratorRequest{FileToGenerate: []string{registeredPath}, Parameter: new("M" + registeredPath + "=" + goPackage)}
+	request := &pluginpb.CodeGeneratorRequest{
+		FileToGenerate: []string{registeredPath}, Parameter: new("M" + registeredPath + "=" + goPackage),
+	}
 	imports := files[0].Imports()
 	for i := range imports.Len() {
 		request.ProtoFile = append(request.ProtoFile, protodesc.ToFileDescriptorProto(imports.Get(i)))

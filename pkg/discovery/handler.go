@@ -9,7 +9,7 @@ import (
 
 // Handler finds one kind of device. One value serves all Configurations, at the same time.
 type Handler interface {
-	// Validate judges discoveryDetails without I/O. Warnings do not stop discovery.
+	// Validate checks discoveryDetails without I/O. Warnings do not stop discovery.
 	Validate(details string) (warnings []string, err error)
 
 	// Discover calls report with the whole list: once as soon as it is known, even if it is empty,
@@ -39,7 +39,7 @@ func NewRequest(settings *api.DiscoveryHandler) Request {
 // Result is the outcome of one scan. Its receiver may keep it, so the handler must not change it later.
 type Result struct {
 	Devices []Device
-	// Err marks a failed scan. Devices is then ignored: not knowing is not "none".
+	// Err marks a failed scan. Devices is then ignored, so that a failure removes nothing.
 	Err error
 	// Partial marks a list that some source has not contributed to yet. Its devices are offered, and
 	// none is removed for being missing from it.
@@ -50,7 +50,7 @@ type Result struct {
 	// Pending marks a Partial list that has not waited for the slowest answers of a scan. Another
 	// follows within the handler's timeouts, so whoever wants only one list should wait for that.
 	Pending bool
-	// Misses explain an empty list, one line each, nearest first.
+	// Misses explain an empty list, one line each, with the nearest match first.
 	Misses []string
 	// Warnings are about this host, and do not stop discovery.
 	Warnings []string
@@ -65,19 +65,19 @@ type Device struct {
 	// Shared devices can be seen from several nodes.
 	Shared     bool              `json:"shared,omitempty"`
 	Properties map[string]string `json:"properties,omitempty"`
-	// Nodes has the main node first: the one that spec.containerPath renames.
+	// Nodes has the main device file first: the one that spec.containerPath renames.
 	Nodes  []Node  `json:"nodes,omitempty"`
 	Mounts []Mount `json:"mounts,omitempty"`
 	// Attachment is a host path that exists only until the device is unplugged, and has another name when it
-	// is back: a USB unit's node in /dev/bus/usb. While it exists, the Nodes have not passed to another unit.
+	// is back: a USB unit's file in /dev/bus/usb. While it exists, the Nodes still belong to this unit.
 	Attachment string `json:"attachment,omitempty"`
 }
 
 // Node is a device file. All of its paths are as the host sees them, without the host root.
 type Node struct {
-	// Role tells the device's nodes apart, and stays the same when the kernel renumbers them.
+	// Role tells the device's device files apart, and stays the same when the kernel renumbers them.
 	Role string `json:"role,omitempty"`
-	// Path is the node's present name, such as /dev/ttyUSB0.
+	// Path is its present name, such as /dev/ttyUSB0.
 	Path string `json:"path"`
 	// StablePath is a link that can lead to no other device, such as a unique one in /dev/serial/by-id.
 	StablePath string `json:"stablePath,omitempty"`
@@ -87,11 +87,11 @@ type Node struct {
 	Permissions string `json:"permissions"`
 	// Mode is the host's, in octal, such as 0660. It is empty if it is not known.
 	Mode string `json:"mode,omitempty"`
-	// Common marks what is not this device's alone, such as /dev/vfio/vfio or a USB bus folder.
+	// Common marks what is not this device's alone, such as /dev/vfio/vfio or a USB bus directory.
 	Common bool `json:"common,omitempty"`
 }
 
-// Mount is a file or folder of the host that comes with a device.
+// Mount is a file or directory of the host that comes with a device.
 type Mount struct {
 	HostPath      string `json:"hostPath"`
 	ContainerPath string `json:"containerPath"`

@@ -56,7 +56,9 @@ func Serve(ctx context.Context, options Options, h discovery.Handler) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	register := func(endpoint string, kind protocol.EndpointType) {
-		request := &protocol.RegisterDiscoveryHandlerRequest{Name: options.Name, Endpoint: endpoint, EndpointType: kind, Shared: options.Shared}
+		request := &protocol.RegisterDiscoveryHandlerRequest{
+			Name: options.Name, Endpoint: endpoint, EndpointType: kind, Shared: options.Shared,
+		}
 		running.Go(func() { stayRegistered(ctx, filepath.Join(dir, protocol.RegistrationSocket), request, log) })
 	}
 	if options.Address != "" {

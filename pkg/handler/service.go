@@ -46,9 +46,9 @@ func (s service) discover(ctx context.Context, request discovery.Request, send f
 	return status.Error(codes.Unavailable, cmp.Or(context.Cause(ctx), err, errors.New("the handler stopped without a reason")).Error())
 }
 
-func (s service) warn(warnings, said []string) {
+func (s service) warn(warnings, logged []string) {
 	for _, warning := range warnings {
-		if !slices.Contains(said, warning) {
+		if !slices.Contains(logged, warning) {
 			s.log.Warn(warning)
 		}
 	}
@@ -57,11 +57,11 @@ func (s service) warn(warnings, said []string) {
 func toProtocol(devices []discovery.Device) (list []*protocol.Device) {
 	for _, d := range devices {
 		sent := &protocol.Device{Id: d.ID, Properties: d.Properties}
-		for _, node := range d.Nodes {
+		for _, file := range d.Nodes {
 			sent.DeviceSpecs = append(sent.DeviceSpecs, &protocol.DeviceSpec{
-				HostPath:      node.Path,
-				ContainerPath: cmp.Or(node.ContainerPath, node.Path),
-				Permissions:   cmp.Or(node.Permissions, "rwm"),
+				HostPath:      file.Path,
+				ContainerPath: cmp.Or(file.ContainerPath, file.Path),
+				Permissions:   cmp.Or(file.Permissions, "rwm"),
 			})
 		}
 		for _, mount := range d.Mounts {

@@ -47,10 +47,10 @@ type Watcher struct {
 	// needsPoll is raised while some path is polled, so that an idle Watcher has no timer.
 	needsPoll async.Signal
 
-	mu      sync.Mutex
-	paths   map[string]*watched
-	folders map[int32][]string // A folder may be known under several names.
-	warned  bool
+	mu     sync.Mutex
+	paths  map[string]*watched
+	dirs   map[int32][]string // A directory may be known under several names.
+	warned bool
 }
 
 type watched struct {
@@ -63,7 +63,7 @@ type watched struct {
 type event struct {
 	watch int32
 	name  string
-	// overflow means that events were lost; gone that the folder was removed, moved or unmounted.
+	// overflow means that events were lost; gone that the directory was removed, moved or unmounted.
 	overflow, gone bool
 }
 
@@ -77,7 +77,7 @@ func New(options Options) *Watcher {
 	return w
 }
 
-// Set replaces the watched files and folders, which need not exist. Only later changes are
+// Set replaces the watched files and directories, which need not exist. Only later changes are
 // reported, so read a new path after Set. Calling it again also fixes watches that a moved ancestor has broken.
 func (w *Watcher) Set(paths ...string) {
 	w.mu.Lock()
@@ -118,22 +118,22 @@ func (w *Watcher) readEvents(ctx context.Context) error {
 	return nil
 }
 
-// arm watches each path that is a folder, and its nearest parent that exists.
+// arm watches each path that is a directory, and its nearest parent that exists.
 func (w *Watcher) arm() {
-	folders := map[int32][]string{}
+	dirs := map[int32][]string{}
 	tried := map[string]error{}
-	add := func(folder string) error {
+	add := func(dir string) error {
 		if w.kernel == nil {
 			return w.missing
 		}
-		err, done := tried[folder]
+		err, done := tried[dir]
 		if !done {
 			var watch int32
-			watch, err = w.kernel.add(folder)
+			watch, err = w.kernel.add(dir)
 			if err == nil {
-				folders[watch] = append(folders[watch], folder)
+				dirs[watch] = append(dirs[watch], dir)
 			}
-			tried[folder] = err
+			tried[dir] = err
 		}
 		return err
 	}
@@ -149,12 +149,12 @@ func (w *Watcher) arm() {
 			w.options.Log.Warn("cannot watch for changes; polling instead", "path", path, "every", w.options.Poll, "error", err)
 		}
 	}
-	for watch := range w.folders {
-		if folders[watch] == nil {
+	for watch := range w.dirs {
+		if dirs[watch] == nil {
 			w.kernel.remove(watch)
 		}
 	}
-	w.folders = folders
+	w.dirs = dirs
 }
 
 // descend watches a parent before it tries the child, so that a child made in between is not missed.
@@ -186,14 +186,14 @@ func (w *Watcher) dispatch(events []event) {
 				replaced[path] = true
 			}
 		}
-		for _, folder := range w.folders[e.watch] {
+		for _, dir := range w.dirs[e.watch] {
 			if e.name == "" && !e.gone {
 				continue
 			}
-			if e.name != "" && w.paths[folder] != nil {
-				w.options.Changed(folder, e.name)
+			if e.name != "" && w.paths[dir] != nil {
+				w.options.Changed(dir, e.name)
 			}
-			subject := filepath.Join(folder, e.name)
+			subject := filepath.Join(dir, e.name)
 			for path := range w.paths {
 				if rest, ok := strings.CutPrefix(path, subject); ok && (rest == "" || rest[0] == filepath.Separator) {
 					replaced[path] = true

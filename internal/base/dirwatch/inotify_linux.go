@@ -38,10 +38,10 @@ func openInotify(writes bool) (*inotify, error) {
 	return i, nil
 }
 
-func (i *inotify) add(folder string) (int32, error) {
+func (i *inotify) add(dir string) (int32, error) {
 	var watch int
 	var err error
-	if i.raw.Control(func(fd uintptr) { watch, err = unix.InotifyAddWatch(int(fd), folder, i.mask) }) != nil {
+	if i.raw.Control(func(fd uintptr) { watch, err = unix.InotifyAddWatch(int(fd), dir, i.mask) }) != nil {
 		return 0, fs.ErrNotExist // Closed: there is nothing left to watch for, or to warn of.
 	}
 	return int32(watch), os.NewSyscallError("inotify_add_watch", err)

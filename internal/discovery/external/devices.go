@@ -45,7 +45,8 @@ func checkList(devices []*protocol.Device) *list {
 		}
 		refused++
 		if refused <= maxRefusals {
-			checked.refusals = append(checked.refusals, fmt.Sprintf("device %s is not offered: %s", details.Quote(sent.Id), text.Cut(err.Error(), maxMessageBytes)))
+			checked.refusals = append(checked.refusals, fmt.Sprintf("device %s is not offered: %s",
+				details.Quote(sent.Id), text.Cut(err.Error(), maxMessageBytes)))
 		}
 	}
 	if refused > maxRefusals {
@@ -79,7 +80,9 @@ func checkDevice(sent *protocol.Device) (discovery.Device, error) {
 		if err != nil {
 			return device, err
 		}
-		device.Nodes = append(device.Nodes, discovery.Node{Role: container, Path: host, ContainerPath: container, Permissions: permissions, Common: true})
+		device.Nodes = append(device.Nodes, discovery.Node{
+			Role: container, Path: host, ContainerPath: container, Permissions: permissions, Common: true,
+		})
 	}
 	for _, mount := range sent.Mounts {
 		host, container, err := checkPaths(mount.HostPath, mount.ContainerPath)
@@ -95,7 +98,8 @@ func checkPaths(host, container string) (cleanHost, cleanContainer string, err e
 	container = cmp.Or(container, host)
 	for _, p := range []string{host, container} {
 		if !isText(p, maxPathBytes) || !path.IsAbs(p) || slices.Contains(strings.Split(p, "/"), "..") {
-			return "", "", fmt.Errorf("the path %s must be absolute, without .., and at most %d bytes of UTF-8", details.Quote(p), maxPathBytes)
+			return "", "", fmt.Errorf("the path %s must be absolute, without .., and at most %d bytes of UTF-8",
+				details.Quote(p), maxPathBytes)
 		}
 	}
 	if path.Clean(container) == "/" {

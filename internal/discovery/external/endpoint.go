@@ -26,17 +26,17 @@ const (
 type endpoint struct {
 	record
 	target target
-	// link is that of a NETWORK endpoint's latest registration with this agent.
-	link *link
-	// registrations counts them, since each repeat is a reason to dial at once.
+	// conn belongs to a NETWORK endpoint's latest registration with this agent.
+	conn *connection
+	// registrations rises with each one, which makes the feeds dial again at once.
 	registrations int
 	streams       int
 	// downSince is zero unless the last attempt failed to reach a handler.
 	downSince time.Time
 }
 
-// unvouched is true of an address that is known only from the file. Nothing is known of its handler.
-func (e *endpoint) unvouched() bool { return e.Network && e.link == nil }
+// awaitsRegistration is true of a NETWORK endpoint that is known only from handlers.json, and so is not dialled.
+func (e *endpoint) awaitsRegistration() bool { return e.Network && e.conn == nil }
 
 // target is what to dial.
 type target struct{ network, address string }
@@ -44,7 +44,7 @@ type target struct{ network, address string }
 func (t target) dial(ctx context.Context) (*protocol.Client, error) {
 	client, err := protocol.Dial(ctx, t.network, t.address)
 	if err != nil {
-		return nil, fmt.Errorf("it cannot be reached: %s", ownPort.ReplaceAllString(err.Error(), ""))
+		return nil, fmt.Errorf("it cannot be reached: %s", localAddress.ReplaceAllString(err.Error(), ""))
 	}
 	return client, nil
 }
@@ -83,13 +83,14 @@ func locateNetwork(written string) (target, error) {
 	return target{}, errors.New("a NETWORK endpoint must be http://host:port, with no TLS and no login")
 }
 
-// locateSocket never leaves dir: elsewhere, anybody might take the socket's place.
+// locateSocket never leaves dir: elsewhere, any user might take the socket's place.
 func locateSocket(written, dir string) (target, error) {
 	path := filepath.Clean(strings.TrimPrefix(written, "unix://"))
 	if !filepath.IsAbs(path) || path == "/" {
-		return target{}, fmt.Errorf("its endpoint %s must be the absolute path of a socket, or have the type NETWORK", details.Quote(written))
+		return target{}, fmt.Errorf("its endpoint %s must be the absolute path of a socket, or have the type NETWORK",
+			details.Quote(written))
 	}
-	if !strings.HasPrefix(path, dir+"/") { // The handler's container may have the folder at another path.
+	if !strings.HasPrefix(path, dir+"/") { // The handler's container may have the directory at another path.
 		path = filepath.Join(dir, filepath.Base(path))
 	}
 	switch {

@@ -12,25 +12,25 @@ const maxRecentFaults = 10
 // faults are what is wrong with registration. The Registry's lock guards them.
 type faults struct {
 	socket, save error
-	// recent are those whose end cannot be seen, so they lapse.
-	recent map[string]lapsing
+	// recent expire after a time, since no event says that they are fixed.
+	recent map[string]expiringFault
 }
 
-type lapsing struct {
+type expiringFault struct {
 	err   error
 	until time.Time
 }
 
-func (f *faults) passing(key string, err error, life time.Duration) {
+func (f *faults) addExpiring(key string, err error, life time.Duration) {
 	if f.recent == nil {
-		f.recent = map[string]lapsing{}
+		f.recent = map[string]expiringFault{}
 	}
 	if _, known := f.recent[key]; known || len(f.recent) < maxRecentFaults {
-		f.recent[key] = lapsing{err, time.Now().Add(life)}
+		f.recent[key] = expiringFault{err, time.Now().Add(life)}
 	}
 }
 
-// current returns how long the faults may stay as they are, and the faults.
+// current returns the time until the next expiry or retry, and all faults.
 func (f *faults) current() (time.Duration, error) {
 	all, delay := []error{f.socket, f.save}, time.Hour
 	if f.save != nil {

@@ -27,15 +27,15 @@ const (
 	// A stream is read at up to 1,000 lists and 4 MB a second.
 	listCost = time.Millisecond
 	byteCost = 250 * time.Nanosecond
-	// Shorter values would blot out ordinary words.
+	// Hiding shorter secrets in an error would also hide ordinary words.
 	minSecretBytes = 4
 )
 
 // ErrSilent marks a handler that is connected and has sent no list. That is normal while it has no devices.
 var ErrSilent = errors.New("it is connected and has sent no list yet; many handlers send none until they find a device")
 
-// ownPort is in the text of a network error, and would make each failure a new message.
-var ownPort = regexp.MustCompile(`\S+->`)
+// localAddress matches our own address in a network error. Its random port would make each failure a new message.
+var localAddress = regexp.MustCompile(`\S+->`)
 
 // feed is one endpoint's stream for one Configuration.
 type feed struct {
@@ -48,7 +48,7 @@ type feed struct {
 
 	// The Registry's lock guards the rest.
 	registrations int
-	// list is the last one heard. It is current while err is nil.
+	// list is the last one received. It is current while err is nil.
 	list *list
 	err  error
 }
@@ -61,9 +61,9 @@ func (f *feed) update(change func()) {
 }
 
 func (f *feed) run(ctx context.Context) {
-	var unvouched bool
-	f.handler.locked(func() { unvouched = f.endpoint.unvouched() })
-	if unvouched { // A handler that is quick to register again causes no error.
+	var awaitsRegistration bool
+	f.handler.locked(func() { awaitsRegistration = f.endpoint.awaitsRegistration() })
+	if awaitsRegistration { // A handler that is quick to register again causes no error.
 		async.Sleep(ctx, f.handler.registry.timing.silence, f.redial)
 	}
 	retry := async.Backoff{Min: firstRetry, Max: lastRetry}
@@ -89,7 +89,7 @@ func (f *feed) run(ctx context.Context) {
 // connect returns a connection to the handler, and what to call when done with it.
 func (f *feed) connect(ctx context.Context) (client *protocol.Client, done func(), err error) {
 	if f.endpoint.Network {
-		return f.borrowLink(ctx)
+		return f.borrowConnection(ctx)
 	}
 	if err := checkDir(f.handler.registry.options.Dir); err != nil {
 		return nil, nil, err
@@ -101,19 +101,19 @@ func (f *feed) connect(ctx context.Context) (client *protocol.Client, done func(
 	return client, client.Close, nil
 }
 
-func (f *feed) borrowLink(ctx context.Context) (client *protocol.Client, done func(), err error) {
-	var l *link
+func (f *feed) borrowConnection(ctx context.Context) (client *protocol.Client, done func(), err error) {
+	var c *connection
 	f.handler.locked(func() {
-		l = f.endpoint.link
-		if l != nil {
-			l.users++
+		c = f.endpoint.conn
+		if c != nil {
+			c.users++
 		}
 	})
-	if l == nil {
-		return nil, nil, errRemembered
+	if c == nil {
+		return nil, nil, errNotRegisteredAgain
 	}
-	done = func() { f.handler.locked(l.release) }
-	client, err = l.await(ctx)
+	done = func() { f.handler.locked(c.release) }
+	client, err = c.await(ctx)
 	if err != nil {
 		done()
 		return nil, nil, err
@@ -138,7 +138,7 @@ func (f *feed) stream(ctx context.Context) (reached bool, err error) {
 	if err != nil {
 		return false, f.explain(err)
 	}
-	// The Registry's lock guards these two. A stream counts once it has shown a handler, by a list or by staying open.
+	// The Registry's lock guards these two. A stream is counted once it sends a list, or stays open without one.
 	waiting, counted := true, false
 	confirm := func() {
 		if waiting {
@@ -164,7 +164,7 @@ func (f *feed) stream(ctx context.Context) (reached bool, err error) {
 	for heard := false; ; heard = true {
 		devices, size, err := stream.Next()
 		switch {
-		case errors.Is(err, io.EOF) && heard: // Its list stands until we have asked again.
+		case errors.Is(err, io.EOF) && heard: // Its list stays valid until the next call.
 			return true, nil
 		case errors.Is(err, io.EOF):
 			return true, errors.New("it ended the call without a list")
@@ -177,14 +177,14 @@ func (f *feed) stream(ctx context.Context) (reached bool, err error) {
 			confirm()
 			if len(checked.devices) > 0 && !f.endpoint.HadDevices {
 				f.endpoint.HadDevices = true
-				registry.chores.Raise()
+				registry.wake.Raise()
 			}
 		})
 		async.Sleep(ctx, max(listCost, time.Duration(size)*byteCost), nil)
 	}
 }
 
-// explain makes a handler's error fit for a status, which more people may read than a Secret.
+// explain hides secrets in a handler's error, since more people may read a status than a Secret.
 func (f *feed) explain(err error) error {
 	failure := status.Convert(err)
 	message := failure.Message()
@@ -203,5 +203,5 @@ func (f *feed) explain(err error) error {
 	if failure.Code() == codes.InvalidArgument {
 		return fmt.Errorf("it rejects spec.discoveryHandler.discoveryDetails: %s", message)
 	}
-	return fmt.Errorf("the call failed (%s): %s", failure.Code(), ownPort.ReplaceAllString(message, ""))
+	return fmt.Errorf("the call failed (%s): %s", failure.Code(), localAddress.ReplaceAllString(message, ""))
 }

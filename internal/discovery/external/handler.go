@@ -21,8 +21,8 @@ type handler struct {
 	// endpoints has the oldest first.
 	endpoints []*endpoint
 	watchers  map[async.Signal]bool
-	// farewell is why the last endpoint was given up.
-	farewell string
+	// goneReason is why the last endpoint was given up.
+	goneReason string
 }
 
 // Validate passes everything: only the handler can judge its details, and it does so in Discover.
@@ -30,14 +30,14 @@ func (h *handler) Validate(string) ([]string, error) { return nil, nil }
 
 // Discover keeps one stream to each endpoint, however often that registers.
 func (h *handler) Discover(ctx context.Context, request discovery.Request, report func(discovery.Result)) error {
-	u := &union{handler: h, request: request, changed: async.NewSignal(), feeds: map[*endpoint]*feed{}, patient: true}
+	u := &union{handler: h, request: request, changed: async.NewSignal(), feeds: map[*endpoint]*feed{}, mayLackDevices: true}
 	defer u.running.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	h.locked(func() { h.watchers[u.changed] = true })
 	defer h.locked(func() { delete(h.watchers, u.changed) })
 	defer time.AfterFunc(h.registry.timing.replaced, func() {
-		h.locked(func() { u.patient = false })
+		h.locked(func() { u.mayLackDevices = false })
 		u.changed.Raise()
 	}).Stop()
 
@@ -77,7 +77,7 @@ func (h *handler) endpointAt(at target, registered record) (e *endpoint, isNew b
 		return h.endpoints[i], false, nil
 	}
 	if len(h.endpoints) >= maxEndpoints {
-		// Old pod addresses pile up while no Configuration makes us call them.
+		// Dead pod addresses go unnoticed while no Configuration uses this handler.
 		oldest := slices.IndexFunc(h.endpoints, func(e *endpoint) bool { return e.streams == 0 })
 		if oldest < 0 {
 			return nil, false, fmt.Errorf("%d endpoints serve this name already, which is the limit", maxEndpoints)
@@ -91,11 +91,12 @@ func (h *handler) endpointAt(at target, registered record) (e *endpoint, isNew b
 
 // forget drops the endpoint at an index.
 func (h *handler) forget(i int) {
-	h.endpoints[i].link.release()
+	h.endpoints[i].conn.release()
 	h.endpoints = slices.Delete(h.endpoints, i, i+1)
 }
 
-// attempted forgets an endpoint that has been away too long. A handler that starts again also registers again.
+// attempted records a call's outcome, and forgets an endpoint that has been down too long.
+// A handler that starts again also registers again.
 func (h *handler) attempted(e *endpoint, reached bool) {
 	if reached || e.streams > 0 {
 		e.downSince = time.Time{}
@@ -107,14 +108,14 @@ func (h *handler) attempted(e *endpoint, reached bool) {
 	limit := h.registry.timing.abandoned
 	if slices.ContainsFunc(h.endpoints, func(other *endpoint) bool { return other.streams > 0 || other.downSince.IsZero() }) {
 		limit = h.registry.timing.replaced
-	} else if e.unvouched() {
-		return // It may be alive and well, so only a successor ends its devices.
+	} else if e.awaitsRegistration() {
+		return // Its handler may be running, so its devices stay until another endpoint replaces it.
 	}
 	if i := slices.Index(h.endpoints, e); i >= 0 && time.Since(e.downSince) >= limit {
 		h.forget(i)
-		h.farewell = fmt.Sprintf("no handler %q is running on this node: %s could not be reached for %s", h.name, e.Endpoint, limit)
+		h.goneReason = fmt.Sprintf("no handler %q is running on this node: %s could not be reached for %s", h.name, e.Endpoint, limit)
 		h.registry.options.Log.Info("An external handler's endpoint is forgotten", "name", h.name, "endpoint", e.Endpoint)
-		h.registry.chores.Raise()
+		h.registry.wake.Raise()
 		h.notify()
 	}
 }

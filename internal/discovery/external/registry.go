@@ -32,9 +32,9 @@ type Options struct {
 	BuiltIn  []string
 	// Replace lists the built-in names that an external handler may take.
 	Replace []string
-	// OnChange is told that a name became known. Run's goroutine calls it. It may be nil.
+	// OnChange gets each name that becomes known. Run's goroutine calls it. It may be nil.
 	OnChange func(name string)
-	// OnFault is told all that is wrong with registration, or nil once all is well again. Run's
+	// OnFault gets all that is wrong with registration, or nil once all is well again. Run's
 	// goroutine calls it, on change only. It may be nil.
 	OnFault func(error)
 }
@@ -54,8 +54,8 @@ type timing struct {
 type Registry struct {
 	options Options
 	timing  timing
-	// chores wakes Run.
-	chores async.Signal
+	// wake wakes Run.
+	wake async.Signal
 
 	// saving is taken before mu, and guards file.
 	saving sync.Mutex
@@ -63,14 +63,14 @@ type Registry struct {
 
 	mu       sync.Mutex
 	handlers map[string]*handler
-	news     []string
+	newNames []string
 	faults   faults
 }
 
 // New returns a Registry that knows the endpoints which the last agent remembered.
 func New(options Options) (*Registry, error) {
 	if options.Dir == "" || options.StateDir == "" || options.Log == nil {
-		return nil, errors.New("external handlers need a folder, a state folder and a logger")
+		return nil, errors.New("external handlers need a directory, a state directory and a logger")
 	}
 	for _, name := range options.Replace {
 		if !slices.Contains(options.BuiltIn, name) {
@@ -85,14 +85,14 @@ func New(options Options) (*Registry, error) {
 	r := &Registry{
 		options:  options,
 		timing:   timing{silence: 2 * time.Second, replaced: 30 * time.Second, abandoned: 5 * time.Minute, refusal: 10 * time.Minute},
-		chores:   async.NewSignal(),
+		wake:     async.NewSignal(),
 		file:     &durable.File{Path: filepath.Join(options.StateDir, fileName)},
 		handlers: map[string]*handler{},
 	}
 	records, err := loadRecords(r.file)
 	if err != nil {
 		options.Log.Warn("External handlers must register again", "error", err)
-		r.faults.passing(fileName, err, r.timing.refusal)
+		r.faults.addExpiring(fileName, err, r.timing.refusal)
 	}
 	for _, saved := range records {
 		if r.reserved(saved.Name) {
@@ -102,7 +102,7 @@ func New(options Options) (*Registry, error) {
 			options.Log.Warn("A remembered handler is left out", "error", err)
 		}
 	}
-	r.news = nil
+	r.newNames = nil
 	return r, nil
 }
 
@@ -128,9 +128,9 @@ func (r *Registry) reserved(name string) bool {
 	return slices.Contains(r.options.BuiltIn, name) && !slices.Contains(r.options.Replace, name)
 }
 
-// add takes in a registration, and tells whether it said anything new. connect is nil for one from the
-// file, which vouches for no address.
-func (r *Registry) add(registered record, connect func(target) *link) (changed bool, err error) {
+// add records a registration, and reports whether anything changed. connect is nil for one from
+// handlers.json, whose address must not be dialled.
+func (r *Registry) add(registered record, connect func(target) *connection) (changed bool, err error) {
 	if err := checkName(registered.Name); err != nil {
 		return false, err
 	}
@@ -147,7 +147,7 @@ func (r *Registry) add(registered record, connect func(target) *link) (changed b
 		}
 		h = &handler{registry: r, name: registered.Name, watchers: map[async.Signal]bool{}}
 		r.handlers[h.name] = h
-		r.news = append(r.news, h.name)
+		r.newNames = append(r.newNames, h.name)
 	}
 	defer h.notify()
 	e, isNew, err := h.endpointAt(target, registered)
@@ -158,9 +158,9 @@ func (r *Registry) add(registered record, connect func(target) *link) (changed b
 	e.Shared, e.downSince = registered.Shared, time.Time{}
 	e.registrations++
 	if e.Network && connect != nil {
-		// The last link may be to a dead pod and not know it yet. Its streams keep it for as long as they last.
-		e.link.release()
-		e.link = connect(target)
+		// The previous connection may lead to a dead pod. It is closed once its last stream ends.
+		e.conn.release()
+		e.conn = connect(target)
 	}
 	return changed, nil
 }

@@ -26,7 +26,7 @@ func TestBuiltInNames(t *testing.T) {
 	must(t, r.start().register(onSocket("udev")))
 	r.awaitFault(`"udev" is ignored`)
 	must(t, r.register(onSocket("onvif")))
-	eventually(t, "the news", func() bool { return r.news.Load() == "onvif" })
+	eventually(t, "the news", func() bool { return r.newNames.Load() == "onvif" })
 	if r.Handler("udev") != nil || !slices.Equal(r.Names(), []string{"onvif"}) {
 		t.Errorf("the names are %v", r.Names())
 	}
@@ -70,7 +70,7 @@ func TestRefusedRegistrations(t *testing.T) {
 	}
 }
 
-func TestSocketsAreSoughtOnlyInTheFolder(t *testing.T) {
+func TestSocketsAreSoughtOnlyInTheDirectory(t *testing.T) {
 	for written, want := range map[string]string{"/d/sub/a": "/d/sub/a", "unix:///d/a": "/d/a", "/d/../run/a": "/d/a", "/dd/a": "/d/a"} {
 		if got, err := locateSocket(written, "/d"); err != nil || got.address != want {
 			t.Errorf("%s: got %v, %v", written, got, err)
@@ -107,7 +107,7 @@ func TestTheSocketIsKeptInPlace(t *testing.T) {
 	r.awaitFault("<nil>")
 	for _, removed := range []string{r.socketPath(), r.options.Dir} {
 		if info, err := os.Stat(r.options.Dir); err != nil || info.Mode().Perm() != 0o700 {
-			t.Fatalf("the folder is %v, %v", info, err)
+			t.Fatalf("the directory is %v, %v", info, err)
 		}
 		must(t, os.Rename(removed, r.options.Dir+"-"+filepath.Base(removed)))
 		must(t, r.register(onSocket("x")))
@@ -118,7 +118,7 @@ func TestTheSocketIsKeptInPlace(t *testing.T) {
 	}
 }
 
-func TestAnOpenFolderIsNotTrusted(t *testing.T) {
+func TestAnOpenDirectoryIsNotTrusted(t *testing.T) {
 	r := newRig(t).start()
 	r.serve("1.sock", listing("a"))
 	r.stop()
@@ -126,7 +126,7 @@ func TestAnOpenFolderIsNotTrusted(t *testing.T) {
 	r.load()
 	fails(r.discover(), "other users may write")
 	must(t, os.Chmod(r.options.Dir, 0o777|os.ModeSticky))
-	r.start().awaitFault("a folder that users share")
+	r.start().awaitFault("a directory that users share")
 }
 
 func TestTheFile(t *testing.T) {

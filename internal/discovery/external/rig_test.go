@@ -44,27 +44,27 @@ func eventually(t *testing.T, what string, holds func() bool) {
 	}
 }
 
-// rig is a node's folders, and the agent that runs in them.
+// rig is a node's directories, and the agent that runs in them.
 type rig struct {
 	*Registry
-	t       *testing.T
-	options Options
-	timing  timing
-	stop    func()
-	fault   atomic.Value
-	news    atomic.Value
+	t        *testing.T
+	options  Options
+	timing   timing
+	stop     func()
+	fault    atomic.Value
+	newNames atomic.Value
 }
 
 func newRig(t *testing.T) *rig {
 	t.Parallel()
-	root, err := os.MkdirTemp("", "ext") // A test's own folder is too long for a socket.
+	root, err := os.MkdirTemp("", "ext") // A test's own directory is too long for a socket.
 	must(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(root) })
 	r := &rig{t: t, timing: timing{silence: 200 * time.Millisecond, replaced: time.Hour, abandoned: time.Hour, refusal: time.Hour}}
 	r.options = Options{
 		Dir: filepath.Join(root, "handlers"), StateDir: filepath.Join(root, "state"), Log: slog.New(slog.DiscardHandler),
 		BuiltIn: []string{"udev", "onvif"}, Replace: []string{"onvif"},
-		OnChange: func(name string) { r.news.Store(name) },
+		OnChange: func(name string) { r.newNames.Store(name) },
 		OnFault:  func(err error) { r.fault.Store(fmt.Sprint(err)) },
 	}
 	return r

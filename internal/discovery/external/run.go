@@ -28,18 +28,18 @@ func (r *Registry) Run(ctx context.Context) {
 	var serving sync.WaitGroup
 	defer r.save()
 	defer serving.Wait()
-	connect := func(to target) *link {
-		linked, hangUp := context.WithCancel(ctx)
-		l := &link{dialled: make(chan struct{}), users: 1, hangUp: hangUp}
-		serving.Go(func() { l.run(linked, to) })
-		return l
+	connect := func(to target) *connection {
+		connected, hangUp := context.WithCancel(ctx)
+		c := &connection{dialled: make(chan struct{}), users: 1, hangUp: hangUp}
+		serving.Go(func() { c.run(connected, to) })
+		return c
 	}
-	var turn sync.Mutex
+	var registering sync.Mutex
 	socket := &protocol.Socket{
 		Path: r.socketPath(),
 		Server: protocol.NewAgentServer(func(registration *protocol.RegisterDiscoveryHandlerRequest) error {
-			turn.Lock()
-			defer turn.Unlock()
+			registering.Lock()
+			defer registering.Unlock()
 			defer async.Sleep(ctx, registrationGap, nil)
 			return r.register(registration, connect)
 		}),
@@ -53,30 +53,30 @@ func (r *Registry) Run(ctx context.Context) {
 	}
 	serving.Go(func() { socket.Serve(ctx) })
 
-	var told error
-	for delay := time.Duration(0); async.Sleep(ctx, delay, r.chores); {
-		if err := async.GuardFunc(func() { delay = r.tell(&told) }); err != nil {
+	var reported error
+	for delay := time.Duration(0); async.Sleep(ctx, delay, r.wake); {
+		if err := async.GuardFunc(func() { delay = r.announce(&reported) }); err != nil {
 			r.options.Log.Error("Cannot announce external handlers", "error", err)
 			delay = saveRetry
 		}
 	}
 }
 
-// tell passes on what has changed, and returns how long until it is due again.
-func (r *Registry) tell(told *error) time.Duration {
+// announce saves the endpoints and calls OnChange and OnFault. It returns the time until it is due again.
+func (r *Registry) announce(reported *error) time.Duration {
 	r.save()
 	r.mu.Lock()
-	news := r.news
-	r.news = nil
+	newNames := r.newNames
+	r.newNames = nil
 	delay, fault := r.faults.current()
 	r.mu.Unlock()
-	for _, name := range news {
+	for _, name := range newNames {
 		if r.options.OnChange != nil {
 			r.options.OnChange(name)
 		}
 	}
-	if fmt.Sprint(fault) != fmt.Sprint(*told) {
-		*told = fault
+	if fmt.Sprint(fault) != fmt.Sprint(*reported) {
+		*reported = fault
 		if fault != nil {
 			r.options.Log.Warn("External handlers have a fault", "error", fault)
 		}
@@ -87,15 +87,16 @@ func (r *Registry) tell(told *error) time.Duration {
 	return delay
 }
 
-func (r *Registry) register(registration *protocol.RegisterDiscoveryHandlerRequest, connect func(target) *link) error {
-	defer r.chores.Raise()
+func (r *Registry) register(registration *protocol.RegisterDiscoveryHandlerRequest, connect func(target) *connection) error {
+	defer r.wake.Raise()
 	name, network := registration.Name, registration.EndpointType == protocol.EndpointType_NETWORK
 	var changed bool
 	var err error
 	switch {
 	case r.reserved(name):
 		// Akri's own handlers exit if they are refused, and would restart for ever.
-		r.refuse(name, fmt.Errorf("external handler %q is ignored, as the built-in one has its name: remove it, or let the agent replace the built-in one", name))
+		r.refuse(name, fmt.Errorf("external handler %q is ignored, as the built-in one has its name: "+
+			"remove it, or let the agent replace the built-in one", name))
 		return nil
 	case !network && registration.EndpointType != protocol.EndpointType_UDS:
 		err = fmt.Errorf("its endpoint type is %d, and must be 0 (UDS) or 1 (NETWORK)", registration.EndpointType)
@@ -109,7 +110,7 @@ func (r *Registry) register(registration *protocol.RegisterDiscoveryHandlerReque
 	}
 	if changed {
 		r.options.Log.Info("An external handler registered", "name", name, "endpoint", registration.Endpoint, "shared", registration.Shared)
-		r.save() // Before the answer: a stock handler that has no stream never registers again.
+		r.save() // Before the answer, since Akri's handlers register again only when a stream drops.
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -120,7 +121,7 @@ func (r *Registry) register(registration *protocol.RegisterDiscoveryHandlerReque
 func (r *Registry) refuse(name string, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.faults.passing("handler "+name, err, r.timing.refusal)
+	r.faults.addExpiring("handler "+name, err, r.timing.refusal)
 }
 
 func (r *Registry) save() {
@@ -146,6 +147,6 @@ func (r *Registry) setFault(fault *error, err error) {
 	defer r.mu.Unlock()
 	if (*fault == nil) != (err == nil) || err != nil && err.Error() != (*fault).Error() {
 		*fault = err
-		r.chores.Raise()
+		r.wake.Raise()
 	}
 }

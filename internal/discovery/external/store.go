@@ -24,7 +24,7 @@ type record struct {
 	Endpoint string `json:"endpoint"`
 	Network  bool   `json:"network,omitempty"`
 	Shared   bool   `json:"shared,omitempty"`
-	// HadDevices is set once the endpoint has listed a device. Until then no list can be short of its devices.
+	// HadDevices is set once the endpoint has listed a device. After a restart, only such endpoints are waited for.
 	HadDevices bool `json:"hadDevices,omitempty"`
 }
 

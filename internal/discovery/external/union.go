@@ -13,16 +13,16 @@ import (
 	"github.com/petiole/petiole/pkg/discovery"
 )
 
-// union is one Discover call. Its methods need the Registry's lock.
+// union merges the lists of a name's endpoints, for one Discover call. Its methods need the Registry's lock.
 type union struct {
 	handler *handler
 	request discovery.Request
 	changed async.Signal
 	running sync.WaitGroup
 	feeds   map[*endpoint]*feed
-	// patient is true while a list may lack devices that the agent knows from before this call.
-	patient    bool
-	departures presence.Departures
+	// mayLackDevices is true at first, while an endpoint that has not answered may have devices that the agent knows.
+	mayLackDevices bool
+	departures     presence.Departures
 }
 
 // follow gives each endpoint one feed.
@@ -37,7 +37,10 @@ func (u *union) follow(ctx context.Context) {
 		switch f := u.feeds[e]; {
 		case f == nil:
 			feeding, stop := context.WithCancel(ctx)
-			f = &feed{handler: u.handler, endpoint: e, request: u.request, changed: u.changed, redial: async.NewSignal(), stop: stop, registrations: e.registrations}
+			f = &feed{
+				handler: u.handler, endpoint: e, request: u.request, changed: u.changed,
+				redial: async.NewSignal(), stop: stop, registrations: e.registrations,
+			}
 			u.feeds[e] = f
 			u.running.Go(func() { f.run(feeding) })
 		case f.registrations != e.registrations:
@@ -47,11 +50,11 @@ func (u *union) follow(ctx context.Context) {
 	}
 }
 
-// result is nil while there is nothing to say.
+// result is nil until some endpoint has answered or failed.
 func (u *union) result() *discovery.Result {
 	h := u.handler
 	if len(h.endpoints) == 0 {
-		return &discovery.Result{Misses: []string{h.farewell}, Warnings: []string{h.farewell}}
+		return &discovery.Result{Misses: []string{h.goneReason}, Warnings: []string{h.goneReason}}
 	}
 	var current, stale []*feed
 	var failures []error
@@ -64,7 +67,7 @@ func (u *union) result() *discovery.Result {
 		}
 		switch {
 		case f.list == nil:
-			incomplete = incomplete || u.patient && e.HadDevices
+			incomplete = incomplete || u.mayLackDevices && e.HadDevices
 		case f.err == nil:
 			current = append(current, f)
 		default:

@@ -8,7 +8,7 @@ import (
 
 const maxHints = 4096
 
-// Hints gathers what event sources have seen until the work gets to it. Adding never waits.
+// Hints gathers what event sources have seen until the work takes it. Adding never waits.
 type Hints[K comparable] struct {
 	ready async.Signal
 
@@ -20,7 +20,7 @@ type Hints[K comparable] struct {
 // NewHints returns an empty set.
 func NewHints[K comparable]() *Hints[K] { return &Hints[K]{ready: async.NewSignal()} }
 
-// Add notes key. Too many keys turn into Lose.
+// Add notes key. Beyond maxHints keys it acts as Lose.
 func (h *Hints[K]) Add(key K) {
 	h.mu.Lock()
 	defer h.mu.Unlock()

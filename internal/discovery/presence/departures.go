@@ -11,13 +11,14 @@ import (
 
 const maxDepartures = 2 * api.MaxDevices
 
-// Departures fills in Gone for the partial lists of one Discover call. The zero value is ready.
+// Departures fills in Result.Gone for one Discover call. The agent removes nothing for being missing from
+// a partial list, so devices that are known to have left must be named. The zero value is ready.
 type Departures struct {
-	// known has what was listed or added. Whichever of these a list lacks is gone.
+	// known has the devices of earlier lists, and those given to Add. Any that a list lacks is gone.
 	known map[api.Identity]struct{}
 }
 
-// Add takes in a device that is known not to belong, though no list may have had it.
+// Add names a device that has left or fails a filter. The agent may know it from before this call.
 func (d *Departures) Add(identity api.Identity) {
 	if d.known == nil {
 		d.known = map[api.Identity]struct{}{}
@@ -27,7 +28,7 @@ func (d *Departures) Add(identity api.Identity) {
 	}
 }
 
-// Mark must see each list. It repeats what is gone every time, as a receiver may skip a list.
+// Mark sets result.Gone, and must be called for each list. It repeats earlier departures, as a receiver may skip a list.
 func (d *Departures) Mark(result *discovery.Result) {
 	if !result.Partial {
 		d.known = nil
@@ -39,7 +40,7 @@ func (d *Departures) Mark(result *discovery.Result) {
 	}
 	for _, device := range result.Devices {
 		delete(gone, device.Identity)
-		d.known[device.Identity] = struct{}{} // However many strangers have filled it.
+		d.known[device.Identity] = struct{}{} // Add's limit does not apply, or unwanted devices could crowd out listed ones.
 	}
 	result.Gone = slices.SortedFunc(maps.Keys(gone), func(a, b api.Identity) int { return cmp.Compare(a.Port, b.Port) })
 }

@@ -1,4 +1,4 @@
-// Package presence keeps a network device through lost replies.
+// Package presence keeps a network device listed for a grace time, so that lost replies do not remove it.
 package presence
 
 import (
@@ -19,7 +19,7 @@ func Grace(written details.Text) (time.Duration, error) {
 	return details.Seconds("graceSeconds", written, DefaultGrace, 0, int(maxGrace/time.Second))
 }
 
-// Set holds what has been seen. Call Saw for each reply, then end each scan with Scanned or Failed.
+// Set has the devices that are present. Call Saw for each reply, then end each scan with Scanned or Failed.
 // It has no timers, and is not safe for concurrent use.
 type Set[K comparable, V any] struct {
 	grace   time.Duration
@@ -69,7 +69,7 @@ func (s *Set[K, V]) Scanned(now time.Time) (gone []K) {
 	return gone
 }
 
-// Failed ends a scan that could not look. The time between the good scans around it does not count.
+// Failed ends a scan that did not work. The time until the next good scan does not count as absence.
 func (s *Set[K, V]) Failed() { s.scanned = time.Time{} }
 
 // Get returns a device that is present, or within its grace time.

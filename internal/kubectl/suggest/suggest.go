@@ -46,7 +46,7 @@ func For(hostRoot, hostPath string) (Suggestion, error) {
 		return Suggestion{}, err
 	}
 	s := suggester{reader: index.Reader(), all: index.All()}
-	if at := slices.IndexFunc(s.all, func(e *sysfs.Entry) bool { return e.Node == node }); at >= 0 {
+	if at := slices.IndexFunc(s.all, func(e *sysfs.Entry) bool { return e.DeviceFile == node }); at >= 0 {
 		return s.forEntry(s.all[at])
 	}
 	if info.Mode()&fs.ModeDevice == 0 && (!info.IsDir() || !strings.HasPrefix(node, "/dev/")) {
@@ -152,7 +152,7 @@ func (s suggester) count(terms []string, e *sysfs.Entry) (int, error) {
 	count := 0
 	for _, other := range s.all {
 		// A match below e without a node, such as a connector of a GPU, stands for e.
-		related := other.Node == "" && other != e && other.Nearest(func(at *sysfs.Entry) bool { return at == e }) != nil
+		related := other.DeviceFile == "" && other != e && other.Nearest(func(at *sysfs.Entry) bool { return at == e }) != nil
 		if !related && rule.Matches(s.reader, other) {
 			count++
 		}

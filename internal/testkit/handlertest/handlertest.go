@@ -109,7 +109,7 @@ func (r *Run) Count(n int) discovery.Result {
 	return r.Until(strconv.Itoa(n)+" devices", func(result discovery.Result) bool { return result.Err == nil && len(result.Devices) == n })
 }
 
-// Nodes waits for a good result whose nodes are paths, in any order.
+// Nodes waits for a good result whose device files are paths, in any order.
 func (r *Run) Nodes(paths ...string) discovery.Result {
 	r.tb.Helper()
 	want := slices.Sorted(slices.Values(paths))
@@ -118,12 +118,12 @@ func (r *Run) Nodes(paths ...string) discovery.Result {
 	})
 }
 
-// Paths returns the paths of the devices' nodes, in their order.
+// Paths returns the paths of the devices' device files, in their order.
 func Paths(devices ...discovery.Device) []string {
 	var paths []string
 	for _, device := range devices {
-		for _, node := range device.Nodes {
-			paths = append(paths, node.Path)
+		for _, file := range device.Nodes {
+			paths = append(paths, file.Path)
 		}
 	}
 	return paths

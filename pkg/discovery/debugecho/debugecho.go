@@ -32,7 +32,7 @@ const (
 	maxFileBytes        = 4096
 	// backstop covers what inotify cannot see, such as a change behind a link.
 	backstop = 10 * time.Second
-	// rewrite is the time that a shell's > gets between emptying the file and filling it.
+	// rewrite is how long to wait before trusting a file without OFFLINE: a shell's > empties it before it writes.
 	rewrite = 50 * time.Millisecond
 )
 
@@ -57,7 +57,8 @@ func (o Options) parse(request discovery.Request, mode details.Mode) ([]discover
 	case settings.Descriptions == nil:
 		return nil, warnings, details.Missing("descriptions is required: a list with one text for each device")
 	case count > api.MaxDevices:
-		return nil, warnings, settings.Descriptions[api.MaxDevices].Errorf("there are %d descriptions; the limit is %d", count, api.MaxDevices)
+		excess := settings.Descriptions[api.MaxDevices]
+		return nil, warnings, excess.Errorf("there are %d descriptions; the limit is %d", count, api.MaxDevices)
 	}
 	var devices []discovery.Device
 	seen := map[string]bool{}

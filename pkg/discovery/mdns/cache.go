@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// lastSecond is how long a withdrawn record stays, so that another responder can still vouch for it.
+	// lastSecond is how long a withdrawn record stays, so that another responder can still confirm it.
 	lastSecond = time.Second
-	// maxTTL is RFC 6762's usual one. A device that is switched off says no goodbye, so more is not believed.
+	// maxTTL is RFC 6762's usual one. A device that is switched off says no goodbye, so longer ones are cut to this.
 	maxTTL        = 75 * time.Minute
 	maxAddresses  = 16
 	maxCacheBytes = 4 << 20
@@ -66,7 +66,7 @@ type interest struct {
 	quietUntil time.Time
 }
 
-// cache holds the records of one link that lead from a browsed type to an address, and no others.
+// cache has the records of one interface that lead from a browsed type to an address, and no others.
 type cache struct {
 	// interests are by folded name.
 	interests map[dnswire.Question]*interest
@@ -168,9 +168,9 @@ func (c *cache) store(key dnswire.Question, i *interest, record dnswire.Record, 
 		e = &entry{Data: record.Data}
 		i.entries, c.bytes, c.changed = append(i.entries, e), c.bytes+cost(key, record.Data), true
 		if record.Type == dnswire.SRV {
-			c.hurry(record.Name, dnswire.TXT, now)
-			c.hurry(record.Target, dnswire.A, now)
-			c.hurry(record.Target, dnswire.AAAA, now)
+			c.askAgainSoon(record.Name, dnswire.TXT, now)
+			c.askAgainSoon(record.Target, dnswire.A, now)
+			c.askAgainSoon(record.Target, dnswire.AAAA, now)
 		}
 	}
 	ttl := min(time.Duration(record.TTL)*time.Second, maxTTL)
@@ -180,7 +180,7 @@ func (c *cache) store(key dnswire.Question, i *interest, record dnswire.Record, 
 	for _, kind := range follow(record.Type) {
 		c.want(record.Target, kind, now)
 	}
-	if record.Type == dnswire.PTR { // It is shared, so there is no last answer, and nothing to flush.
+	if record.Type == dnswire.PTR { // Many devices answer for a type, so keep asking, and flush nothing.
 		return
 	}
 	i.tries, i.gap = 0, 0

@@ -21,7 +21,7 @@ const (
 // engine serves all Configurations from one goroutine, which never waits for the network.
 type engine struct {
 	network *multicast.Network
-	caches  map[multicast.Link]*cache
+	caches  map[multicast.Interface]*cache
 	members map[*fanout.Member[*query]]*watcher
 }
 
@@ -32,7 +32,7 @@ func (o Options) run(ctx context.Context, session *fanout.Session[*query]) error
 			Group6: netip.AddrPortFrom(netip.MustParseAddr("ff02::fb"), port),
 			Hops:   255,
 		}, o.Log.With("handler", Name), session.Go),
-		caches:  map[multicast.Link]*cache{},
+		caches:  map[multicast.Interface]*cache{},
 		members: map[*fanout.Member[*query]]*watcher{},
 	}
 	defer e.network.Close()
@@ -74,14 +74,14 @@ func (e *engine) changeMembers(joined, left []*fanout.Member[*query]) {
 		e.members[member] = newWatcher(member.Query)
 	}
 	e.syncNetwork()
-	for link, c := range e.caches {
+	for iface, c := range e.caches {
 		var types []dnswire.Name
 		for _, member := range joined {
-			if member.Query.interfaces.Has(link.Name) {
+			if member.Query.interfaces.Has(iface.Name) {
 				types = append(types, member.Query.types...)
 			}
 		}
-		c.restart(types, time.Now()) // With none, it only has the cache swept of what nobody wants.
+		c.restart(types, time.Now()) // Even with no types, this drops the records that nobody wants.
 	}
 }
 
@@ -91,28 +91,28 @@ func (e *engine) syncNetwork() {
 		selections = append(selections, w.interfaces)
 	}
 	fresh := e.network.Sync(selections)
-	caches := map[multicast.Link]*cache{}
-	for _, link := range e.network.Links() {
-		caches[link] = e.caches[link]
-		if caches[link] == nil {
-			caches[link] = newCache()
+	caches := map[multicast.Interface]*cache{}
+	for _, iface := range e.network.Interfaces() {
+		caches[iface] = e.caches[iface]
+		if caches[iface] == nil {
+			caches[iface] = newCache()
 		}
-		if slices.Contains(fresh, link) {
-			caches[link].restart(e.typesOn(link), time.Now())
+		if slices.Contains(fresh, iface) {
+			caches[iface].restart(e.typesOn(iface), time.Now())
 		}
 	}
-	for link := range e.caches {
+	for iface := range e.caches {
 		for _, w := range e.members {
-			w.dirty = w.dirty || caches[link] == nil
+			w.dirty = w.dirty || caches[iface] == nil
 		}
 	}
 	e.caches = caches
 }
 
-func (e *engine) typesOn(link multicast.Link) []dnswire.Name {
+func (e *engine) typesOn(iface multicast.Interface) []dnswire.Name {
 	var types []dnswire.Name
 	for _, w := range e.members {
-		if w.interfaces.Has(link.Name) {
+		if w.interfaces.Has(iface.Name) {
 			types = append(types, w.types...)
 		}
 	}
@@ -122,7 +122,7 @@ func (e *engine) typesOn(link multicast.Link) []dnswire.Name {
 // hear returns when the packets make a pass necessary. Most on a network are about other things.
 func (e *engine) hear(now time.Time) (due time.Time) {
 	for _, packet := range e.network.Take() {
-		c := e.caches[packet.Link]
+		c := e.caches[packet.Interface]
 		if c == nil || packet.From.Port() != port {
 			continue
 		}
@@ -138,15 +138,15 @@ func (e *engine) hear(now time.Time) (due time.Time) {
 
 // advance does what is due, and returns when it should be called again.
 func (e *engine) advance(now time.Time) (next time.Time) {
-	for link, c := range e.caches {
+	for iface, c := range e.caches {
 		if !c.due.IsZero() && !now.Before(c.due) {
-			c.sweep(e.typesOn(link), now)
+			c.sweep(e.typesOn(iface), now)
 			for _, message := range c.queries(now) {
-				e.network.Send(link, message)
+				e.network.Send(iface, message)
 			}
 		}
 		for _, w := range e.members {
-			if w.interfaces.Has(link.Name) {
+			if w.interfaces.Has(iface.Name) {
 				w.dirty = w.dirty || c.changed
 				w.departed = append(w.departed, c.departed...)
 			}
@@ -168,9 +168,9 @@ func (e *engine) advance(now time.Time) (next time.Time) {
 
 func (e *engine) cachesOf(w *watcher) []*cache {
 	var caches []*cache
-	for _, link := range e.network.Links() {
-		if w.interfaces.Has(link.Name) {
-			caches = append(caches, e.caches[link])
+	for _, iface := range e.network.Interfaces() {
+		if w.interfaces.Has(iface.Name) {
+			caches = append(caches, e.caches[iface])
 		}
 	}
 	return caches

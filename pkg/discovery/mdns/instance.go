@@ -21,7 +21,7 @@ const (
 	addressProperty = "MDNS_IP_ADDRESS"
 )
 
-// instance is one service instance, as all links together tell it.
+// instance is one service instance, as all interfaces together tell it.
 type instance struct {
 	name dnswire.Name
 	// location has the SRV record's Target and Port. The Target is empty if there is none.
@@ -58,7 +58,7 @@ func instances(caches []*cache, types []dnswire.Name) map[dnswire.Name]*instance
 }
 
 func (i *instance) resolve(key dnswire.Name, caches []*cache) {
-	// The newest record counts: a link that missed a change still has the old one.
+	// The newest record counts: an interface that missed a change still has the old one.
 	newest := func(kind dnswire.Type) (best *entry) {
 		for _, c := range caches {
 			for _, e := range c.entries(key, kind) {
@@ -109,9 +109,9 @@ func (i *instance) resolve(key dnswire.Name, caches []*cache) {
 	}
 }
 
-// fading reports whether only worse kinds of address than before's are left, though the device has not
+// lostBestAddress reports whether only worse kinds of address than before's are left, though the device has not
 // withdrawn that one. The records of a device that has fallen silent do not all expire at once.
-func (i *instance) fading(before discovery.Device) bool {
+func (i *instance) lostBestAddress(before discovery.Device) bool {
 	old, err := netip.ParseAddr(before.Properties[addressProperty])
 	return err == nil && multicast.Rank(i.addresses[0]) > multicast.Rank(old) && !slices.Contains(i.retiring, old)
 }

@@ -72,7 +72,7 @@ func (c *cache) queries(now time.Time) [][]byte {
 	return messages
 }
 
-// seeking is true while a question is repeated for its own sake. A type has no last answer.
+// seeking is true while a question is repeated to find records, not to refresh them. For a type that is always.
 func seeking(key dnswire.Question, i *interest) bool {
 	return key.Type == dnswire.PTR || len(i.entries) == 0
 }
@@ -100,7 +100,7 @@ func (c *cache) noteAsked(key dnswire.Question, i *interest, now time.Time) {
 	}
 }
 
-// plan sets when to come back for a question, which is never while it must rest.
+// plan sets when to come back for a question, which is never before its quietUntil.
 func (c *cache) plan(key dnswire.Question, i *interest) {
 	if i.next.Before(i.quietUntil) {
 		i.next = i.quietUntil
@@ -140,8 +140,8 @@ func (c *cache) settled(name dnswire.Name, kind dnswire.Type) time.Time {
 	}
 }
 
-// hurry asks again soon for what was given up, when the device that it belongs to is heard anew.
-func (c *cache) hurry(name dnswire.Name, kind dnswire.Type, now time.Time) {
+// askAgainSoon asks again soon for what was given up, when the device that it belongs to is heard anew.
+func (c *cache) askAgainSoon(name dnswire.Name, kind dnswire.Type, now time.Time) {
 	if i := c.want(name, kind, now); len(i.entries) == 0 && i.gap > firstGap {
 		i.next, i.gap, i.tries, c.due = now, 0, 0, now
 	}

@@ -65,9 +65,9 @@ func respond(t *testing.T, node *netnstest.Host, lan *netnstest.LAN, records ...
 	host := node.NewHost()
 	lan.Attach(host, "eth0", "192.0.2.10/24")
 	host.Do(func() error {
-		link, err := net.InterfaceByName("eth0")
+		iface, err := net.InterfaceByName("eth0")
 		if err == nil {
-			r.conn, err = net.ListenMulticastUDP("udp4", link, r.group)
+			r.conn, err = net.ListenMulticastUDP("udp4", iface, r.group)
 		}
 		return err
 	})

@@ -72,7 +72,8 @@ func readTypes(written []details.Text) ([]dnswire.Name, error) {
 		word := strings.TrimSuffix(strings.TrimSuffix(strings.ToLower(strings.TrimSpace(item.Value)), "."), ".local")
 		labels := strings.Split(word+".local", ".")
 		if !typePattern.MatchString(word) || len(labels[0]) > 63 {
-			return nil, item.Errorf("serviceTypes[%d] is %s; it must be like _ipp._tcp, or _color._sub._ipp._tcp for a subtype", i, details.Quote(item.Value))
+			return nil, item.Errorf("serviceTypes[%d] is %s; it must be like _ipp._tcp, or _color._sub._ipp._tcp for a subtype",
+				i, details.Quote(item.Value))
 		}
 		types = append(types, dnswire.NewName(labels...))
 	}

@@ -18,7 +18,7 @@ import (
 // graceTick is how often the grace time is counted down, while a device is in it.
 const graceTick = time.Second
 
-// watcher is what one Configuration has been told.
+// watcher is one Configuration's list of instances.
 type watcher struct {
 	*query
 	devices *presence.Set[dnswire.Name, discovery.Device]
@@ -42,10 +42,10 @@ func newWatcher(q *query) *watcher {
 	return &watcher{query: q, partial: q.grace > 0, devices: presence.New[dnswire.Name, discovery.Device](q.grace)}
 }
 
-// advance returns a result if there is news to tell. warnings and failure are the network's.
+// advance returns a result if anything may have changed. warnings and failure are the network's.
 func (w *watcher) advance(now time.Time, caches []*cache, warnings []string, failure error) (result discovery.Result, ok bool) {
 	for _, name := range w.departed {
-		w.dismiss(name)
+		w.markGone(name)
 	}
 	w.departed = nil
 	if failure != nil {
@@ -66,8 +66,8 @@ func (w *watcher) advance(now time.Time, caches []*cache, warnings []string, fai
 	return w.list(now, caches), true
 }
 
-// dismiss removes an instance at once, even one that only the agent knows.
-func (w *watcher) dismiss(name dnswire.Name) {
+// markGone removes an instance at once, even one that only the agent knows.
+func (w *watcher) markGone(name dnswire.Name) {
 	w.devices.Forget(name.Fold())
 	if w.partial {
 		w.departures.Add(identity(name))
@@ -78,42 +78,43 @@ func (w *watcher) list(now time.Time, caches []*cache) discovery.Result {
 	var misses []string
 	warnings := slices.Clone(w.warnings)
 	w.partial = w.partial && now.Before(w.wholeAt)
-	var heldUntil time.Time
+	var delayedUntil time.Time
 	live := 0
-	fading := map[dnswire.Name]*instance{}
+	degraded := map[dnswire.Name]*instance{}
 	for key, i := range instances(caches, w.types) {
 		before, known := w.devices.Get(key)
 		name := `"` + i.name.String() + `"`
-		switch miss, lack := w.miss(i), w.lack(i, known); {
+		switch miss, missing := w.miss(i), w.missingRecord(i, known); {
 		case !known && w.partial && now.Before(i.settled):
-			heldUntil = async.Earlier(heldUntil, i.settled)
+			delayedUntil = async.Earlier(delayedUntil, i.settled)
 			misses = append(misses, name+" is still being asked for its records")
 		case miss != "":
-			w.dismiss(i.name)
+			w.markGone(i.name)
 			misses = append(misses, name+" is left out by the "+miss)
-		case lack != "":
+		case missing != "":
 			if !known {
-				misses = append(misses, name+" has not given its "+lack)
+				misses = append(misses, name+" has not given its "+missing)
 			}
-		case known && i.fading(before):
-			fading[key] = i
+		case known && i.lostBestAddress(before):
+			degraded[key] = i
 		case known || w.devices.Len() < 2*api.MaxDevices:
 			w.devices.Saw(key, i.device(w.ips.Passes))
 			live++
 			if first := i.addresses[0]; first.Is6() && first.IsLinkLocalUnicast() {
-				warnings = append(warnings, name+" has only a link-local address: a pod needs hostNetwork, and must add the interface as its zone")
+				warnings = append(warnings,
+					name+" has only a link-local address: a pod needs hostNetwork, and must add the interface as its zone")
 			}
 		}
 	}
-	if !w.lingering { // The time since the last list is not time that anything was missing.
+	if !w.lingering { // Nothing was missing at the last list, so the time since then is not absence.
 		w.devices.Failed()
 	}
 	for _, gone := range w.devices.Scanned(now) {
-		if i := fading[gone]; i != nil {
+		if i := degraded[gone]; i != nil {
 			w.devices.Saw(gone, i.device(w.ips.Passes))
 		}
 	}
-	w.lookAgain = heldUntil
+	w.lookAgain = delayedUntil
 	if w.partial {
 		w.lookAgain = async.Earlier(w.lookAgain, w.wholeAt)
 	}
@@ -122,10 +123,12 @@ func (w *watcher) list(now time.Time, caches []*cache) discovery.Result {
 		w.lookAgain = async.Earlier(w.lookAgain, now.Add(graceTick))
 	}
 	if slices.ContainsFunc(caches, func(c *cache) bool { return c.full }) {
-		warnings = append(warnings, fmt.Sprintf("some records are ignored: an interface keeps %d MiB of them, %d instances of a type and %d addresses of a host",
+		warnings = append(warnings, fmt.Sprintf(
+			"some records are ignored: an interface keeps %d MiB of them, %d instances of a type and %d addresses of a host",
 			maxCacheBytes>>20, limit(dnswire.PTR), maxAddresses))
 	}
-	result := discovery.Result{Partial: w.partial, Pending: !heldUntil.IsZero(), Misses: multicast.Notes(misses), Warnings: multicast.Notes(warnings)}
+	result := discovery.Result{Partial: w.partial, Pending: !delayedUntil.IsZero()}
+	result.Misses, result.Warnings = multicast.Notes(misses), multicast.Notes(warnings)
 	for _, device := range w.devices.All() {
 		result.Devices = append(result.Devices, device)
 	}
@@ -151,8 +154,8 @@ func (w *watcher) miss(i *instance) string {
 	return ""
 }
 
-// lack names what is needed before an instance can be offered.
-func (w *watcher) lack(i *instance, known bool) string {
+// missingRecord names what is needed before an instance can be offered.
+func (w *watcher) missingRecord(i *instance, known bool) string {
 	switch {
 	case i.location.Target == "":
 		return "host and port (an SRV record)"

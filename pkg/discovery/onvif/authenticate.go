@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/petiole/petiole/internal/base/text"
 	"github.com/petiole/petiole/internal/discovery/network/soap"
 )
 
@@ -27,8 +28,10 @@ func usernameToken(with login, now time.Time) string {
 	digest := sha1.Sum(slices.Concat(nonce, []byte(created), []byte(with.password)))
 	return `<Security xmlns="` + securitySpaces + `wssecurity-secext-1.0.xsd"><UsernameToken>` +
 		`<Username>` + soap.Escape(with.username) + `</Username>` +
-		`<Password Type="` + securitySpaces + `username-token-profile-1.0#PasswordDigest">` + base64.StdEncoding.EncodeToString(digest[:]) + `</Password>` +
-		`<Nonce EncodingType="` + securitySpaces + `soap-message-security-1.0#Base64Binary">` + base64.StdEncoding.EncodeToString(nonce) + `</Nonce>` +
+		`<Password Type="` + securitySpaces + `username-token-profile-1.0#PasswordDigest">` +
+		base64.StdEncoding.EncodeToString(digest[:]) + `</Password>` +
+		`<Nonce EncodingType="` + securitySpaces + `soap-message-security-1.0#Base64Binary">` +
+		base64.StdEncoding.EncodeToString(nonce) + `</Nonce>` +
 		`<Created xmlns="` + securitySpaces + `wssecurity-utility-1.0.xsd">` + created + `</Created>` +
 		`</UsernameToken></Security>`
 }
@@ -61,7 +64,7 @@ func digestChallenge(header http.Header) challenge {
 		}
 	}
 	for _, c := range offered {
-		if c["nonce"] != "" && c.hash("") != "" && (c["qop"] == "" || slices.Contains(strings.Fields(strings.ReplaceAll(c["qop"], ",", " ")), "auth")) {
+		if c["nonce"] != "" && c.hash("") != "" && (c["qop"] == "" || slices.Contains(text.Split(c["qop"]), "auth")) {
 			return c
 		}
 	}
@@ -122,5 +125,6 @@ func (c challenge) answer(with login, target string) string {
 	if c["qop"] == "" {
 		return header + ", response=" + quote(c.hash(secret, c["nonce"], request))
 	}
-	return header + fmt.Sprintf(", qop=auth, nc=%s, cnonce=%s, response=%s", count, quote(own), quote(c.hash(secret, c["nonce"], count, own, "auth", request)))
+	response := c.hash(secret, c["nonce"], count, own, "auth", request)
+	return header + fmt.Sprintf(", qop=auth, nc=%s, cnonce=%s, response=%s", count, quote(own), quote(response))
 }

@@ -50,7 +50,8 @@ func isCamera(target wsdiscovery.Target) bool {
 	if has(transmitterSpace, transmitterType) {
 		return true
 	}
-	return (len(target.Types) == 0 || has(deviceSpace, deviceType)) && slices.ContainsFunc(strings.Fields(target.Scopes), func(scope string) bool {
+	mayBeONVIF := len(target.Types) == 0 || has(deviceSpace, deviceType)
+	return mayBeONVIF && slices.ContainsFunc(strings.Fields(target.Scopes), func(scope string) bool {
 		switch strings.ToLower(strings.TrimPrefix(scope, scopePrefix)) {
 		case "type/video_encoder", "type/network_video_transmitter", "type/networkvideotransmitter", "profile/streaming", "profile/t":
 			return true
@@ -66,7 +67,8 @@ func describe(target wsdiscovery.Target) *description {
 		if err != nil { // Some write a zone without escaping its %.
 			parsed, err = url.Parse(strings.Replace(xaddr, "%", "%25", 1))
 		}
-		if err != nil || len(xaddr) > maxXAddrBytes || len(d.services) == maxXAddrs || parsed.Host == "" || parsed.Scheme != "http" && parsed.Scheme != "https" {
+		if err != nil || len(xaddr) > maxXAddrBytes || len(d.services) == maxXAddrs ||
+			parsed.Host == "" || parsed.Scheme != "http" && parsed.Scheme != "https" {
 			continue
 		}
 		parsed.User = nil
@@ -124,7 +126,7 @@ func (d *description) scopeList() []string {
 // routeKey is one way by which a camera is heard.
 type routeKey struct {
 	uuid   string
-	link   multicast.Link
+	iface  multicast.Interface
 	sender netip.Addr
 }
 
@@ -203,6 +205,6 @@ func (c camera) choose(wanted func(...string) bool) choice {
 			first(a.host.Is4() && a.host == a.sender, b.host.Is4() && b.host == b.sender),
 			multicast.CompareAddresses(a.host, b.host),
 			a.sender.Compare(b.sender),
-			strings.Compare(a.link.Name, b.link.Name))
+			strings.Compare(a.iface.Name, b.iface.Name))
 	})
 }

@@ -147,9 +147,9 @@ func TestHelloMoveAndBye(t *testing.T) {
 func TestLostRepliesSilentMoveAndGrace(t *testing.T) {
 	onLAN(t, func(r *rig) {
 		r.handler.interval = often
-		var deaf atomic.Bool
+		var listenErr atomic.Bool
 		camera := r.serve("192.0.2.10/24", cameratest.Camera{UUID: "a", Hasty: true, Rewrite: func(message string) string {
-			if deaf.Load() {
+			if listenErr.Load() {
 				return ""
 			}
 			return message
@@ -157,9 +157,9 @@ func TestLostRepliesSilentMoveAndGrace(t *testing.T) {
 		patient, hasty := r.start(""), r.start("graceSeconds: 0")
 		patient.Count(1)
 		hasty.Count(1)
-		deaf.Store(true)
+		listenErr.Store(true)
 		hasty.Count(0)
-		deaf.Store(false)
+		listenErr.Store(false)
 		hasty.Count(1)
 		if results := patient.Results(); len(results) != 1 {
 			t.Errorf("lost replies caused results: %+v", results)

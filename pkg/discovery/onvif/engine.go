@@ -87,8 +87,8 @@ func (e *engine) syncNetwork() {
 			selections = append(selections, w.interfaces)
 		}
 	}
-	before := e.network.Links()
-	if fresh := e.network.Sync(selections); len(fresh) > 0 || !slices.Equal(before, e.network.Links()) {
+	before := e.network.Interfaces()
+	if fresh := e.network.Sync(selections); len(fresh) > 0 || !slices.Equal(before, e.network.Interfaces()) {
 		e.scanSoon()
 	}
 }
@@ -116,7 +116,7 @@ func (e *engine) advance(now time.Time) time.Time {
 				member.Send(result)
 			}
 		})
-		if (w.wantsScan || w.doubt.timeIsUp(now)) && w.scanEnds.IsZero() {
+		if (w.wantsScan || w.startGrace.timeIsUp(now)) && w.scanEnds.IsZero() {
 			e.scanSoon()
 		}
 		next = async.Earlier(next, async.Earlier(w.scanEnds, w.lookAgain))
@@ -139,8 +139,8 @@ func (e *engine) scan(now time.Time) {
 
 // probe returns the outcome for each listed address.
 func (e *engine) probe(message []byte) map[netip.AddrPort]error {
-	for _, link := range e.network.Links() {
-		e.network.Send(link, message)
+	for _, iface := range e.network.Interfaces() {
+		e.network.Send(iface, message)
 	}
 	outcomes := map[netip.AddrPort]error{}
 	for _, w := range e.members {
@@ -153,7 +153,7 @@ func (e *engine) probe(message []byte) map[netip.AddrPort]error {
 	return outcomes
 }
 
-// health returns an error if the scan has asked nobody on q's behalf.
+// health returns an error if the scan could send no probe for q.
 func (e *engine) health(q *query, outcomes map[netip.AddrPort]error) (warnings []string, err error) {
 	asked := false
 	if q.multicast {
@@ -179,17 +179,17 @@ func (e *engine) health(q *query, outcomes map[netip.AddrPort]error) (warnings [
 
 func (e *engine) hear(packet multicast.Packet, now time.Time) {
 	sender := packet.From.Addr()
-	var audience []*watcher
+	var listeners []*watcher
 	for _, w := range e.members {
-		if w.hears(packet.Link, sender) {
-			audience = append(audience, w)
+		if w.hears(packet.Interface, sender) {
+			listeners = append(listeners, w)
 		}
 	}
-	if audience == nil {
+	if listeners == nil {
 		return
 	}
 	ignore := func(why string) {
-		for _, w := range audience {
+		for _, w := range listeners {
 			w.ignore(sender, why)
 		}
 	}
@@ -201,10 +201,10 @@ func (e *engine) hear(packet multicast.Packet, now time.Time) {
 		ignore("answered with the fault " + details.Quote(message.Reason))
 	}
 	for _, target := range message.Targets {
-		key := routeKey{uuid: target.Endpoint, link: packet.Link, sender: sender}
+		key := routeKey{uuid: target.Endpoint, iface: packet.Interface, sender: sender}
 		switch hello := message.Kind == wsdiscovery.Hello; {
 		case message.Kind == wsdiscovery.Bye:
-			for _, w := range audience {
+			for _, w := range listeners {
 				if w.bye(key) { // The Bye may be a late copy, or be for one of its addresses.
 					e.nextScan = async.Earlier(e.nextScan, now.Add(time.Second))
 				}
@@ -219,7 +219,7 @@ func (e *engine) hear(packet multicast.Packet, now time.Time) {
 			ignore(fmt.Sprintf("has an endpoint address over %d bytes, or scopes over %d", maxUUIDBytes, maxScopesBytes))
 		default:
 			heard := route{routeKey: key, description: describe(target), since: now, last: now}
-			for _, w := range audience {
+			for _, w := range listeners {
 				w.saw(heard, hello)
 			}
 		}

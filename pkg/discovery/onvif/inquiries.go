@@ -23,7 +23,7 @@ type inquiryKey struct {
 	login login
 }
 
-// inquiry is the asking of one camera for its network interfaces, with one login.
+// inquiry is the state of the GetNetworkInterfaces calls to one camera, with one login.
 type inquiry struct {
 	inquiryKey
 	facts facts
@@ -150,7 +150,8 @@ func (i *inquiry) problem(needsMAC bool) string {
 	case i.err == nil:
 		return ""
 	case errors.Is(i.err, errRefused):
-		return "refused the login: check the user name and password in discoveryProperties; it is tried again when they change, or in an hour"
+		return "refused the login: check the user name and password in discoveryProperties; " +
+			"it is tried again when they change, or in an hour"
 	case !errors.Is(i.err, errNeedsLogin):
 		return "did not give its MAC address: " + i.err.Error()
 	case needsMAC:

@@ -17,21 +17,23 @@ const (
 	uuidProperty = "ONVIF_DEVICE_UUID"
 	ipProperty   = "ONVIF_DEVICE_IP_ADDRESS"
 	macProperty  = "ONVIF_DEVICE_MAC_ADDRESS"
+
+	ipFilter = "ipAddresses"
 )
 
-// list is the cameras of one Configuration, judged.
+// list is one Configuration's cameras, after its filters.
 type list struct {
 	devices          []discovery.Device
 	offered          map[string]facts
 	misses, warnings []string
-	// waitingUntil is set if a new camera is held back for its MAC address.
+	// waitingUntil is set if a new camera is delayed for its MAC address.
 	waitingUntil time.Time
 	arrivals     map[string]arrival
 	wantsScan    bool
 }
 
-// patience is how long a new camera is held back, so that its properties do not change just after it appears.
-func (q *query) patience() time.Duration {
+// arrivalDelay is how long a new camera is delayed, so that its properties do not change just after it appears.
+func (q *query) arrivalDelay() time.Duration {
 	if q.macs.Active() { // Without an answer it cannot be offered at all.
 		return callTimeout
 	}
@@ -56,10 +58,11 @@ func (w *watcher) judge(l *list, c camera, now time.Time, asked *inquiries) {
 	uuid, addresses := chosen.uuid, c.addresses()
 	name := fmt.Sprintf("camera %s at %s", uuid, chosen.host)
 	miss := func(key string, values []string) {
-		if key != "ipAddresses" || chosen.host.Is4() { // Otherwise its IPv4 reply may be lost.
-			w.doubt.dismiss(uuid)
+		if key != ipFilter || chosen.host.Is4() { // Otherwise a lost IPv4 reply might have passed the filter.
+			w.startGrace.markGone(uuid)
 		}
-		l.misses = append(l.misses, fmt.Sprintf("%s is left out by the %s filter: it has %s", name, key, cmp.Or(strings.Join(values, ", "), "none")))
+		has := cmp.Or(strings.Join(values, ", "), "none")
+		l.misses = append(l.misses, fmt.Sprintf("%s is left out by the %s filter: it has %s", name, key, has))
 	}
 	// A camera that these filters leave out is not called, and never sees a login.
 	switch {
@@ -67,7 +70,7 @@ func (w *watcher) judge(l *list, c camera, now time.Time, asked *inquiries) {
 		miss("uuids", []string{uuid})
 		return
 	case !w.ips.Passes(addresses...):
-		miss("ipAddresses", addresses)
+		miss(ipFilter, addresses)
 		return
 	case w.scopes.Active() && !w.scopes.Passes(chosen.scopeList()...):
 		miss("scopes", strings.Fields(chosen.scopes))
@@ -80,14 +83,14 @@ func (w *watcher) judge(l *list, c camera, now time.Time, asked *inquiries) {
 	if !inquiry.answered {
 		known = before
 	}
-	if !wasOffered && w.holdBack(l, chosen, inquiry, now) {
+	if !wasOffered && w.mustWait(l, chosen, inquiry, now) {
 		l.misses = append(l.misses, name+" is still being asked for its addresses")
 		return
 	}
-	// Akri judges the address that a camera reports, which differs behind NAT. What it hid stays hidden.
+	// Akri filters by the address that a camera reports, which differs behind NAT. So that one counts too.
 	addresses = append(addresses, known.ips...)
 	if !w.ips.Passes(addresses...) {
-		miss("ipAddresses", addresses)
+		miss(ipFilter, addresses)
 		return
 	}
 	if problem := inquiry.problem(w.macs.Active()); problem != "" {
@@ -101,7 +104,7 @@ func (w *watcher) judge(l *list, c camera, now time.Time, asked *inquiries) {
 		miss("macAddresses", known.macs)
 		return
 	}
-	l.warnings = append(l.warnings, oddities(c, chosen, name)...)
+	l.warnings = append(l.warnings, addressWarnings(c, chosen, name)...)
 
 	service := chosen.urlAt(chosen.host)
 	properties := map[string]string{urlProperty: service, uuidProperty: uuid, ipProperty: chosen.host.String()}
@@ -114,21 +117,21 @@ func (w *watcher) judge(l *list, c camera, now time.Time, asked *inquiries) {
 	})
 }
 
-// holdBack reports whether a camera must wait, as its properties may be about to change.
-func (w *watcher) holdBack(l *list, chosen choice, asked *inquiry, now time.Time) bool {
+// mustWait reports whether a camera must wait, as its properties may be about to change.
+func (w *watcher) mustWait(l *list, chosen choice, asked *inquiry, now time.Time) bool {
 	heard, known := w.arrivals[chosen.uuid]
 	if !known {
-		heard = arrival{at: now, scans: w.doubt.scans}
+		heard = arrival{at: now, scans: w.startGrace.scans}
 	}
 	l.arrivals[chosen.uuid] = heard
-	until := asked.began.Add(w.patience())
-	if w.doubt.active { // It may be on offer already, with its MAC address.
+	until := asked.began.Add(w.arrivalDelay())
+	if w.startGrace.active { // It may be on offer already, with its MAC address.
 		until = heard.at.Add(inquiryTime)
 	}
 	switch {
 	case !asked.tried && now.Before(until):
 		l.waitingUntil = async.Earlier(l.waitingUntil, until)
-	case w.doubt.active && chosen.host.Is6() && w.doubt.scans < heard.scans+enoughScans: // Its IPv4 reply may be lost.
+	case w.startGrace.active && chosen.host.Is6() && w.startGrace.scans < heard.scans+enoughScans: // Its IPv4 reply may be lost.
 		l.wantsScan = true
 	default:
 		return false
@@ -136,7 +139,7 @@ func (w *watcher) holdBack(l *list, chosen choice, asked *inquiry, now time.Time
 	return true
 }
 
-func oddities(c camera, chosen choice, name string) (warnings []string) {
+func addressWarnings(c camera, chosen choice, name string) (warnings []string) {
 	if chosen.host.Is6() && chosen.host.IsLinkLocalUnicast() {
 		warnings = append(warnings, fmt.Sprintf(
 			"%s has only a link-local address: a pod needs hostNetwork, and must add the zone %%%s", name, chosen.sender.Zone()))

@@ -24,7 +24,7 @@ const (
 	maxReplyBytes  = 64 << 10
 	maxHeaderBytes = 16 << 10
 	maxFacts       = 16
-	// Clocks that differ by less than sameClock would get the same verdict.
+	// A camera accepts or refuses alike two times that differ by less than sameClock.
 	sameClock = 3 * time.Second
 	// maxLogins is how often one inquiry presents its login, in whatever form.
 	maxLogins = 2
@@ -151,7 +151,7 @@ func (d *deviceService) call(ctx context.Context, operation, token, authorizatio
 	}
 	response, err := transport.RoundTrip(request)
 	if err != nil {
-		return reply{}, unanswered{steady(cmp.Or(ctx.Err(), err))}
+		return reply{}, unanswered{stableError(cmp.Or(ctx.Err(), err))}
 	}
 	defer response.Body.Close()
 	r := reply{status: response.StatusCode, header: response.Header}
@@ -159,7 +159,7 @@ func (d *deviceService) call(ctx context.Context, operation, token, authorizatio
 	case len(content) > maxReplyBytes:
 		r.unread = fmt.Errorf("its reply is over %d bytes", maxReplyBytes)
 	case err != nil:
-		r.unread = steady(cmp.Or(ctx.Err(), err))
+		r.unread = stableError(cmp.Or(ctx.Err(), err))
 	default:
 		r.body, r.unread = soap.Body(content)
 	}
@@ -169,7 +169,7 @@ func (d *deviceService) call(ctx context.Context, operation, token, authorizatio
 // dialWithin ends a dial with its call. A Transport would let it run on.
 func dialWithin(ctx context.Context) func(context.Context, string, string) (net.Conn, error) {
 	return func(_ context.Context, network, address string) (net.Conn, error) {
-		// Go's own table of zones can be a minute old.
+		// Package net caches interface names for a minute.
 		if target, err := netip.ParseAddrPort(address); err == nil && target.Addr().Zone() != "" {
 			if found, err := net.InterfaceByName(target.Addr().Zone()); err == nil {
 				address = netip.AddrPortFrom(target.Addr().WithZone(strconv.Itoa(found.Index)), target.Port()).String()
@@ -183,8 +183,8 @@ func dialWithin(ctx context.Context) func(context.Context, string, string) (net.
 	}
 }
 
-// steady words a failure the same way each time: without our port, or anything that the camera sent.
-func steady(err error) error {
+// stableError words a failure the same way each time: without our port, or anything that the camera sent.
+func stableError(err error) error {
 	if cause, ok := errors.AsType[*os.SyscallError](err); ok {
 		return cause
 	}
@@ -222,8 +222,9 @@ func (r reply) facts() (facts, error) {
 			f.macs = append(f.macs, mac)
 		}
 		config := e.Find("IPv4", "Config")
-		for _, holder := range slices.Concat(config.All("Manual"), config.All("FromDHCP"), config.All("LinkLocal")) {
-			if address, err := netip.ParseAddr(holder.Find("Address").Text()); err == nil && address.Is4() && usable(address) && len(f.ips) < maxFacts {
+		for _, entry := range slices.Concat(config.All("Manual"), config.All("FromDHCP"), config.All("LinkLocal")) {
+			address, err := netip.ParseAddr(entry.Find("Address").Text())
+			if err == nil && address.Is4() && usable(address) && len(f.ips) < maxFacts {
 				f.ips = append(f.ips, address.String())
 			}
 		}

@@ -118,7 +118,8 @@ func (q *query) readAddresses(written []details.Text) error {
 		address := target.Addr().Unmap()
 		if !address.IsValid() || address.IsMulticast() || address.IsUnspecified() || target.Port() == 0 {
 			// The item is not quoted, as it may be a URL with a password.
-			return item.Errorf("addresses[%d] must be one camera's IP address, such as 192.0.2.10; add a UDP port only if it is not %d", i, wsdiscovery.Port)
+			return item.Errorf("addresses[%d] must be one camera's IP address, such as 192.0.2.10; add a UDP port only if it is not %d",
+				i, wsdiscovery.Port)
 		}
 		if address.Is6() && address.IsLinkLocalUnicast() && address.Zone() == "" {
 			return item.Errorf("addresses[%d] is link-local, so it needs an interface, as in %s%%eth0", i, address)

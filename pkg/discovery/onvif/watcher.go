@@ -16,8 +16,8 @@ import (
 const (
 	maxRoutes          = 4 * api.MaxDevices
 	maxRoutesPerCamera = 16
-	maxStrangers       = 64
-	// reportGap turns a crowd of cameras into few results.
+	maxNonCameras      = 64
+	// reportGap is the least time between results, so that many replies make few of them.
 	reportGap = 20 * time.Millisecond
 )
 
@@ -27,14 +27,14 @@ type watcher struct {
 	routes *presence.Set[routeKey, route]
 	// cameras indexes routes by UUID.
 	cameras map[string][]routeKey
-	// strangers answered and are not cameras.
-	strangers *presence.Set[netip.Addr, string]
+	// nonCameras answered and are not cameras.
+	nonCameras *presence.Set[netip.Addr, string]
 	// offered has the cameras of the last result, with the MAC address that they were given.
 	offered map[string]facts
 	// arrivals are the cameras that the last list did not offer yet.
-	arrivals map[string]arrival
-	full     bool
-	doubt    doubt
+	arrivals   map[string]arrival
+	full       bool
+	startGrace startGrace
 	// wantsScan asks the engine not to wait for the interval.
 	wantsScan bool
 
@@ -53,24 +53,24 @@ type watcher struct {
 
 func newWatcher(q *query) *watcher {
 	return &watcher{
-		query:     q,
-		doubt:     doubt{active: q.grace > 0},
-		routes:    presence.New[routeKey, route](q.grace),
-		cameras:   map[string][]routeKey{},
-		strangers: presence.New[netip.Addr, string](q.grace),
+		query:      q,
+		startGrace: startGrace{active: q.grace > 0},
+		routes:     presence.New[routeKey, route](q.grace),
+		cameras:    map[string][]routeKey{},
+		nonCameras: presence.New[netip.Addr, string](q.grace),
 	}
 }
 
-func (w *watcher) hears(link multicast.Link, sender netip.Addr) bool {
-	if link.Name == "" {
+func (w *watcher) hears(iface multicast.Interface, sender netip.Addr) bool {
+	if iface.Name == "" {
 		return w.listed[sender]
 	}
-	return w.multicast && w.interfaces.Has(link.Name)
+	return w.multicast && w.interfaces.Has(iface.Name)
 }
 
 func (w *watcher) ignore(sender netip.Addr, why string) {
-	if _, known := w.strangers.Get(sender); known || w.strangers.Len() < maxStrangers {
-		w.strangers.Saw(sender, why)
+	if _, known := w.nonCameras.Get(sender); known || w.nonCameras.Len() < maxNonCameras {
+		w.nonCameras.Saw(sender, why)
 	}
 }
 
@@ -99,8 +99,8 @@ func (w *watcher) saw(heard route, announced bool) {
 // bye drops a camera, if the goodbye comes from one of its own addresses, or none of them is known.
 func (w *watcher) bye(key routeKey) bool {
 	keys := w.cameras[key.uuid]
-	if len(keys) == 0 && w.doubt.active && key.uuid != "" && len(key.uuid) <= maxUUIDBytes {
-		w.doubt.dismiss(key.uuid)
+	if len(keys) == 0 && w.startGrace.active && key.uuid != "" && len(key.uuid) <= maxUUIDBytes {
+		w.startGrace.markGone(key.uuid)
 		w.dirty = true
 	}
 	if !slices.ContainsFunc(keys, func(k routeKey) bool { return k.sender == key.sender }) {
@@ -110,7 +110,7 @@ func (w *watcher) bye(key routeKey) bool {
 		w.routes.Forget(k)
 	}
 	delete(w.cameras, key.uuid)
-	w.doubt.dismiss(key.uuid)
+	w.startGrace.markGone(key.uuid)
 	w.dirty = true
 	return true
 }
@@ -119,17 +119,17 @@ func (w *watcher) beginScan(now time.Time, warnings []string, failure error) {
 	w.scanWarnings, w.failure = warnings, failure
 	if failure != nil {
 		w.routes.Failed()
-		w.doubt.ends, w.doubt.scans, w.arrivals = time.Time{}, 0, nil
+		w.startGrace.ends, w.startGrace.scans, w.arrivals = time.Time{}, 0, nil
 		w.scanEnds, w.listened, w.reported, w.dirty = time.Time{}, time.Time{}, time.Time{}, true
 	} else if w.scanEnds.IsZero() {
 		w.scanEnds = now.Add(w.timeout)
-		w.doubt.ends = async.Earlier(w.doubt.ends, now.Add(w.grace))
+		w.startGrace.ends = async.Earlier(w.startGrace.ends, now.Add(w.grace))
 	}
 	w.wantsScan = false
 }
 
 func (w *watcher) endScan(now time.Time) {
-	w.strangers.Scanned(now)
+	w.nonCameras.Scanned(now)
 	for _, gone := range w.routes.Scanned(now) {
 		w.cameras[gone.uuid] = slices.DeleteFunc(w.cameras[gone.uuid], func(k routeKey) bool { return k == gone })
 		if len(w.cameras[gone.uuid]) == 0 {
@@ -138,17 +138,17 @@ func (w *watcher) endScan(now time.Time) {
 		w.full = false
 	}
 	w.scanEnds, w.dirty = time.Time{}, true
-	w.doubt.scans++
+	w.startGrace.scans++
 	w.listened = async.Earlier(w.listened, now)
 }
 
-// advance returns a result if there is news to tell.
+// advance returns a result if anything may have changed.
 func (w *watcher) advance(now time.Time, asked *inquiries) (result discovery.Result, ok bool) {
 	if !w.scanEnds.IsZero() && !now.Before(w.scanEnds) {
 		w.endScan(now)
 	}
-	if w.doubt.timeIsUp(now) && w.doubt.scans >= enoughScans {
-		w.doubt.active, w.dirty = false, true
+	if w.startGrace.timeIsUp(now) && w.startGrace.scans >= enoughScans {
+		w.startGrace.active, w.dirty = false, true
 	}
 	if !w.dirty && (w.lookAgain.IsZero() || now.Before(w.lookAgain)) {
 		return result, false
@@ -163,32 +163,33 @@ func (w *watcher) advance(now time.Time, asked *inquiries) (result discovery.Res
 	}
 	list := w.list(now, asked) // Even during the first scan, as it starts the inquiries.
 	w.lookAgain, w.arrivals, w.wantsScan = list.waitingUntil, list.arrivals, list.wantsScan
-	if w.doubt.active && now.Before(w.doubt.ends) {
-		w.lookAgain = async.Earlier(w.lookAgain, w.doubt.ends)
+	if w.startGrace.active && now.Before(w.startGrace.ends) {
+		w.lookAgain = async.Earlier(w.lookAgain, w.startGrace.ends)
 	}
 	if w.listened.IsZero() {
 		return result, false
 	}
-	// The first list waits a moment for the cameras that are held back.
-	if last := w.listened.Add(w.patience()); w.reported.IsZero() && !list.waitingUntil.IsZero() && now.Before(last) {
+	// The first list waits a moment for the cameras that are delayed.
+	if last := w.listened.Add(w.arrivalDelay()); w.reported.IsZero() && !list.waitingUntil.IsZero() && now.Before(last) {
 		w.lookAgain = async.Earlier(w.lookAgain, last)
 		return result, false
 	}
 	w.reported, w.offered = now, list.offered
 	if w.full {
-		list.warnings = append(list.warnings, fmt.Sprintf("some replies are ignored: the limits are %d addresses in all, and %d for one UUID", maxRoutes, maxRoutesPerCamera))
+		list.warnings = append(list.warnings, fmt.Sprintf(
+			"some replies are ignored: the limits are %d addresses in all, and %d for one UUID", maxRoutes, maxRoutesPerCamera))
 	}
-	var strangers []string
-	for address, why := range w.strangers.All() {
-		strangers = append(strangers, address.String()+" "+why)
+	var nonCameras []string
+	for address, why := range w.nonCameras.All() {
+		nonCameras = append(nonCameras, address.String()+" "+why)
 	}
 	result = discovery.Result{
 		Devices:  list.devices,
-		Partial:  w.doubt.active,
-		Pending:  w.doubt.active && (list.wantsScan || !list.waitingUntil.IsZero()),
-		Misses:   slices.Concat(multicast.Notes(list.misses), multicast.Notes(strangers)),
+		Partial:  w.startGrace.active,
+		Pending:  w.startGrace.active && (list.wantsScan || !list.waitingUntil.IsZero()),
+		Misses:   slices.Concat(multicast.Notes(list.misses), multicast.Notes(nonCameras)),
 		Warnings: slices.Concat(multicast.Notes(slices.Concat(w.loginWarnings, w.scanWarnings)), multicast.Notes(list.warnings)),
 	}
-	w.doubt.departures.Mark(&result)
+	w.startGrace.departures.Mark(&result)
 	return result, true
 }

@@ -37,10 +37,10 @@ func (hostNetwork) dial(ctx context.Context, to netip.AddrPort) (net.Conn, error
 	return new(net.Dialer).DialContext(ctx, "tcp", to.String())
 }
 
-// blindError is a fault of this node, which tells nothing about the server.
-type blindError struct{ error }
+// localError is a fault of this node, which tells nothing about the server.
+type localError struct{ error }
 
-func isBlind(err error) bool { return errors.As(err, new(blindError)) }
+func isLocalError(err error) bool { return errors.As(err, new(localError)) }
 
 // reply is the outcome of one FindServers call.
 type reply struct {
@@ -125,23 +125,23 @@ func (h *handler) exchange(ctx context.Context, q question) ([]application, erro
 	defer cancel()
 	conn, err := h.network.dial(dialing, q.to)
 	if err != nil {
-		return nil, plain(err)
+		return nil, stableError(err)
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	if err := conn.SetDeadline(time.Now().Add(replyTimeout)); err != nil {
-		return nil, plain(err)
+		return nil, stableError(err)
 	}
 	found, err := findServers(conn, q.url)
-	return found, plain(err)
+	return found, stableError(err)
 }
 
-// plain leaves out our own port, which would make each failure a new message.
-func plain(err error) error {
+// stableError leaves out our own random port, which would make each failure a new message.
+func stableError(err error) error {
 	errno, isErrno := errors.AsType[syscall.Errno](err)
 	switch {
 	case errno == syscall.EMFILE || errno == syscall.ENFILE || errno == syscall.ENOBUFS || errno == syscall.ENOMEM:
-		return blindError{fmt.Errorf("this node cannot open a connection: %w", errno)}
+		return localError{fmt.Errorf("this node cannot open a connection: %w", errno)}
 	case isErrno:
 		return errno
 	case errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.DeadlineExceeded):

@@ -40,8 +40,9 @@ func parseLocation(raw string) (location, error) {
 	if strings.Contains(authority, "@") {
 		return location{}, errors.New("must have no user name or password: discovery needs none")
 	}
+	bareIPv6 := strings.Count(authority, ":") > 1 && authority[0] != '['
 	parsed, err := url.Parse(scheme + authority)
-	if err != nil || parsed.Hostname() == "" || strings.ContainsAny(authority, "?#") || strings.Count(authority, ":") > 1 && authority[0] != '[' {
+	if err != nil || parsed.Hostname() == "" || strings.ContainsAny(authority, "?#") || bareIPv6 {
 		return location{}, errors.New("must have a host and port, as in opc.tcp://192.0.2.20:4840/ or opc.tcp://[2001:db8::20]:4840/")
 	}
 	at := location{url: raw, host: strings.ToLower(parsed.Hostname()), port: defaultPort, path: raw[len(scheme)+len(authority):]}
@@ -67,13 +68,15 @@ func (l location) with(port uint16, path string) location {
 	return l
 }
 
-// selfish is true for a host that means "here" to whoever reads it.
-func (l location) selfish() bool {
+// isLoopbackOrUnspecified also knows the names of localhost.
+func (l location) isLoopbackOrUnspecified() bool {
 	if address, err := netip.ParseAddr(l.host); err == nil {
-		return selfish(address)
+		return isLoopbackOrUnspecified(address)
 	}
 	name := "." + strings.TrimSuffix(l.host, ".")
 	return strings.HasSuffix(name, ".localhost") || name == ".localhost.localdomain"
 }
 
-func selfish(address netip.Addr) bool { return address.IsLoopback() || address.Unmap().IsUnspecified() }
+func isLoopbackOrUnspecified(address netip.Addr) bool {
+	return address.IsLoopback() || address.Unmap().IsUnspecified()
+}

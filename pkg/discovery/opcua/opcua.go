@@ -21,8 +21,8 @@ const Name = "opcua"
 const (
 	// gather lets the answers of one scan arrive together.
 	gather = 20 * time.Millisecond
-	// firstWait is how long the first list waits for all URLs. Of two that lead to one server, the
-	// quicker must not be offered as another device.
+	// firstWait is how long the first list waits for all URLs. If two lead to one server, its identity
+	// must not depend on which answers first.
 	firstWait = time.Second
 )
 

@@ -49,7 +49,7 @@ func (n *names) resolve(ctx context.Context, on network, host string) ([]netip.A
 		addresses = n.earlier[host]
 	}
 	if len(addresses) == 0 {
-		return nil, blindError{fmt.Errorf("the name %s cannot be looked up: the name server fails or does not answer", host)}
+		return nil, localError{fmt.Errorf("the name %s cannot be looked up: the name server fails or does not answer", host)}
 	}
 	n.now[host] = addresses
 	return addresses, nil

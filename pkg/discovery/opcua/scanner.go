@@ -81,7 +81,8 @@ func (s *scanner) scan(ctx context.Context) outcome {
 	_ = checks.Wait() // Each check's error is in faults.
 	for i, fault := range faults {
 		if fault != nil {
-			result.warnings = append(result.warnings, fmt.Sprintf("%s lists %s, %v", s.asked.url, details.Quote(answer.applications[i].name), fault))
+			name := details.Quote(answer.applications[i].name)
+			result.warnings = append(result.warnings, fmt.Sprintf("%s lists %s, %v", s.asked.url, name, fault))
 		}
 	}
 	if len(answer.applications) == 0 {
@@ -106,12 +107,12 @@ func (s *scanner) unwanted(app application) string {
 	return ""
 }
 
-// reach asks the first of a URL's addresses that answers. Only the details can send us to this node's
-// own loopback, never a reply.
+// reach asks the first of a URL's addresses that answers. A loopback address is dialled only if it is
+// configured, never because a reply names it.
 func (s *scanner) reach(ctx context.Context, at location, configured bool) reply {
 	addresses, err := s.names.resolve(ctx, s.handler.network, at.host)
 	for _, address := range addresses[:min(len(addresses), maxAddresses)] {
-		if selfish(address) && !configured {
+		if isLoopbackOrUnspecified(address) && !configured {
 			continue
 		}
 		answer := s.handler.ask(ctx, question{at.url, netip.AddrPortFrom(address, at.port)}, s.settings.interval)
@@ -125,15 +126,15 @@ func (s *scanner) reach(ctx context.Context, at location, configured bool) reply
 
 // locate finds a URL that leads from this node to app.
 func (s *scanner) locate(ctx context.Context, app application, answer reply) (server, error) {
-	// Whoever is asked must list itself, so a list of one is a server that speaks for itself.
+	// Every server lists itself, so the only entry of a list is the server that was asked.
 	if len(answer.applications) == 1 {
 		return s.locateSelf(ctx, app, answer.from), nil
 	}
 	if len(app.urls) == 0 {
 		return server{}, errors.New("which has no opc.tcp URL")
 	}
-	candidates := slices.DeleteFunc(slices.Clone(app.urls), location.selfish)
-	// A server whose name means nothing here is most often on its discovery server's machine.
+	candidates := slices.DeleteFunc(slices.Clone(app.urls), location.isLoopbackOrUnspecified)
+	// A server whose name does not resolve here is most often on its discovery server's machine.
 	for _, at := range app.urls {
 		if beside := s.asked.with(at.port, at.path); !slices.Contains(candidates, beside) {
 			candidates = append(candidates, beside)
@@ -143,7 +144,7 @@ func (s *scanner) locate(ctx context.Context, app application, answer reply) (se
 	for _, at := range candidates {
 		address, err := s.confirm(ctx, app, at)
 		if err == nil {
-			found := server{uri: app.uri, name: app.name, url: at.url, address: address, local: selfish(address.Addr())}
+			found := server{uri: app.uri, name: app.name, url: at.url, address: address, local: isLoopbackOrUnspecified(address.Addr())}
 			found.identity = s.identify(app, at, address)
 			return found, nil
 		}
@@ -165,11 +166,12 @@ func (s *scanner) confirm(ctx context.Context, app application, at location) (ne
 	return answer.from, nil
 }
 
-// onlyLists is true for a discovery server on port that is not one program with app.
+// onlyLists is true if a is a discovery server on port, and app is a separate program that it lists.
 func (a application) onlyLists(app application, port uint16) bool {
 	onPort := func(at location) bool { return at.port == port }
 	together := func(at location) bool {
-		return !at.selfish() && slices.ContainsFunc(app.urls, func(other location) bool { return other.hostPort() == at.hostPort() })
+		return !at.isLoopbackOrUnspecified() &&
+			slices.ContainsFunc(app.urls, func(other location) bool { return other.hostPort() == at.hostPort() })
 	}
 	return a.kind == ua.ApplicationTypeDiscoveryServer && slices.ContainsFunc(a.urls, onPort) && !slices.ContainsFunc(a.urls, together)
 }
@@ -177,7 +179,8 @@ func (a application) onlyLists(app application, port uint16) bool {
 // locateSelf keeps the URL that the server advertises if that leads to it, as its certificate names
 // that host. Otherwise the configured one is known to work.
 func (s *scanner) locateSelf(ctx context.Context, app application, from netip.AddrPort) server {
-	found := server{uri: app.uri, name: app.name, url: s.asked.url, address: from, direct: true, local: selfish(from.Addr())}
+	found := server{uri: app.uri, name: app.name, url: s.asked.url, address: from, direct: true}
+	found.local = isLoopbackOrUnspecified(from.Addr())
 	path := ""
 	if len(app.urls) > 0 {
 		path = app.urls[0].path
@@ -189,7 +192,7 @@ func (s *scanner) locateSelf(ctx context.Context, app application, from netip.Ad
 	for _, at := range app.urls {
 		var leads bool
 		switch {
-		case at.selfish():
+		case at.isLoopbackOrUnspecified():
 		case found.local: // Unlike localhost, this works from a pod's own network.
 			address, err := s.confirm(ctx, app, at)
 			leads = err == nil
@@ -198,7 +201,7 @@ func (s *scanner) locateSelf(ctx context.Context, app application, from netip.Ad
 			}
 		case at.port == from.Port():
 			addresses, _ := s.names.resolve(ctx, s.handler.network, at.host) // A name that fails leads nowhere.
-			leads = slices.Contains(addresses, from.Addr()) && !slices.ContainsFunc(addresses, selfish)
+			leads = slices.Contains(addresses, from.Addr()) && !slices.ContainsFunc(addresses, isLoopbackOrUnspecified)
 		}
 		if leads {
 			found.url = at.url
@@ -219,7 +222,7 @@ func (s *scanner) identify(app application, chosen location, address netip.AddrP
 	}
 	for _, at := range app.urls {
 		switch {
-		case at.selfish():
+		case at.isLoopbackOrUnspecified():
 		case strings.ContainsAny(at.host, ".:"):
 			return identity(at, path)
 		default: // Clones of one machine have one bare name.

@@ -32,9 +32,9 @@ type view struct {
 
 	mu      sync.Mutex
 	sources []*source
-	// impatient is set once the slowest URLs are no longer waited for.
-	impatient  bool
-	departures presence.Departures
+	// firstWaitOver is set once the slowest URLs are no longer waited for.
+	firstWaitOver bool
+	departures    presence.Departures
 }
 
 // source is one configured URL. Its view's lock guards it.
@@ -42,26 +42,27 @@ type source struct {
 	view    *view
 	url     string
 	servers *presence.Set[string, server]
-	// hope holds the URL itself until it has failed for the grace time. It does so from the start,
-	// since the agent may know its servers from before a restart.
-	hope *presence.Set[string, struct{}]
-	// doubt holds the URL from the start, until it and all that it lists have answered, or for the grace time.
-	doubt *presence.Set[string, struct{}]
-	last  *outcome
+	// failureGrace contains the URL until it has failed for the grace time. Until then its failure is an error,
+	// not an empty list. That applies from the start, since the agent may know its servers from before a restart.
+	failureGrace *presence.Set[string, struct{}]
+	// startGrace contains the URL, and keeps lists partial, until it and all that it lists have answered.
+	// It ends after the grace time at the latest.
+	startGrace *presence.Set[string, struct{}]
+	last       *outcome
 }
 
 func newView(wanted *settings, log *slog.Logger) *view {
 	v := &view{log: log, changed: async.NewSignal()}
 	for _, at := range wanted.urls {
 		s := &source{view: v, url: at.url, servers: presence.New[string, server](wanted.grace)}
-		s.hope, s.doubt = holding(at.url, wanted.grace), holding(at.url, wanted.grace)
+		s.failureGrace, s.startGrace = startedGrace(at.url, wanted.grace), startedGrace(at.url, wanted.grace)
 		v.sources = append(v.sources, s)
 	}
 	return v
 }
 
-// holding returns a Set in which the grace time of url has begun.
-func holding(url string, grace time.Duration) *presence.Set[string, struct{}] {
+// startedGrace returns a Set in which the grace time of url has begun.
+func startedGrace(url string, grace time.Duration) *presence.Set[string, struct{}] {
 	set := presence.New[string, struct{}](grace)
 	set.Saw(url, struct{}{})
 	set.Scanned(time.Now())
@@ -71,7 +72,7 @@ func holding(url string, grace time.Duration) *presence.Set[string, struct{}] {
 func (v *view) stopWaiting() {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.impatient = true
+	v.firstWaitOver = true
 	v.changed.Raise()
 }
 
@@ -96,25 +97,25 @@ func (s *source) scanned(result outcome) {
 	}
 	s.last = &result
 	if result.err == nil {
-		s.hope.Saw(s.url, struct{}{})
+		s.failureGrace.Saw(s.url, struct{}{})
 		if len(result.warnings) == 0 {
-			s.doubt.Forget(s.url)
+			s.startGrace.Forget(s.url)
 		}
 	}
-	if isBlind(result.err) {
+	if isLocalError(result.err) {
 		s.servers.Failed()
-		s.hope.Failed()
-		s.doubt.Failed()
+		s.failureGrace.Failed()
+		s.startGrace.Failed()
 	} else {
 		now := time.Now()
 		s.servers.Scanned(now)
-		s.hope.Scanned(now)
-		s.doubt.Scanned(now)
+		s.failureGrace.Scanned(now)
+		s.startGrace.Scanned(now)
 	}
 	s.view.changed.Raise()
 }
 
-// result is unknown while some URL is still to be tried, unless there are servers that have waited long enough.
+// result is unknown until each URL has been tried, or until firstWait is over and some server has answered.
 func (v *view) result() (result discovery.Result, known bool) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -122,13 +123,13 @@ func (v *view) result() (result discovery.Result, known bool) {
 	var failures, misses, warnings []string
 	var undecided, partial, pending bool
 	for _, s := range v.sources {
-		partial = partial || s.doubt.Len() > 0
+		partial = partial || s.startGrace.Len() > 0
 		switch {
 		case s.last == nil:
 			pending = true
 		case s.last.err != nil:
 			failures = append(failures, fmt.Sprintf("%s: %v", s.url, s.last.err))
-			undecided = undecided || s.hope.Len() > 0 || isBlind(s.last.err)
+			undecided = undecided || s.failureGrace.Len() > 0 || isLocalError(s.last.err)
 		default:
 			misses, warnings = append(misses, s.last.misses...), append(warnings, s.last.warnings...)
 		}
@@ -138,7 +139,7 @@ func (v *view) result() (result discovery.Result, known bool) {
 		}
 		slices.SortFunc(servers[start:], func(a, b server) int { return strings.Compare(a.identity, b.identity) })
 	}
-	if pending && (!v.impatient || len(servers) == 0) {
+	if pending && (!v.firstWaitOver || len(servers) == 0) {
 		return result, false
 	}
 	if undecided && len(failures) == len(v.sources) {
@@ -168,12 +169,14 @@ func toDevices(servers []server) (devices []discovery.Device, warnings []string)
 			}
 			if first, taken := identities[s.identity]; taken {
 				if first.address != s.address {
-					warnings = append(warnings, fmt.Sprintf("%s and %s both call themselves %s, so only the first is offered; list each in discoveryUrls", first.url, s.url, s.identity))
+					warnings = append(warnings, fmt.Sprintf(
+						"%s and %s both call themselves %s, so only the first is offered; list each in discoveryUrls",
+						first.url, s.url, s.identity))
 				}
 				continue
 			}
 			processes[process{s.address, s.uri}], identities[s.identity], urls[s.url] = true, s, true
-			if selfish(s.address.Addr()) {
+			if isLoopbackOrUnspecified(s.address.Addr()) {
 				warnings = append(warnings, s.url+" is on this node's loopback, so only pods with hostNetwork: true can reach it")
 			}
 			devices = append(devices, discovery.Device{

@@ -48,7 +48,8 @@ func findServers(conn io.ReadWriter, url string) ([]application, error) {
 	}
 	// A PLC has few channels, and may keep one that is not closed until its lifetime ends.
 	defer func() {
-		_ = c.send("CLO", id.CloseSecureChannelRequest_Encoding_DefaultBinary, &ua.CloseSecureChannelRequest{RequestHeader: requestHeader()})
+		_ = c.send("CLO", id.CloseSecureChannelRequest_Encoding_DefaultBinary,
+			&ua.CloseSecureChannelRequest{RequestHeader: requestHeader()})
 	}()
 	found, err := c.call("MSG", id.FindServersRequest_Encoding_DefaultBinary, id.FindServersResponse_Encoding_DefaultBinary,
 		&ua.FindServersRequest{RequestHeader: requestHeader(), EndpointURL: url})

@@ -13,22 +13,22 @@ import (
 )
 
 const (
-	// settle lets the other paths of a group follow the first, and longestHold ends that wait.
-	settle      = 100 * time.Millisecond
-	longestHold = time.Second
-	retryDelay  = time.Second
+	// settle lets the other paths of a group follow the first, and maxSettle ends that wait.
+	settle     = 100 * time.Millisecond
+	maxSettle  = time.Second
+	retryDelay = time.Second
 )
 
-// hint is a changed name in a local folder. An empty name is any.
-type hint struct{ folder, name string }
+// hint is a changed name in a local directory. An empty name is any.
+type hint struct{ dir, name string }
 
 // search is one Configuration's standing query.
 type search struct {
 	member    *fanout.Member[[]group]
-	interests map[string]*interest // By local folder.
+	interests map[string]*interest // By local directory.
 	facts     map[string]facts
-	// due is when to look again; stirred is when the first event since the last look came.
-	due, stirred time.Time
+	// due is when to look again; firstEvent is when the first event since the last look came.
+	due, firstEvent time.Time
 }
 
 // engine is one session's state. One goroutine owns it.
@@ -45,7 +45,7 @@ type engine struct {
 
 func (h handler) run(ctx context.Context, session *fanout.Session[[]group]) error {
 	e := &engine{handler: h, session: session, hints: fanout.NewHints[hint](), searches: map[*fanout.Member[[]group]]*search{}}
-	e.watcher = dirwatch.New(dirwatch.Options{Log: h.options.Log, Changed: func(folder, name string) { e.hints.Add(hint{folder, name}) }})
+	e.watcher = dirwatch.New(dirwatch.Options{Log: h.options.Log, Changed: func(dir, name string) { e.hints.Add(hint{dir, name}) }})
 	session.Go(e.watcher.Run)
 	timer := time.NewTimer(0)
 	defer timer.Stop()
@@ -80,7 +80,7 @@ func (e *engine) pass(now time.Time) time.Time {
 	rewatch := rescan || len(left) > 0
 	for _, s := range e.searches {
 		if lost || s.concerns(hints) {
-			s.stir(now)
+			s.noteEvent(now)
 		}
 		if !now.Before(s.due) {
 			s.member.Guard(func() { results[s] = e.look(s, now) })
@@ -93,8 +93,8 @@ func (e *engine) pass(now time.Time) time.Time {
 	}
 	for s, result := range results {
 		s.member.Send(result)
-		for folder := range s.interests {
-			if unwatched[folder] {
+		for dir := range s.interests {
+			if unwatched[dir] {
 				s.due = now // It may have changed between the look and the watch.
 			}
 		}
@@ -110,25 +110,26 @@ func (e *engine) pass(now time.Time) time.Time {
 
 func (s *search) concerns(hints map[hint]struct{}) bool {
 	for h := range hints {
-		if s.interests[h.folder].covers(h.name) {
+		if s.interests[h.dir].covers(h.name) {
 			return true
 		}
 	}
 	return false
 }
 
-func (s *search) stir(now time.Time) {
-	if s.stirred.IsZero() {
-		s.stirred = now
+func (s *search) noteEvent(now time.Time) {
+	if s.firstEvent.IsZero() {
+		s.firstEvent = now
 	}
 	s.due = now
-	if s.interests != nil && now.Sub(s.stirred) < longestHold && slices.ContainsFunc(s.member.Query, func(g group) bool { return len(g) > 1 }) {
+	hasGroups := slices.ContainsFunc(s.member.Query, func(g group) bool { return len(g) > 1 })
+	if s.interests != nil && now.Sub(s.firstEvent) < maxSettle && hasGroups {
 		s.due = now.Add(settle)
 	}
 }
 
 func (e *engine) look(s *search, now time.Time) discovery.Result {
-	s.due, s.stirred = e.rescanAt, time.Time{}
+	s.due, s.firstEvent = e.rescanAt, time.Time{}
 	l := newLook(e.root, s.facts)
 	result := l.run(s.member.Query)
 	s.facts, s.interests = l.facts, make(map[string]*interest, len(l.interests))
@@ -138,20 +139,20 @@ func (e *engine) look(s *search, now time.Time) discovery.Result {
 	if result.Err != nil {
 		s.due = now.Add(retryDelay)
 	}
-	for folder, interest := range l.interests {
-		s.interests[e.root.Local(folder)] = interest
+	for dir, interest := range l.interests {
+		s.interests[e.root.Local(dir)] = interest
 	}
 	return result
 }
 
-// watch covers the folders of all searches, and returns those that it did not cover before.
+// watch covers the directories of all searches, and returns those that it did not cover before.
 func (e *engine) watch(always bool) (added map[string]bool) {
 	wanted, added := map[string]bool{}, map[string]bool{}
 	for _, s := range e.searches {
-		for folder := range s.interests {
-			wanted[folder] = true
-			if !e.watched[folder] {
-				added[folder] = true
+		for dir := range s.interests {
+			wanted[dir] = true
+			if !e.watched[dir] {
+				added[dir] = true
 			}
 		}
 	}

@@ -14,11 +14,11 @@ import (
 
 // These bound one look of one Configuration.
 const (
-	maxFolders = 1_000
-	maxNames   = 20_000
+	maxDirs  = 1_000
+	maxNames = 20_000
 )
 
-var errTooBroad = fmt.Errorf("the paths reach more than %d folders or %d names; narrow them", maxFolders, maxNames)
+var errTooBroad = fmt.Errorf("the paths reach more than %d directories or %d names; narrow them", maxDirs, maxNames)
 
 func isGlob(pattern string) bool { return strings.ContainsAny(pattern, "*?[") }
 
@@ -35,14 +35,15 @@ func matchesPart(part, name string) bool {
 	return matched && (name[0] != '.' || part[0] == '.')
 }
 
-// interest is what a look depended on in one folder.
+// interest is what a look depended on in one directory.
 type interest struct {
 	names map[string]bool
 	globs []string
 }
 
 func (i *interest) covers(name string) bool {
-	return i != nil && (name == "" || i.names[name] || slices.ContainsFunc(i.globs, func(glob string) bool { return matchesPart(glob, name) }))
+	matches := func(glob string) bool { return matchesPart(glob, name) }
+	return i != nil && (name == "" || i.names[name] || slices.ContainsFunc(i.globs, matches))
 }
 
 // match is a name that a pattern found. info is nil if the name leads nowhere; target is then where it ends.
@@ -58,19 +59,19 @@ type walker struct {
 	names     int
 }
 
-func (w *walker) interest(folder string) *interest {
-	if w.interests[folder] == nil {
-		w.interests[folder] = &interest{names: map[string]bool{}}
+func (w *walker) interest(dir string) *interest {
+	if w.interests[dir] == nil {
+		w.interests[dir] = &interest{names: map[string]bool{}}
 	}
-	return w.interests[folder]
+	return w.interests[dir]
 }
 
 func (w *walker) resolve(name string) (match, error) {
 	w.names++
-	if w.names > maxNames || len(w.interests) > maxFolders {
+	if w.names > maxNames || len(w.interests) > maxDirs {
 		return match{}, errTooBroad
 	}
-	target, info, err := w.root.Resolve(name, func(folder, name string) { w.interest(folder).names[name] = true })
+	target, info, err := w.root.Resolve(name, func(dir, name string) { w.interest(dir).names[name] = true })
 	if hostfs.Absent(err) {
 		return match{name: name, target: target}, nil
 	}
@@ -92,17 +93,17 @@ func (w *walker) below(name string, parts []string) ([]match, error) {
 	for len(parts) > 0 && !isGlob(parts[0]) {
 		name, parts = name+"/"+parts[0], parts[1:]
 	}
-	folder, err := w.resolve(name)
-	if err != nil || len(parts) == 0 || folder.info == nil {
-		return []match{folder}, err
+	dir, err := w.resolve(name)
+	if err != nil || len(parts) == 0 || dir.info == nil {
+		return []match{dir}, err
 	}
-	if !folder.info.IsDir() {
+	if !dir.info.IsDir() {
 		return nil, nil
 	}
-	if i := w.interest(folder.target); !slices.Contains(i.globs, parts[0]) {
+	if i := w.interest(dir.target); !slices.Contains(i.globs, parts[0]) {
 		i.globs = append(i.globs, parts[0])
 	}
-	children, err := hostfs.Names(w.root.Local(folder.target))
+	children, err := hostfs.Names(w.root.Local(dir.target))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}

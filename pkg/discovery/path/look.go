@@ -26,27 +26,28 @@ const (
 type look struct {
 	walker
 	result discovery.Result
-	// taken has the devices' IDs, ports and targets, so that no device is offered twice.
-	taken map[[2]string]bool
+	// These keep a device from being offered twice.
+	takenPorts, takenTargets set
 
 	index *sysfs.Index
-	// A node keeps its facts for as long as it is the same file.
+	// A device file keeps its facts for as long as it is the same file.
 	facts, earlierFacts map[string]facts
 }
 
-// facts are what sysfs knows of a node.
+// facts are what sysfs knows of a device file.
 type facts struct {
 	info  fs.FileInfo
 	place sysfs.Place
 	usb   bool
-	// attachment is set for a node of a USB unit.
+	// attachment is set for a device file of a USB unit.
 	attachment string
 }
 
 func newLook(root hostfs.Root, earlier map[string]facts) *look {
 	return &look{
-		walker: walker{root: root, interests: map[string]*interest{}},
-		taken:  map[[2]string]bool{}, facts: map[string]facts{}, earlierFacts: earlier,
+		walker:     walker{root: root, interests: map[string]*interest{}},
+		takenPorts: set{}, takenTargets: set{},
+		facts: map[string]facts{}, earlierFacts: earlier,
 	}
 }
 
@@ -63,7 +64,7 @@ func (l *look) run(groups []group) discovery.Result {
 }
 
 func (l *look) addGroup(g group) error {
-	// A lone glob must match anyway. Its devices are then known by their names, not by their places in line.
+	// A lone glob must match anyway. Its devices are then identified by name, not by position.
 	if lone := g[0]; len(g) == 1 && isGlob(lone.pattern) {
 		lone.optional = false
 		g = group{lone}
@@ -93,10 +94,10 @@ func (l *look) addGroup(g group) error {
 	return nil
 }
 
-func (w wish) supply(matches []match) int { return len(matches) * min(w.limit, api.MaxDevices+1) }
+func (w pathSpec) supply(matches []match) int { return len(matches) * min(w.limit, api.MaxDevices+1) }
 
 // find returns the usable matches of w, and notes why there is none.
-func (l *look) find(w wish) ([]match, error) {
+func (l *look) find(w pathSpec) ([]match, error) {
 	matches, err := l.expand(w.pattern)
 	if err != nil {
 		return nil, err
@@ -107,12 +108,13 @@ func (l *look) find(w wish) ([]match, error) {
 		switch {
 		case m.info == nil && (m.target == "/dev" || m.target == "/sys"):
 			return nil, fmt.Errorf("the host's %s is not at %s", m.target, l.root.Local(m.target))
-		case m.info == nil && l.outOfSight(m.target):
+		case m.info == nil && l.mayBeUnmounted(m.target):
 			if w.mount && !w.optional && !isGlob(w.pattern) {
 				usable = append(usable, m) // The container runtime sees the whole host, and will find it.
 				continue
 			}
-			why = fmt.Sprintf("%s cannot be checked, as the agent does not see the host's %s; mount it below %s", w.pattern, m.target, l.root.Local("/"))
+			why = fmt.Sprintf("%s cannot be checked, as the agent does not see the host's %s; mount it below %s",
+				w.pattern, m.target, l.root.Local("/"))
 			note(&l.result.Warnings, why)
 		case m.info == nil && !strings.HasPrefix(m.name+"/", m.target+"/"):
 			why = fmt.Sprintf("%s leads to %s, which does not exist", m.name, m.target)
@@ -121,7 +123,7 @@ func (l *look) find(w wish) ([]match, error) {
 		case w.mount, m.info.Mode()&fs.ModeDevice != 0, m.info.IsDir() && !isGlob(w.pattern), m.info.Mode().IsRegular() && l.isCopy():
 			usable = append(usable, m)
 		default:
-			why = m.name + " is not a device node; for a file or a folder, use type: Mount"
+			why = m.name + " is not a device node; for a file or a directory, use type: Mount"
 		}
 	}
 	if len(usable) == 0 {
@@ -137,25 +139,27 @@ func note(lines *[]string, line string) {
 	}
 }
 
-// outOfSight reports whether a missing path may only be missing from the agent's view of the host.
-func (l *look) outOfSight(missing string) bool {
-	if folder := path.Dir(missing); folder != "/" && folder != "/run" || missing == "/run/udev" {
+// mayBeUnmounted reports whether a missing path may only be missing from the agent's view of the host.
+func (l *look) mayBeUnmounted(missing string) bool {
+	if dir := path.Dir(missing); dir != "/" && dir != "/run" || missing == "/run/udev" {
 		return false
 	}
 	_, err := os.Stat(l.root.Local("/proc/self")) // Only a whole host has this.
 	return err != nil
 }
 
-// isCopy reports whether the root is a copy of a host, in which plain files stand for nodes.
+// isCopy reports whether the root is a copy of a host, in which plain files stand for device files.
 func (l *look) isCopy() bool {
 	info, err := os.Stat(l.root.Local("/dev/null"))
 	return err != nil || info.Mode().IsRegular()
 }
 
-// take reports whether a value of this sort is new.
-func (l *look) take(sort, value string) bool {
-	known := l.taken[[2]string{sort, value}]
-	l.taken[[2]string{sort, value}] = true
+type set map[string]bool
+
+// add reports whether the value is new.
+func (s set) add(value string) bool {
+	known := s[value]
+	s[value] = true
 	return !known
 }
 
@@ -182,7 +186,7 @@ func (l *look) addDevice(g group, found [][]match, n int) error {
 			device.Mounts = append(device.Mounts, discovery.Mount{HostPath: m.name, ContainerPath: place, ReadOnly: w.readOnly})
 			continue
 		}
-		device.Nodes = append(device.Nodes, m.node("path"+strconv.Itoa(i), place, w.permissions))
+		device.Nodes = append(device.Nodes, m.deviceFile("path"+strconv.Itoa(i), place, w.permissions))
 		main = cmp.Or(main, &m)
 	}
 	if names == nil { // An ID must not change when an optional path comes or goes.
@@ -191,7 +195,7 @@ func (l *look) addDevice(g group, found [][]match, n int) error {
 	}
 	device.ID = strings.Join(names, ",")
 	device.Identity.Port = device.ID
-	if !l.take("targets", strings.Join(targets, ",")) || !l.take("port", device.ID) {
+	if !l.takenTargets.add(strings.Join(targets, ",")) || !l.takenPorts.add(device.ID) {
 		return nil
 	}
 	if main != nil {
@@ -210,18 +214,18 @@ func (m match) known() string {
 	return m.target
 }
 
-func (m match) node(role, containerPath, permissions string) discovery.Node {
-	node := discovery.Node{Role: role, Path: m.target, Permissions: permissions, Common: m.info.IsDir()}
-	if !node.Common {
-		node.Mode = hostfs.Mode(m.info)
+func (m match) deviceFile(role, containerPath, permissions string) discovery.Node {
+	file := discovery.Node{Role: role, Path: m.target, Permissions: permissions, Common: m.info.IsDir()}
+	if !file.Common {
+		file.Mode = hostfs.Mode(m.info)
 	}
 	if containerPath != m.target {
-		node.ContainerPath = containerPath
+		file.ContainerPath = containerPath
 	}
-	if m.name != m.target && !node.Common {
-		node.StablePath = m.name // Whoever asks for a link means what it leads to.
+	if m.name != m.target && !file.Common {
+		file.StablePath = m.name // Whoever asks for a link means what it leads to.
 	}
-	return node
+	return file
 }
 
 func (l *look) describe(device *discovery.Device, main match) error {
@@ -248,7 +252,7 @@ func (l *look) describe(device *discovery.Device, main match) error {
 	known.place.Describe(device.Properties)
 	device.Attachment = known.attachment
 	// A name such as ttyUSB0 passes from stick to stick, so it cannot be the identity.
-	if known.usb && main.name == main.target && strings.HasPrefix(device.ID+",", main.name+",") && l.take("port", known.place.Port) {
+	if known.usb && main.name == main.target && strings.HasPrefix(device.ID+",", main.name+",") && l.takenPorts.add(known.place.Port) {
 		device.Identity = known.place.Identity()
 	}
 	return nil

@@ -20,7 +20,7 @@ const rescanInterval = 30 * time.Second
 
 // Options configure a Handler.
 type Options struct {
-	// HostRoot is the folder that holds the host's dev, and whatever else can be seen of it. It is required.
+	// HostRoot is the directory that holds the host's dev, and whatever else can be seen of it. It is required.
 	HostRoot string
 	// Log is required.
 	Log *slog.Logger

@@ -170,7 +170,7 @@ func TestPlainFileIsNoNodeOnARealHost(t *testing.T) {
 	file := t.TempDir() + "/plain"
 	must(t, os.WriteFile(file, nil, 0o600))
 	handler := newHandler(t, "/")
-	result := handlertest.Start(t, handler, "paths: ["+file+", {path: /no-such-folder/x, type: Mount}]").First()
+	result := handlertest.Start(t, handler, "paths: ["+file+", {path: /no-such-directory/x, type: Mount}]").First()
 	if len(result.Devices) != 0 || len(result.Misses) != 2 || !strings.Contains(result.Misses[0], "use type: Mount") {
 		t.Errorf("got %+v", result)
 	}
@@ -194,7 +194,7 @@ func TestTooManyAreRefused(t *testing.T) {
 	}
 	for source, want := range map[string]string{
 		"paths: [{path: /dev/many/*, type: Mount}]": "more than 2000 devices",
-		"paths: /dev/many/*/*":                      "more than 1000 folders",
+		"paths: /dev/many/*/*":                      "more than 1000 directories",
 	} {
 		if err := handlertest.Start(t, handler, source).First().Err; err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", source, err, want)

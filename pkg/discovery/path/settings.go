@@ -44,12 +44,12 @@ type pathSettings struct {
 }
 
 // group is the paths that go into one device.
-type group []wish
+type group []pathSpec
 
-// wish is one path of a group.
-type wish struct {
+// pathSpec is one path of a group.
+type pathSpec struct {
 	pattern string
-	// containerPath is a folder if it ends in a slash.
+	// containerPath is a directory if it ends in a slash.
 	containerPath, permissions string
 	mount, readOnly, optional  bool
 	// limit is how many devices may share one match.
@@ -69,7 +69,7 @@ func parse(request discovery.Request, mode details.Mode) ([]group, []string, err
 	}
 	var groups []group
 	for i, written := range s.Paths {
-		w, err := written.wish(fmt.Sprintf("paths[%d]", i), s.Permissions)
+		w, err := written.pathSpec(fmt.Sprintf("paths[%d]", i), s.Permissions)
 		if err != nil {
 			return nil, warnings, err
 		}
@@ -105,11 +105,11 @@ func (s groupSettings) group(name string, permissions details.Text) (group, erro
 	}
 	var g group
 	for i, written := range s.Paths {
-		w, err := written.wish(fmt.Sprintf("%s.paths[%d]", name, i), permissions)
+		w, err := written.pathSpec(fmt.Sprintf("%s.paths[%d]", name, i), permissions)
 		if err != nil {
 			return nil, err
 		}
-		if slices.ContainsFunc(g, func(other wish) bool { return other.inContainer(other.pattern) == w.inContainer(w.pattern) }) {
+		if slices.ContainsFunc(g, func(other pathSpec) bool { return other.inContainer(other.pattern) == w.inContainer(w.pattern) }) {
 			return nil, written.Errorf("%s has two paths that would be %s in the container", name, details.Quote(w.inContainer(w.pattern)))
 		}
 		g = append(g, w)
@@ -117,9 +117,9 @@ func (s groupSettings) group(name string, permissions details.Text) (group, erro
 	return g, nil
 }
 
-func (s pathSettings) wish(name string, permissions details.Text) (wish, error) {
+func (s pathSettings) pathSpec(name string, permissions details.Text) (pathSpec, error) {
 	kind := strings.ToLower(strings.TrimSpace(s.Type.Value))
-	w := wish{mount: kind == "mount", readOnly: s.ReadOnly, optional: s.Optional, limit: *cmp.Or(s.Limit, new(1))}
+	w := pathSpec{mount: kind == "mount", readOnly: s.ReadOnly, optional: s.Optional, limit: *cmp.Or(s.Limit, new(1))}
 	switch {
 	case strings.TrimSpace(s.Path.Value) == "":
 		return w, s.Errorf("%s needs a path", name)
@@ -148,7 +148,8 @@ func (s pathSettings) wish(name string, permissions details.Text) (wish, error) 
 	}
 	for part := range strings.SplitSeq(w.pattern, "/") {
 		if _, err := path.Match(goGlob(part), ""); isGlob(part) && err != nil || strings.Contains(part, "**") {
-			return w, s.Path.Errorf("%s: %s is not a valid glob; close each [ and use a single * for each folder", name, details.Quote(part))
+			return w, s.Path.Errorf("%s: %s is not a valid glob; close each [ and use a single * for each directory",
+				name, details.Quote(part))
 		}
 	}
 	target := s.ContainerPath
@@ -169,13 +170,14 @@ func absolute(written details.Text, name string) (string, error) {
 	switch {
 	case len(value) > maxPathBytes:
 		return "", written.Errorf("%s has %d bytes; the limit is %d", name, len(value), maxPathBytes)
-	case !path.IsAbs(value) || path.Clean(value) == "/" || strings.ContainsRune(value, 0) || slices.Contains(strings.Split(value, "/"), ".."):
+	case !path.IsAbs(value) || path.Clean(value) == "/" || strings.ContainsRune(value, 0) ||
+		slices.Contains(strings.Split(value, "/"), ".."):
 		return "", written.Errorf("%s is %s; it must be an absolute path without .., such as /dev/ttyUSB0", name, details.Quote(value))
 	}
 	return path.Clean(value), nil
 }
 
-func (w wish) inContainer(name string) string {
+func (w pathSpec) inContainer(name string) string {
 	if strings.HasSuffix(w.containerPath, "/") {
 		return w.containerPath + path.Base(name)
 	}

@@ -115,7 +115,7 @@ func TestUSBUnits(t *testing.T) {
 			t.Errorf("%s: got %q, want %q", source, got, want)
 		}
 		if strings.Contains(source, "usbBusFolder") && !result.Devices[0].Nodes[0].Common {
-			t.Errorf("the bus folder is not common: %+v", result.Devices)
+			t.Errorf("the bus directory is not common: %+v", result.Devices)
 		}
 	}
 }

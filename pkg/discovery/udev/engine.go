@@ -16,16 +16,16 @@ import (
 )
 
 const (
-	// slice is how long a sweep may keep events waiting.
+	// slice is how long a sweep runs before events are handled again.
 	slice = 2 * time.Millisecond
-	// Beyond maxSweeps, newcomers wait and then share one, and so share its reads.
+	// Beyond maxSweeps, new searches wait and then share one sweep and its reads.
 	maxSweeps = 4
 	// A scan is followed by a rest of restFactor times its length, and at least minRest.
 	restFactor = 10
 	minRest    = 100 * time.Millisecond
 	retryDelay = time.Second
-	// deafPoll is the gap between scans of a real sysfs whose events cannot be heard.
-	deafPoll = 2 * time.Second
+	// sysfsPoll is the gap between scans of a real sysfs whose events cannot be heard.
+	sysfsPoll = 2 * time.Second
 )
 
 // hint names a device that may have changed, by one of its fields.
@@ -49,8 +49,8 @@ type engine struct {
 	sweeps   []*sweep
 	waiting  []*search
 
-	// hearsKernel is true if the kernel tells of each device; deaf if it could, but does not.
-	hearsKernel, deaf bool
+	// hearsKernel is true if uevents arrive for this sysfs. pollsSysfs is true for a real sysfs without them.
+	hearsKernel, pollsSysfs bool
 	// failure is set from a failed read until a scan succeeds.
 	failure error
 	// rescanAt is when to scan and judge all again; pollAt when only to look for new and gone devices.
@@ -93,9 +93,9 @@ func (e *engine) listen() {
 
 	realSysfs := uevent.Describes(e.root.Local("/sys"))
 	kernel, err := e.openKernel()
-	e.hearsKernel, e.deaf = realSysfs && err == nil, realSysfs && err != nil
-	if e.deaf {
-		e.options.Log.Warn("cannot hear kernel uevents; scanning sysfs instead", "every", deafPoll, "error", err)
+	e.hearsKernel, e.pollsSysfs = realSysfs && err == nil, realSysfs && err != nil
+	if e.pollsSysfs {
+		e.options.Log.Warn("cannot hear kernel uevents; scanning sysfs instead", "every", sysfsPoll, "error", err)
 	}
 	if err != nil {
 		return
@@ -164,7 +164,7 @@ func (e *engine) admit() {
 
 // update brings the index and the searches into line with the hints, or with a scan if one is due.
 func (e *engine) update() *sysfs.Reader {
-	first, blind := e.rescanAt.IsZero(), e.failure != nil
+	first, hadFailed := e.rescanAt.IsZero(), e.failure != nil
 	hints, lost := e.hints.Take()
 	devpaths, unplaced := e.locate(hints)
 	if !first && (lost || unplaced) {
@@ -178,15 +178,15 @@ func (e *engine) update() *sysfs.Reader {
 	case e.failure != nil:
 	case len(devpaths) > 0:
 		changes, err = e.index.Refresh(devpaths)
-	case e.deaf && !now.Before(e.pollAt):
+	case e.pollsSysfs && !now.Before(e.pollAt):
 		changes, err = e.scan()
 	}
 	e.fail(err)
 	reader := e.index.Reader()
 	if first {
-		return reader // What was there before us is whole, and the sweep will judge it.
+		return reader // Devices that were there at the start need no settling, and the sweep will judge them.
 	}
-	if !blind {
+	if !hadFailed {
 		e.settler.note(changes, time.Now())
 	}
 	if len(changes.Touched)+len(changes.Removed) > 0 {
@@ -215,8 +215,8 @@ func (e *engine) scan() (sysfs.Changes, error) {
 	start := time.Now()
 	changes, err := e.index.Scan()
 	e.restUntil = time.Now().Add(max(minRest, restFactor*time.Since(start)))
-	if e.deaf {
-		e.pollAt = time.Now().Add(max(deafPoll, time.Until(e.restUntil)))
+	if e.pollsSysfs {
+		e.pollAt = time.Now().Add(max(sysfsPoll, time.Until(e.restUntil)))
 	}
 	return changes, err
 }

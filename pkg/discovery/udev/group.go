@@ -11,11 +11,11 @@ import (
 type kind int
 
 const (
-	// single is one node, or none.
+	// single is one device file, or none.
 	single kind = iota
 	// recursive is the work of groupRecursive.
 	recursive
-	// whole is a USB unit, or a match without a node, with the nodes below it.
+	// whole is a USB unit, or a match without a device file, with the device files below it.
 	whole
 )
 
@@ -23,25 +23,25 @@ const (
 type group struct {
 	// top gives the device its ID and identity.
 	top   *sysfs.Entry
-	nodes []*sysfs.Entry
+	files []*sysfs.Entry
 	kind  kind
 }
 
 func (g group) version() uint64 {
 	version := g.top.Version
-	for _, e := range g.nodes {
+	for _, e := range g.files {
 		version = max(version, e.Version)
 	}
 	return version
 }
 
-func hasNode(e *sysfs.Entry) bool { return e.Node != "" }
+func hasDeviceFile(e *sysfs.Entry) bool { return e.DeviceFile != "" }
 
-// groups turns the matches into devices, in a stable order. No node is in two of them.
+// groups turns the matches into devices, in a stable order. No device file is in two of them.
 func (s *search) groups() []group {
 	byTop := make(map[*sysfs.Entry]group, len(s.matches))
-	add := func(top *sysfs.Entry, kind kind, nodes ...*sysfs.Entry) {
-		byTop[top] = group{top: top, kind: kind, nodes: append(byTop[top].nodes, nodes...)}
+	add := func(top *sysfs.Entry, kind kind, files ...*sysfs.Entry) {
+		byTop[top] = group{top: top, kind: kind, files: append(byTop[top].files, files...)}
 	}
 	var tops map[*sysfs.Entry]bool
 	if s.grouped {
@@ -49,10 +49,10 @@ func (s *search) groups() []group {
 	}
 	for e, wholeUnit := range s.matches {
 		if wholeUnit {
-			add(e, whole, e.Nodes()...)
+			add(e, whole, e.DeviceFiles()...)
 			continue
 		}
-		top, nodes, ok := s.standsFor(e)
+		top, files, ok := s.standsFor(e)
 		switch {
 		case !ok:
 		case s.grouped:
@@ -61,19 +61,19 @@ func (s *search) groups() []group {
 					top = above
 				}
 			}
-			add(top, recursive, nodes...)
-		case top.Node == "" && len(nodes) > 0:
-			add(top, whole, nodes...)
+			add(top, recursive, files...)
+		case top.DeviceFile == "" && len(files) > 0:
+			add(top, whole, files...)
 		default:
-			add(top, single, nodes...)
+			add(top, single, files...)
 		}
 	}
 	groups := make([]group, 0, len(byTop))
 	s.tops = reordered(s.tops, byTop)
 	for _, top := range s.tops {
 		g := byTop[top]
-		slices.SortFunc(g.nodes, byPath)
-		g.nodes = slices.Compact(g.nodes)
+		slices.SortFunc(g.files, byPath)
+		g.files = slices.Compact(g.files)
 		groups = append(groups, g)
 	}
 	return groups
@@ -97,13 +97,13 @@ func reordered(last []*sysfs.Entry, byTop map[*sysfs.Entry]group) []*sysfs.Entry
 
 func byPath(a, b *sysfs.Entry) int { return sysfs.Compare(a.Path, b.Path) }
 
-// recursiveTops returns the entries that gather the matches below them. For a match without a node that
+// recursiveTops returns the entries that gather the matches below them. For a match without a device file that
 // is its nearest ancestor with one, as in Akri, so that devices keep their bounds and their names.
 func (s *search) recursiveTops() map[*sysfs.Entry]bool {
 	tops := make(map[*sysfs.Entry]bool, len(s.matches))
 	for e := range s.matches {
 		if !s.inWholeUnit(e) {
-			tops[cmp.Or(e.Nearest(hasNode), e)] = true
+			tops[cmp.Or(e.Nearest(hasDeviceFile), e)] = true
 		}
 	}
 	return tops
@@ -111,48 +111,48 @@ func (s *search) recursiveTops() map[*sysfs.Entry]bool {
 
 func (s *search) inWholeUnit(e *sysfs.Entry) bool { return s.matches[e.Unit()] }
 
-// standsFor returns the nodes that a match brings, and the entry that names them. ok is false if other
+// standsFor returns the device files that a match brings, and the entry that names them. ok is false if other
 // matches bring all that it would.
-func (s *search) standsFor(e *sysfs.Entry) (top *sysfs.Entry, nodes []*sysfs.Entry, ok bool) {
+func (s *search) standsFor(e *sysfs.Entry) (top *sysfs.Entry, files []*sysfs.Entry, ok bool) {
 	if s.inWholeUnit(e) {
 		return nil, nil, false
 	}
-	if hasNode(e) {
+	if hasDeviceFile(e) {
 		return e, []*sysfs.Entry{e}, true
 	}
 	anyBelow := false
 	e.Walk(func(at *sysfs.Entry) bool {
-		anyBelow = anyBelow || hasNode(at)
-		if hasNode(at) && s.heir(at) == e {
-			nodes = append(nodes, at)
+		anyBelow = anyBelow || hasDeviceFile(at)
+		if hasDeviceFile(at) && s.owningMatch(at) == e {
+			files = append(files, at)
 		}
 		return true
 	})
 	if anyBelow {
-		return e, nodes, len(nodes) > 0
+		return e, files, len(files) > 0
 	}
-	if above := e.Nearest(hasNode); above != nil {
-		return above, []*sysfs.Entry{above}, s.heir(above) == nil
+	if above := e.Nearest(hasDeviceFile); above != nil {
+		return above, []*sysfs.Entry{above}, s.owningMatch(above) == nil
 	}
 	return e, nil, !s.shadowed(e)
 }
 
-// heir returns the nearest match without a node that stands for an unmatched node, or nil.
-func (s *search) heir(node *sysfs.Entry) *sysfs.Entry {
-	if s.matched(node) || s.inWholeUnit(node) {
+// owningMatch returns the nearest match without a device file that stands for an unmatched device file, or nil.
+func (s *search) owningMatch(file *sysfs.Entry) *sysfs.Entry {
+	if s.matched(file) || s.inWholeUnit(file) {
 		return nil
 	}
-	return node.Nearest(func(at *sysfs.Entry) bool { return !hasNode(at) && s.matched(at) })
+	return file.Nearest(func(at *sysfs.Entry) bool { return !hasDeviceFile(at) && s.matched(at) })
 }
 
-// shadowed reports whether e is only another face of a matched node beside it, as the kernel's old
-// gpiochip712 is of /dev/gpiochip0. A pod that drew it from the pool would get nothing.
+// shadowed reports whether e only duplicates a matched sibling that has a device file, as the kernel's old
+// gpiochip712 does /dev/gpiochip0. A pod that drew it from the pool would get nothing.
 func (s *search) shadowed(e *sysfs.Entry) bool {
 	if e.Parent == nil {
 		return false
 	}
 	for sibling := range e.Parent.Children() {
-		if hasNode(sibling) && sibling.Subsystem == e.Subsystem && s.matched(sibling) {
+		if hasDeviceFile(sibling) && sibling.Subsystem == e.Subsystem && s.matched(sibling) {
 			return true
 		}
 	}

@@ -250,9 +250,9 @@ func TestOthersEventsCauseNoReport(t *testing.T) {
 func TestTooManyDevicesAreRefused(t *testing.T) {
 	host, handler := newHost(t, nil)
 	for _, e := range sysfstest.Virtual("marker", 240, 0, 2001) {
-		folder := host.Path("/sys" + e.Devpath)
-		must(t, errors.Join(os.MkdirAll(folder, 0o700), os.MkdirAll(host.Path("/sys/class/marker"), 0o700), os.WriteFile(folder+"/uevent", nil, 0o600),
-			os.Symlink("marker", folder+"/subsystem"), os.Symlink("../.."+e.Devpath, host.Path("/sys/class/marker/"+e.Device))))
+		dir := host.Path("/sys" + e.Devpath)
+		must(t, errors.Join(os.MkdirAll(dir, 0o700), os.MkdirAll(host.Path("/sys/class/marker"), 0o700), os.WriteFile(dir+"/uevent", nil, 0o600),
+			os.Symlink("marker", dir+"/subsystem"), os.Symlink("../.."+e.Devpath, host.Path("/sys/class/marker/"+e.Device))))
 	}
 	if err := handlertest.Start(t, handler, rules(markers)).First().Err; err == nil || !strings.Contains(err.Error(), "2001 devices match; the limit is 2000") {
 		t.Errorf("got %v", err)

@@ -37,7 +37,7 @@ func newMiss(reader *sysfs.Reader, e *sysfs.Entry, from *selector, verdict udevr
 		return miss{}, false
 	}
 	actual, likeness := verdict.First.Actual(reader, e)
-	near := verdict.Evidence > 0 || likeness >= leastLikeness || likeness > 0 && verdict.First.Telling()
+	near := verdict.Evidence > 0 || likeness >= leastLikeness || likeness > 0 && verdict.First.Distinctive()
 	return miss{
 		entry: e, selector: from, term: verdict.First, actual: actual, present: likeness > 0,
 		failed: verdict.Failed, score: verdict.Evidence + likeness,
@@ -55,7 +55,7 @@ func (m miss) compare(other miss) int {
 // interest ranks entries by how likely it is that someone meant them.
 func interest(e *sysfs.Entry) int {
 	switch {
-	case !hasNode(e), strings.HasPrefix(e.Name(), "usb"):
+	case !hasDeviceFile(e), strings.HasPrefix(e.Name(), "usb"):
 		return 0
 	case e.USB != nil:
 		return 1
@@ -68,7 +68,7 @@ func (m miss) String() string {
 	if m.present {
 		actual = "it is " + details.Quote(m.actual)
 	}
-	line := fmt.Sprintf("%s fails %s of %s: %s", show(cmp.Or(m.entry.Node, m.entry.Path)), showTerm(m.term), m.selector.name, actual)
+	line := fmt.Sprintf("%s fails %s of %s: %s", show(cmp.Or(m.entry.DeviceFile, m.entry.Path)), showTerm(m.term), m.selector.name, actual)
 	if m.failed > 1 {
 		line += fmt.Sprintf(" (%d terms fail in all)", m.failed)
 	}
@@ -95,7 +95,7 @@ func (ms *misses) add(m miss) bool {
 	if len(*ms) == keptMisses && m.compare((*ms)[keptMisses-1]) >= 0 {
 		return false
 	}
-	// The parts of one unit fail alike, and so do sixty terminals.
+	// Keep only the nearest of entries that fail alike, such as the parts of one unit, or all terminals.
 	if i := slices.IndexFunc(*ms, func(kept miss) bool { return kept.term == m.term && kept.actual == m.actual }); i >= 0 {
 		if m.compare((*ms)[i]) >= 0 {
 			return false

@@ -12,62 +12,62 @@ import (
 )
 
 const (
-	maxNodes = 256
-	usbNodes = "/dev/bus/usb/"
+	maxDeviceFiles = 256
+	usbFilesDir    = "/dev/bus/usb/"
 )
 
 // offer is a device as reported, with what it was made from.
 type offer struct {
 	device      discovery.Device
 	main        *sysfs.Entry
-	nodes       []*sysfs.Entry
+	files       []*sysfs.Entry
 	kind        kind
 	version     uint64
-	absentNodes []string
+	absentFiles []string
 }
 
 func (q *query) newOffer(reader *sysfs.Reader, g group) *offer {
 	place := reader.Place(g.top)
-	o := &offer{nodes: g.nodes, kind: g.kind, version: g.version(), device: discovery.Device{
+	o := &offer{files: g.files, kind: g.kind, version: g.version(), device: discovery.Device{
 		ID:         g.top.Path,
 		Identity:   place.Identity(),
 		Properties: map[string]string{"UDEV_DEVPATH": g.top.Path},
 	}}
 	place.Describe(o.device.Properties)
 
-	roles := make(map[*sysfs.Entry]string, len(g.nodes))
-	for _, e := range g.nodes {
+	roles := make(map[*sysfs.Entry]string, len(g.files))
+	for _, e := range g.files {
 		roles[e] = reader.Role(g.top, e)
 	}
-	ordered := slices.SortedStableFunc(slices.Values(g.nodes), func(a, b *sysfs.Entry) int {
+	ordered := slices.SortedStableFunc(slices.Values(g.files), func(a, b *sysfs.Entry) int {
 		return cmp.Or(cmp.Compare(precedence(a), precedence(b)), sysfs.Compare(roles[a], roles[b]))
 	})
 	for i, e := range ordered {
 		group, mode, absent := reader.Access(e)
 		if absent {
-			o.absentNodes = append(o.absentNodes, e.Node)
+			o.absentFiles = append(o.absentFiles, e.DeviceFile)
 		}
 		if i == 0 {
 			o.main, o.device.Attachment = e, reader.Attachment(e)
 			o.set("DEVICE_GID", group)
 		}
-		o.setForNode("UDEV_DEVNODE", i, e.Node, i == 0)
-		node := discovery.Node{Role: roles[e], Path: e.Node, StablePath: reader.StableLink(e), Permissions: q.permissions, Mode: mode}
-		if bus, number, ok := busAddress(e.Node); ok {
+		o.setForFile("UDEV_DEVNODE", i, e.DeviceFile, i == 0)
+		file := discovery.Node{Role: roles[e], Path: e.DeviceFile, StablePath: reader.StableLink(e), Permissions: q.permissions, Mode: mode}
+		if bus, number, ok := busAddress(e.DeviceFile); ok {
 			if name := "USB_RESOURCE_" + q.resourceSuffix; q.resourceSuffix != "" {
-				o.setForNode(name, i, bus+":"+number, o.device.Properties[name] == "")
+				o.setForFile(name, i, bus+":"+number, o.device.Properties[name] == "")
 			}
-			if q.busFolder {
-				node.Path, node.StablePath, node.Mode, node.Common = path.Dir(e.Node), "", "", true
+			if q.busDir {
+				file.Path, file.StablePath, file.Mode, file.Common = path.Dir(e.DeviceFile), "", "", true
 			}
 		}
-		o.add(node)
+		o.add(file)
 	}
 	q.addPCI(reader, g.top, o)
 	return o
 }
 
-// precedence puts first the node that a program most likely opens.
+// precedence puts first the device file that a program most likely opens.
 func precedence(e *sysfs.Entry) int {
 	order := [...]string{"tty", "video4linux", "block", "renderD", "drm", "sound", "hidraw", "input"}
 	if e.USB != nil {
@@ -81,8 +81,8 @@ func precedence(e *sysfs.Entry) int {
 	return len(order)
 }
 
-func busAddress(node string) (bus, number string, ok bool) {
-	address, isUSB := strings.CutPrefix(node, usbNodes)
+func busAddress(file string) (bus, number string, ok bool) {
+	address, isUSB := strings.CutPrefix(file, usbFilesDir)
 	bus, number, ok = strings.Cut(address, "/")
 	return strings.TrimLeft(bus, "0"), strings.TrimLeft(number, "0"), isUSB && ok
 }
@@ -110,8 +110,8 @@ func (o *offer) set(name, value string) {
 	}
 }
 
-// setForNode follows Akri: a recursive group numbers its variables, and a single node does not.
-func (o *offer) setForNode(name string, index int, value string, first bool) {
+// setForFile follows Akri: a recursive group numbers its variables, and a single device file does not.
+func (o *offer) setForFile(name string, index int, value string, first bool) {
 	if o.kind != single {
 		o.set(name+"_"+strconv.Itoa(index), value)
 	}
@@ -121,12 +121,12 @@ func (o *offer) setForNode(name string, index int, value string, first bool) {
 }
 
 // add keeps paths and roles unique.
-func (o *offer) add(node discovery.Node) {
-	if slices.ContainsFunc(o.device.Nodes, func(other discovery.Node) bool { return other.Path == node.Path }) {
+func (o *offer) add(file discovery.Node) {
+	if slices.ContainsFunc(o.device.Nodes, func(other discovery.Node) bool { return other.Path == file.Path }) {
 		return
 	}
-	if slices.ContainsFunc(o.device.Nodes, func(other discovery.Node) bool { return other.Role == node.Role }) {
-		node.Role += "_" + strconv.Itoa(len(o.device.Nodes))
+	if slices.ContainsFunc(o.device.Nodes, func(other discovery.Node) bool { return other.Role == file.Role }) {
+		file.Role += "_" + strconv.Itoa(len(o.device.Nodes))
 	}
-	o.device.Nodes = append(o.device.Nodes, node)
+	o.device.Nodes = append(o.device.Nodes, file)
 }

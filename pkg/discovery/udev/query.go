@@ -47,7 +47,7 @@ type query struct {
 	// databaseTerm names a term that needs the udev database, if there is one.
 	databaseTerm string
 	grouped      bool
-	busFolder    bool
+	busDir       bool
 	permissions  string
 
 	resourceSuffix string
@@ -72,7 +72,7 @@ func parse(request discovery.Request, mode details.Mode) (*query, []string, erro
 	case count > maxSelectors:
 		return nil, warnings, details.Position{}.Errorf("udevRules and usb have %d entries; the limit is %d", count, maxSelectors)
 	}
-	q := &query{grouped: s.GroupRecursive, busFolder: s.USBBusFolder}
+	q := &query{grouped: s.GroupRecursive, busDir: s.USBBusFolder}
 	q.permissions, err = details.Permissions(s.Permissions)
 	if err != nil {
 		return nil, warnings, err

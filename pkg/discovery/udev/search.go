@@ -59,7 +59,7 @@ func (s *search) update(reader *sysfs.Reader, changes sysfs.Changes) {
 	}
 }
 
-// concerns reports whether e is a match, or may be a node that one stands for.
+// concerns reports whether e is a match, or may be a device file that one stands for.
 func (s *search) concerns(e *sysfs.Entry) bool {
 	return len(s.matches) > 0 && e.Nearest(s.matched) != nil
 }
@@ -75,7 +75,7 @@ func (s *search) forgetMiss(e *sysfs.Entry) {
 	}
 }
 
-// sweep is judge, but spares a search that has its devices the cost of ranking misses again.
+// sweep calls judge, except where that would only rank the misses of a search that has devices.
 func (s *search) sweep(reader *sysfs.Reader, e *sysfs.Entry) {
 	matches := func(from selector) bool { return from.rule.Matches(reader, e) }
 	if !s.ready || len(s.offers) == 0 || s.matched(e) || slices.ContainsFunc(s.selectors, matches) {
@@ -108,7 +108,7 @@ func (s *search) judge(reader *sysfs.Reader, e *sysfs.Entry) {
 	}
 }
 
-// swept ends a sweep. No event tells of a node's new group, so all offers are made afresh.
+// swept ends a sweep. No event tells of a device file's new group, so all offers are made afresh.
 func (s *search) swept() {
 	s.ready, s.dirty = true, true
 	for _, o := range s.offers {
@@ -136,9 +136,9 @@ func (s *search) result(v view) discovery.Result {
 	offers := make(map[*sysfs.Entry]*offer, len(groups))
 	ports := make(map[string]bool, len(groups))
 	result.Devices = slices.Grow(result.Devices, len(groups))
-	var absentNodes, oversized []string
+	var absentFiles, oversized []string
 	for _, g := range groups {
-		if len(g.nodes) > maxNodes {
+		if len(g.files) > maxDeviceFiles {
 			oversized = append(oversized, g.top.Path)
 			continue
 		}
@@ -152,18 +152,19 @@ func (s *search) result(v view) discovery.Result {
 		}
 		ports[o.device.Identity.Port] = true
 		result.Devices = append(result.Devices, o.device)
-		absentNodes = append(absentNodes, o.absentNodes...)
+		absentFiles = append(absentFiles, o.absentFiles...)
 	}
 	s.offers = offers
 
 	if len(groups) == 0 {
 		result.Misses = slices.Concat(result.Warnings, s.misses.lines(s.selectors))
 	}
-	if len(absentNodes) > 0 {
-		result.Warnings = append(result.Warnings, "the host's /dev lacks "+some(absentNodes)+", so a pod that gets it cannot start")
+	if len(absentFiles) > 0 {
+		result.Warnings = append(result.Warnings, "the host's /dev lacks "+some(absentFiles)+", so a pod that gets it cannot start")
 	}
 	if len(oversized) > 0 {
-		result.Warnings = append(result.Warnings, fmt.Sprintf("not offered, for having more than %d nodes: %s", maxNodes, some(oversized)))
+		result.Warnings = append(result.Warnings,
+			fmt.Sprintf("not offered, for having more than %d nodes: %s", maxDeviceFiles, some(oversized)))
 	}
 	return result
 }
@@ -171,26 +172,26 @@ func (s *search) result(v view) discovery.Result {
 // offer returns g as a device, or nil while it is being built.
 func (s *search) offer(v view, g group) *offer {
 	previous := s.offers[g.top]
-	if until := s.heldUntil(v, g); !until.IsZero() {
+	if until := s.delayedUntil(v, g); !until.IsZero() {
 		s.retryAt = async.Earlier(s.retryAt, until)
-		if previous == nil || previous.main != nil && !slices.Contains(g.nodes, previous.main) {
+		if previous == nil || previous.main != nil && !slices.Contains(g.files, previous.main) {
 			return nil
 		}
-		// What was offered stays so, without the nodes that have left, and as yet without new ones.
-		g.nodes = slices.DeleteFunc(g.nodes, func(e *sysfs.Entry) bool { return !slices.Contains(previous.nodes, e) })
+		// What was offered stays so, without the device files that have left, and as yet without new ones.
+		g.files = slices.DeleteFunc(g.files, func(e *sysfs.Entry) bool { return !slices.Contains(previous.files, e) })
 	}
-	if previous != nil && previous.version == g.version() && previous.kind == g.kind && slices.Equal(previous.nodes, g.nodes) {
+	if previous != nil && previous.version == g.version() && previous.kind == g.kind && slices.Equal(previous.files, g.files) {
 		return previous
 	}
 	return s.newOffer(v.Reader, g)
 }
 
-func (s *search) heldUntil(v view, g group) time.Time {
-	// Until udevd has spoken, a term with != may hold by mistake.
-	if s.databaseTerm != "" && v.settler.fresh(g.top, v.now) && g.top.Node != "" && v.UdevRuns() && v.Record(g.top) == nil {
+func (s *search) delayedUntil(v view, g group) time.Time {
+	// Until udevd has written its record, a term with != may match by mistake.
+	if s.databaseTerm != "" && v.settler.fresh(g.top, v.now) && g.top.DeviceFile != "" && v.UdevRuns() && v.Record(g.top) == nil {
 		return v.now.Add(v.settler.quiet)
 	}
-	if len(g.nodes) == 1 && g.nodes[0] == g.top && s.matched(g.top) && (g.kind == single || g.top.USB == nil) {
+	if len(g.files) == 1 && g.files[0] == g.top && s.matched(g.top) && (g.kind == single || g.top.USB == nil) {
 		return time.Time{}
 	}
 	return v.settler.busyUntil(v.Reader, g.top, v.now)

@@ -9,9 +9,9 @@ import (
 	"github.com/petiole/petiole/internal/discovery/host/sysfs"
 )
 
-// longestHold is the longest that a device is held back, in quiet periods: 3 s by default. USB
+// maxQuietPeriods is the longest that a device is delayed, in quiet periods: 3 s by default. USB
 // storage alone waits a second before it makes its disk.
-const longestHold = 30
+const maxQuietPeriods = 30
 
 // settler remembers where entries have lately come and gone, to tell a half-built device from a whole one.
 type settler struct {
@@ -27,12 +27,12 @@ type activity struct {
 	arrived bool
 }
 
-func (s *settler) hold() time.Duration { return longestHold * s.quiet }
+func (s *settler) maxDelay() time.Duration { return maxQuietPeriods * s.quiet }
 
 func (s *settler) note(changes sysfs.Changes, now time.Time) {
-	if now.Sub(s.prunedAt) > s.hold() {
+	if now.Sub(s.prunedAt) > s.maxDelay() {
 		s.prunedAt = now
-		maps.DeleteFunc(s.activity, func(_ *sysfs.Entry, a activity) bool { return now.Sub(a.last) > s.hold() })
+		maps.DeleteFunc(s.activity, func(_ *sysfs.Entry, a activity) bool { return now.Sub(a.last) > s.maxDelay() })
 	}
 	if len(s.activity) == 0 {
 		s.activity = map[*sysfs.Entry]activity{} // An emptied map keeps its size.
@@ -59,14 +59,14 @@ func (s *settler) note(changes sysfs.Changes, now time.Time) {
 
 func (s *settler) fresh(e *sysfs.Entry, now time.Time) bool {
 	a := s.activity[e]
-	return a.arrived && now.Sub(a.first) < s.hold()
+	return a.arrived && now.Sub(a.first) < s.maxDelay()
 }
 
 // busyUntil returns when to ask again about a device that may be half-built, or zero if it is whole.
 func (s *settler) busyUntil(reader *sysfs.Reader, top *sysfs.Entry, now time.Time) time.Time {
 	scope := cmp.Or(top.Unit(), top)
 	a, active := s.activity[scope]
-	if !active || now.Sub(a.first) >= s.hold() {
+	if !active || now.Sub(a.first) >= s.maxDelay() {
 		return time.Time{}
 	}
 	quiet := s.quiet
@@ -86,6 +86,6 @@ func (s *settler) busyUntil(reader *sysfs.Reader, top *sysfs.Entry, now time.Tim
 
 // isSimple is true of a unit whose shape shows that it is whole: a serial stick, or one without a driver.
 func isSimple(unit *sysfs.Entry) bool {
-	nodes := slices.DeleteFunc(unit.Nodes(), func(e *sysfs.Entry) bool { return e == unit })
-	return len(nodes) == 0 || len(nodes) == 1 && nodes[0].Subsystem == "tty" && len(unit.Interfaces()) == 1
+	files := slices.DeleteFunc(unit.DeviceFiles(), func(e *sysfs.Entry) bool { return e == unit })
+	return len(files) == 0 || len(files) == 1 && files[0].Subsystem == "tty" && len(unit.Interfaces()) == 1
 }

@@ -27,7 +27,7 @@ const (
 
 // Options configure a Handler.
 type Options struct {
-	// HostRoot is the folder that holds the host's sys, dev and run/udev. It is required.
+	// HostRoot is the directory that holds the host's sys, dev and run/udev. It is required.
 	HostRoot string
 	// Log is required.
 	Log *slog.Logger

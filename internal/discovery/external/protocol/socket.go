@@ -31,7 +31,7 @@ const (
 type Socket struct {
 	Path   string
 	Server *grpc.Server
-	// Prepare makes the folder fit for use, before each check of the socket.
+	// Prepare makes the directory fit for use, before each check of the socket.
 	Prepare func() error
 	// OnCheck gets the outcome of each check.
 	OnCheck func(error)

@@ -1,4 +1,4 @@
-// Package hostfs reads the host's files through the folder that they are mounted in.
+// Package hostfs reads the host's files through the directory that they are mounted in.
 package hostfs
 
 import (
@@ -14,16 +14,16 @@ import (
 
 const maxLinks = 40
 
-// Root is the folder that holds the host's sys, dev and run/udev.
+// Root is the directory that holds the host's sys, dev and run/udev.
 type Root struct{ prefix string }
 
-// NewRoot returns the Root at folder, which need not exist yet.
-func NewRoot(folder string) (Root, error) {
-	if folder == "" {
+// NewRoot returns the Root at dir, which need not exist yet.
+func NewRoot(dir string) (Root, error) {
+	if dir == "" {
 		return Root{}, errors.New("the host root is required")
 	}
-	folder, err := filepath.Abs(folder)
-	return Root{prefix: strings.TrimSuffix(folder, string(filepath.Separator))}, err
+	dir, err := filepath.Abs(dir)
+	return Root{prefix: strings.TrimSuffix(dir, string(filepath.Separator))}, err
 }
 
 // Local returns where this process finds the host's absolute path.
@@ -35,8 +35,8 @@ func (r Root) Local(hostPath string) string {
 }
 
 // Resolve follows the links in hostPath as the host would, never leaving the root. It calls visit, if
-// not nil, with each name before it looks that name up in a folder.
-func (r Root) Resolve(hostPath string, visit func(folder, name string)) (string, fs.FileInfo, error) {
+// not nil, with each name before it looks that name up in a directory.
+func (r Root) Resolve(hostPath string, visit func(dir, name string)) (string, fs.FileInfo, error) {
 	resolved, rest, links := "/", hostPath, 0
 	for rest != "" {
 		var name string
@@ -71,7 +71,7 @@ func (r Root) Resolve(hostPath string, visit func(folder, name string)) (string,
 	return resolved, info, err
 }
 
-// Number returns a device node's kind and number, such as c188:0, or "" for any other file.
+// Number returns a device file's kind and number, such as c188:0, or "" for any other file.
 func Number(info fs.FileInfo) string {
 	kind, major, minor := Numbers(info)
 	if kind == "" {
@@ -85,7 +85,8 @@ func Mode(info fs.FileInfo) string { return fmt.Sprintf("%04o", uint32(info.Mode
 
 // Absent reports whether err means that there is no such file, as opposed to not knowing.
 func Absent(err error) bool {
-	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ENAMETOOLONG) || errors.Is(err, syscall.ELOOP)
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) ||
+		errors.Is(err, syscall.ENAMETOOLONG) || errors.Is(err, syscall.ELOOP)
 }
 
 // Read fills buffer from the start of a file, and never waits on a pipe. It makes fewer system calls
@@ -109,12 +110,12 @@ func Read(local string, buffer []byte) ([]byte, error) {
 	return buffer[:n], nil
 }
 
-// Names lists a folder, in no order.
+// Names lists a directory, in no order.
 func Names(local string) ([]string, error) {
-	folder, err := os.OpenFile(local, os.O_RDONLY|onlyFolder, 0)
+	dir, err := os.OpenFile(local, os.O_RDONLY|onlyDir, 0)
 	if err != nil {
 		return nil, err
 	}
-	defer folder.Close()
-	return folder.Readdirnames(-1)
+	defer dir.Close()
+	return dir.Readdirnames(-1)
 }

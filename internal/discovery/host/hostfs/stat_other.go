@@ -4,9 +4,9 @@ package hostfs
 
 import "io/fs"
 
-const onlyFolder = 0
+const onlyDir = 0
 
-// Numbers returns no kind: there are no device nodes here.
+// Numbers returns no kind: there are no device files here.
 func Numbers(fs.FileInfo) (kind string, major, minor uint32) { return "", 0, 0 }
 
 // Group returns "": files have no numeric group here.

@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const onlyFolder = syscall.O_DIRECTORY
+const onlyDir = syscall.O_DIRECTORY
 
-// Numbers returns a device node's kind, b or c, and its numbers. The kind of any other file is "".
+// Numbers returns a device file's kind, b or c, and its numbers. The kind of any other file is "".
 func Numbers(info fs.FileInfo) (kind string, major, minor uint32) {
 	stat, ok := info.Sys().(*syscall.Stat_t)
 	if !ok || info.Mode()&fs.ModeDevice == 0 {

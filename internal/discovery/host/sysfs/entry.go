@@ -7,18 +7,18 @@ import (
 	"strings"
 )
 
-// Entry is one device folder below /sys/devices.
+// Entry is one device directory below /sys/devices.
 type Entry struct {
 	// Path is the devpath, without /sys.
 	Path string
-	// Subsystem is empty for a folder that is only a parent, such as /devices/platform.
+	// Subsystem is empty for a directory that is only a parent, such as /devices/platform.
 	Subsystem string
 	Driver    string
 	// Type is DEVTYPE.
 	Type string
-	// Node is the device file, such as /dev/ttyUSB0, or empty.
-	Node   string
-	Parent *Entry
+	// DeviceFile is a path such as /dev/ttyUSB0, or empty.
+	DeviceFile string
+	Parent     *Entry
 	// USB is set on a physical USB unit.
 	USB *USB
 	// Version rises whenever anything about the entry or its ancestors may have changed.
@@ -66,20 +66,20 @@ func (e *Entry) Walk(visit func(*Entry) bool) {
 	}
 }
 
-// Nodes returns the entries at or below e that have a node, but not those of other USB units, such as
+// DeviceFiles returns the entries at or below e that have a device file, but not those of other USB units, such as
 // the ones plugged into a hub.
-func (e *Entry) Nodes() []*Entry {
-	var nodes []*Entry
+func (e *Entry) DeviceFiles() []*Entry {
+	var files []*Entry
 	e.Walk(func(at *Entry) bool {
 		if at != e && at.USB != nil {
 			return false
 		}
-		if at.Node != "" {
-			nodes = append(nodes, at)
+		if at.DeviceFile != "" {
+			files = append(files, at)
 		}
 		return true
 	})
-	return nodes
+	return files
 }
 
 // Nearest returns the entry or its nearest ancestor that is as wanted, or nil.

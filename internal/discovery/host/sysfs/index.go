@@ -79,7 +79,7 @@ func exhausted(err error) bool {
 	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOMEM)
 }
 
-// vanished includes what sysfs answers while it takes a folder down.
+// vanished includes what sysfs answers while it takes a directory down.
 func vanished(err error) bool { return hostfs.Absent(err) || errors.Is(err, syscall.ENODEV) }
 
 // link returns the target of a link, or "" if there is no link.
@@ -100,22 +100,22 @@ func (x *Index) file(local string, limit int) (string, error) {
 }
 
 // load reads the entry at devpath, or returns nil if no device is there. The kernel removes the uevent
-// file before it announces a removal, and the folder only after.
+// file before it announces a removal, and the directory only after.
 func (x *Index) load(devpath string) *Entry {
-	folder := x.local(devpath)
-	uevent, err := x.file(folder+"/uevent", maxAttributeBytes)
+	dir := x.local(devpath)
+	uevent, err := x.file(dir+"/uevent", maxAttributeBytes)
 	if vanished(err) {
 		return nil
 	}
 	e := &Entry{Path: devpath}
-	if target := x.link(folder + "/subsystem"); target != "" {
+	if target := x.link(dir + "/subsystem"); target != "" {
 		e.Subsystem = intern(path.Base(target))
 	}
 	if known := x.paths[devpath]; err != nil && known != nil {
 		return known // Some drivers fail this read while their device sleeps.
 	}
 	value := func(key string) string { v, _ := field(uevent, key); return v }
-	e.Driver, e.Type, e.Node = intern(value("DRIVER")), intern(value("DEVTYPE")), devPath(value("DEVNAME"))
+	e.Driver, e.Type, e.DeviceFile = intern(value("DRIVER")), intern(value("DEVTYPE")), devPath(value("DEVNAME"))
 	switch major, ifindex := value("MAJOR"), value("IFINDEX"); {
 	case major != "" && e.Subsystem == "block":
 		e.record = "b" + major + ":" + value("MINOR")
@@ -127,13 +127,13 @@ func (x *Index) load(devpath string) *Entry {
 		e.record = "+" + e.Subsystem + ":" + e.Name()
 	}
 	if e.Subsystem == "usb" && e.Type == "usb_device" {
-		e.USB = x.loadUSB(folder)
+		e.USB = x.loadUSB(dir)
 	}
 	return e
 }
 
-func (x *Index) loadUSB(folder string) *USB {
-	attribute := func(name string) string { v, _ := x.file(folder+"/"+name, maxAttributeBytes); return tidy(v) }
+func (x *Index) loadUSB(dir string) *USB {
+	attribute := func(name string) string { v, _ := x.file(dir+"/"+name, maxAttributeBytes); return tidy(v) }
 	usb := &USB{Vendor: attribute("idVendor"), Product: attribute("idProduct")}
 	// Reading a string waits for the unit's lock, which a hub holds while a broken device enumerates.
 	if attribute("bDeviceClass") != hubClass {
@@ -144,7 +144,7 @@ func (x *Index) loadUSB(folder string) *USB {
 
 func intern(s string) string { return unique.Make(s).Value() }
 
-// put brings one entry into line with the disk. Its ancestors must be in line already.
+// put updates one entry from the disk. Its ancestors must be up to date already.
 func (x *Index) put(devpath string) (e *Entry, changed bool) {
 	known, loaded := x.paths[devpath], x.load(devpath)
 	if x.failure != nil {
@@ -171,28 +171,28 @@ func (x *Index) put(devpath string) (e *Entry, changed bool) {
 
 // same tells a device that has changed from another that has taken its place.
 func (e *Entry) same(other *Entry) bool {
-	return e.Subsystem == other.Subsystem && e.Type == other.Type && e.Node == other.Node && e.record == other.record &&
+	return e.Subsystem == other.Subsystem && e.Type == other.Type && e.DeviceFile == other.DeviceFile && e.record == other.record &&
 		(e.USB == nil || *e.USB == *other.USB)
 }
 
 func (x *Index) ancestor(devpath string) *Entry {
-	for folder := dir(devpath); len(folder) > len(devices); folder = dir(folder) {
-		if e := x.paths[folder]; e != nil {
+	for dir := parentOf(devpath); len(dir) > len(devices); dir = parentOf(dir) {
+		if e := x.paths[dir]; e != nil {
 			return e
 		}
 	}
 	return nil
 }
 
-func dir(devpath string) string { return devpath[:max(strings.LastIndexByte(devpath, '/'), 0)] }
+func parentOf(devpath string) string { return devpath[:max(strings.LastIndexByte(devpath, '/'), 0)] }
 
 func (x *Index) insert(e, parent *Entry) {
-	holder := cmp.Or(parent, &x.top)
-	e.Parent, e.next = parent, holder.child
+	above := cmp.Or(parent, &x.top)
+	e.Parent, e.next = parent, above.child
 	if e.next != nil {
 		e.next.previous = e
 	}
-	holder.child = e
+	above.child = e
 	x.paths[e.Path] = e
 	if e.record != "" {
 		if former := x.records[e.record]; former != nil {

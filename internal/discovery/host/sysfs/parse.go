@@ -62,7 +62,7 @@ func devPath(name string) string {
 	return full
 }
 
-// tidy makes a device's own words fit for a variable and a terminal.
+// tidy makes a string from a device fit for a variable and a terminal.
 func tidy(value string) string { return text.Cut(text.Printable(trim(value)), maxTextBytes) }
 
 func trim(value string) string { return strings.Trim(value, " \t\r\n\x00") }

@@ -70,7 +70,7 @@ func (r *Reader) Place(e *Entry) Place {
 	return place
 }
 
-// Role names e among the nodes of the device whose top entry is top. It has no slash.
+// Role names e among the device files of the device whose top entry is top. It has no slash.
 func (r *Reader) Role(top, e *Entry) string {
 	if base := top.Nearest(isBase); base != nil {
 		return cmp.Or(strings.TrimPrefix(r.labels(base, e, "-"), "-"), base.Subsystem)
@@ -148,7 +148,8 @@ func stem(e *Entry) string {
 		return name[:3]
 	}
 	name, _, _ = strings.Cut(name, ":")
-	return cmp.Or(strings.Trim(strings.Join(strings.FieldsFunc(name, func(r rune) bool { return '0' <= r && r <= '9' }), ""), "-._"), "entry")
+	betweenDigits := strings.FieldsFunc(name, func(r rune) bool { return '0' <= r && r <= '9' })
+	return cmp.Or(strings.Trim(strings.Join(betweenDigits, ""), "-._"), "entry")
 }
 
 // rank numbers like siblings in the order of their names. An entry keeps its number, so that it never

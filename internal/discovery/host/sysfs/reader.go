@@ -103,7 +103,7 @@ func (r *Reader) Property(e *Entry, key string) (string, bool) {
 	case "DEVTYPE":
 		return known(e.Type)
 	case "DEVNAME":
-		return known(e.Node)
+		return known(e.DeviceFile)
 	}
 	if record := r.Record(e); record != nil {
 		if key == "DEVLINKS" {
@@ -124,7 +124,7 @@ func (r *Reader) Property(e *Entry, key string) (string, bool) {
 func (r *Reader) HasDatabase() bool { return r.exists(DatabasePath + "/.") }
 
 // UdevRuns reports whether a udevd will write records for new devices. Its socket may be a
-// link to a folder that the agent does not mount, so the link is not followed.
+// link to a directory that the agent does not mount, so the link is not followed.
 func (r *Reader) UdevRuns() bool {
 	const control = "/run/udev/control"
 	present, known := r.present[control]
@@ -148,21 +148,21 @@ func (r *Reader) exists(hostPath string) bool {
 	return present
 }
 
-// Access returns the numeric group and the mode of the entry's node. missing is true if /dev lacks the
-// node of a device that is still there.
+// Access returns the numeric group and the mode of the entry's device file. missing is true if /dev lacks the
+// device file of a device that is still there.
 func (r *Reader) Access(e *Entry) (group, mode string, missing bool) {
-	info, err := os.Lstat(r.index.root.Local(e.Node))
+	info, err := os.Lstat(r.index.root.Local(e.DeviceFile))
 	if err != nil {
 		return "", "", hostfs.Absent(err) && r.index.exists("/sys"+e.Path+"/dev")
 	}
 	return hostfs.Group(info), hostfs.Mode(info), false
 }
 
-// Attachment returns the raw node of the USB unit that e is part of, or "" if the host has none.
-// The kernel gives that node the next number at each plug.
+// Attachment returns the raw device file of the USB unit that e is part of, or "" if the host has none.
+// The kernel gives that device file the next number at each plug.
 func (r *Reader) Attachment(e *Entry) string {
-	if unit := e.Unit(); unit != nil && unit.Node != "" && r.index.exists(unit.Node) {
-		return unit.Node
+	if unit := e.Unit(); unit != nil && unit.DeviceFile != "" && r.index.exists(unit.DeviceFile) {
+		return unit.DeviceFile
 	}
 	return ""
 }

@@ -62,16 +62,16 @@ func TestFlappingLeavesNothingBehind(t *testing.T) {
 	}
 }
 
-func TestUnreadableFolderIsNotAbsence(t *testing.T) {
+func TestUnreadableDirectoryIsNotAbsence(t *testing.T) {
 	if os.Getuid() <= 0 {
 		t.Skip("modes do not stop root; run as another user to cover this")
 	}
 	host, index := scanned(t, sysfstest.Virtual("a", 240, 0, 1))
-	folder := host.Path("/sys/devices/virtual")
-	if err := os.Chmod(folder, 0); err != nil {
+	dir := host.Path("/sys/devices/virtual")
+	if err := os.Chmod(dir, 0); err != nil {
 		t.Fatal(err)
 	}
-	defer os.Chmod(folder, 0o700) //nolint:errcheck // Removing the folder would report it.
+	defer os.Chmod(dir, 0o700) //nolint:errcheck // Removing the directory would report it.
 	if changes, err := index.Scan(); err == nil || len(changes.Removed) > 0 {
 		t.Errorf("got %+v, %v", changes, err)
 	}
@@ -81,7 +81,7 @@ func TestLookupFindsWhatAScanDoes(t *testing.T) {
 	_, index := scanned(t, sysfstest.Sample(t))
 	partial := NewIndex(index.root)
 	for record, want := range index.records {
-		if want.Node == "" {
+		if want.DeviceFile == "" {
 			continue
 		}
 		if got, err := partial.Lookup(record); err != nil || got == nil || partial.Reader().Place(got) != index.Reader().Place(want) {

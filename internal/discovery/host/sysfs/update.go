@@ -62,8 +62,8 @@ func (x *Index) mounted() {
 	}
 }
 
-func (x *Index) names(folder string) []string {
-	names, err := hostfs.Names(x.local(folder))
+func (x *Index) names(dir string) []string {
+	names, err := hostfs.Names(x.local(dir))
 	if err != nil && !vanished(err) {
 		x.fail(err)
 	}
@@ -73,20 +73,20 @@ func (x *Index) names(folder string) []string {
 // list finds the devices by the links of their classes and buses, which is far quicker than a walk.
 func (x *Index) list() map[string]bool {
 	x.mounted()
-	var folders []string
+	var dirs []string
 	for _, class := range x.names("/class") {
-		folders = append(folders, "/class/"+class)
+		dirs = append(dirs, "/class/"+class)
 	}
 	if _, err := os.Stat(x.local("/class")); err != nil {
 		x.fail(err)
 	}
 	for _, bus := range x.names("/bus") {
-		folders = append(folders, "/bus/"+bus+"/devices")
+		dirs = append(dirs, "/bus/"+bus+"/devices")
 	}
 	listed := make(map[string]bool, len(x.paths))
-	for _, folder := range folders {
-		for _, name := range x.names(folder) {
-			if devpath := x.follow(folder + "/" + name); devpath != "" {
+	for _, dir := range dirs {
+		for _, name := range x.names(dir) {
+			if devpath := x.follow(dir + "/" + name); devpath != "" {
 				listed[devpath] = true
 			}
 		}
@@ -100,7 +100,7 @@ func (x *Index) follow(link string) string {
 	if target == "" {
 		return ""
 	}
-	devpath := path.Join(dir(link), target)
+	devpath := path.Join(parentOf(link), target)
 	if path.IsAbs(target) { // Only in a copy of sysfs.
 		devpath = path.Clean(strings.TrimPrefix(strings.TrimPrefix(target, x.local("")), "/sys"))
 	}
@@ -110,16 +110,16 @@ func (x *Index) follow(link string) string {
 	return devpath
 }
 
-// putAll puts devpaths, and the folders between them and above, parents first.
+// putAll puts devpaths, and the directories between them and above, parents first.
 func (x *Index) putAll(devpaths map[string]bool, above string) {
 	order := make([]string, 0, len(devpaths))
 	for devpath := range devpaths {
 		order = append(order, devpath)
 	}
 	for _, devpath := range order {
-		for folder := dir(devpath); len(folder) > max(len(devices), len(above)) && !devpaths[folder]; folder = dir(folder) {
-			devpaths[folder] = true
-			order = append(order, folder)
+		for dir := parentOf(devpath); len(dir) > max(len(devices), len(above)) && !devpaths[dir]; dir = parentOf(dir) {
+			devpaths[dir] = true
+			order = append(order, dir)
 		}
 	}
 	slices.Sort(order)
@@ -133,20 +133,20 @@ func (x *Index) putAll(devpaths map[string]bool, above string) {
 	}
 }
 
-// scope returns the top of what a hint about devpath puts in doubt: the highest ancestor that has
-// come or gone unnoticed, or else its USB unit, whose parts come and go together.
+// scope returns the top of what must be read again after a hint about devpath: the highest ancestor that
+// has come or gone unnoticed, or else its USB unit, whose parts come and go together.
 func (x *Index) scope(devpath string) string {
 	top, inUnit := devpath, false
-	for folder := devpath; len(folder) > len(devices); folder = dir(folder) {
-		known := x.paths[folder]
-		_, err := os.Lstat(x.local(folder) + "/uevent")
+	for dir := devpath; len(dir) > len(devices); dir = parentOf(dir) {
+		known := x.paths[dir]
+		_, err := os.Lstat(x.local(dir) + "/uevent")
 		switch {
 		case (known != nil) != (err == nil), known != nil && known.USB != nil && !inUnit:
-			top = folder
+			top = dir
 		case known != nil && (inUnit || known.Unit() == nil):
 			return top
 		}
-		inUnit = inUnit || known != nil && known.USB != nil || known == nil && unitName.MatchString(path.Base(folder))
+		inUnit = inUnit || known != nil && known.USB != nil || known == nil && unitName.MatchString(path.Base(dir))
 	}
 	return top
 }
@@ -173,19 +173,19 @@ func (x *Index) sync(top string) {
 	x.touch(e)
 }
 
-func (x *Index) walk(folder string, found map[string]bool, enter func(*Entry) bool) {
-	children, err := os.ReadDir(x.local(folder))
+func (x *Index) walk(dir string, found map[string]bool, enter func(*Entry) bool) {
+	children, err := os.ReadDir(x.local(dir))
 	if err != nil && !vanished(err) {
 		x.fail(err)
 	}
 	for _, child := range children {
 		switch name := child.Name(); {
 		case name == "subsystem" && !child.IsDir():
-			if x.paths[folder] == nil {
-				found[folder] = true
+			if x.paths[dir] == nil {
+				found[dir] = true
 			}
-		case child.IsDir() && name != "power" && enter(x.paths[folder+"/"+name]):
-			x.walk(folder+"/"+name, found, enter)
+		case child.IsDir() && name != "power" && enter(x.paths[dir+"/"+name]):
+			x.walk(dir+"/"+name, found, enter)
 		}
 	}
 }

@@ -28,22 +28,22 @@ func (r *Reader) Unfinished(unit *Entry) bool {
 	if promised, _ := strconv.Atoi(r.attr(unit, "bNumInterfaces")); len(interfaces) < promised {
 		return true
 	}
-	var bound, served, hollow bool
+	var bound, served, incomplete bool
 	for _, e := range interfaces {
 		if e.Driver == "usbfs" || e.Driver == "hub" {
 			continue
 		}
 		bound, served = bound || e.Driver != "", served || e.child != nil
-		hollow = hollow || r.promisesNode(e) && len(e.Nodes()) == 0
+		incomplete = incomplete || r.promisesDeviceFile(e) && len(e.DeviceFiles()) == 0
 		for child := range e.Children() {
-			hollow = hollow || child.Subsystem == "usb-serial" && child.child == nil || lacksControl(child)
+			incomplete = incomplete || child.Subsystem == "usb-serial" && child.child == nil || lacksControl(child)
 		}
 	}
-	return hollow || bound && !served
+	return incomplete || bound && !served
 }
 
-// promisesNode knows the interface classes for which the kernel's own drivers make a node.
-func (r *Reader) promisesNode(e *Entry) bool {
+// promisesDeviceFile knows the interface classes for which the kernel's own drivers make a device file.
+func (r *Reader) promisesDeviceFile(e *Entry) bool {
 	switch class, subclass := r.attr(e, "bInterfaceClass"), r.attr(e, "bInterfaceSubClass"); class {
 	case "03", "08": // HID, storage
 		return true
@@ -55,10 +55,10 @@ func (r *Reader) promisesNode(e *Entry) bool {
 	return false
 }
 
-// lacksControl is true of a sound card until it is whole: the control node is made last.
+// lacksControl is true of a sound card until it is whole: the control device file is made last.
 func lacksControl(e *Entry) bool {
-	return e.Subsystem == "sound" && e.Node == "" &&
-		!slices.ContainsFunc(e.Nodes(), func(node *Entry) bool { return strings.HasPrefix(node.Name(), "control") })
+	return e.Subsystem == "sound" && e.DeviceFile == "" &&
+		!slices.ContainsFunc(e.DeviceFiles(), func(file *Entry) bool { return strings.HasPrefix(file.Name(), "control") })
 }
 
 // socket names the physical socket of a unit: the controller, the root hub's USB version and the
@@ -72,7 +72,7 @@ func (r *Reader) socket(unit *Entry) string {
 	if peerHub, peerChain := r.slowPeer(unit, hub); peerHub != nil {
 		hub, chain = peerHub, peerChain
 	}
-	controller := dir(hub.Path)
+	controller := parentOf(hub.Path)
 	if hub.Parent != nil && (hub.Parent.Subsystem == "pci" || hub.Parent.Nearest(isBase) != nil) {
 		controller = r.Place(hub.Parent).Port
 	}
@@ -101,7 +101,7 @@ func (r *Reader) slowPeer(unit, hub *Entry) (*Entry, string) {
 		peer = path.Join(peer, target)
 	}
 	_, number, ok := strings.Cut(path.Base(peer), "-port")
-	owner := r.index.paths[dir(dir(peer))]
+	owner := r.index.paths[parentOf(parentOf(peer))]
 	if !ok || owner == nil {
 		return nil, ""
 	}
@@ -111,7 +111,7 @@ func (r *Reader) slowPeer(unit, hub *Entry) (*Entry, string) {
 	return owner.Nearest(isRootHub), number
 }
 
-// StableLink returns a by-id link that can lead only to e's node, or "".
+// StableLink returns a by-id link that can lead only to e's device file, or "".
 func (r *Reader) StableLink(e *Entry) string {
 	unit, record := e.Unit(), r.Record(e)
 	if unit == nil || record == nil || letters(unit.USB.Serial) == "" || r.index.Twinned(unit) {
@@ -122,10 +122,10 @@ func (r *Reader) StableLink(e *Entry) string {
 			continue
 		}
 		// The video links of a camera with two sensors do not name the interface.
-		contested := slices.ContainsFunc(unit.Nodes(), func(other *Entry) bool {
+		contested := slices.ContainsFunc(unit.DeviceFiles(), func(other *Entry) bool {
 			return other != e && r.Record(other) != nil && slices.Contains(r.Record(other).Links, link)
 		})
-		if target, _, err := r.index.root.Resolve(link, nil); err == nil && target == e.Node && !contested {
+		if target, _, err := r.index.root.Resolve(link, nil); err == nil && target == e.DeviceFile && !contested {
 			return link
 		}
 	}

@@ -34,7 +34,7 @@ const (
 	UnsupportedKey Kind = "unsupported-key"
 )
 
-// Error is a fault in a rule. Its message says how to mend it.
+// Error is a fault in a rule. Its message says how to fix it.
 type Error struct {
 	Kind Kind
 	// Column counts the rule's characters from 1.
@@ -120,7 +120,8 @@ func (p *parser) term() (*Term, int, error) {
 	from, parents, known := lookUp(key)
 	switch assigns := slices.Contains([]string{"=", "+=", "-=", ":="}, operator); {
 	case assigns && known && operator == "=" && from != symlink && from != tag:
-		return nil, 0, p.fault(operatorAt, Assignment, "%s has = where == was meant; write ==, or remove the term if it sets a value", written)
+		return nil, 0, p.fault(operatorAt, Assignment,
+			"%s has = where == was meant; write ==, or remove the term if it sets a value", written)
 	case assigns && (known || changesDevice(key)):
 		return nil, 0, p.fault(start, Assignment, "%s%s changes a device and selects nothing; remove it", written, operator)
 	case !known, from == property && (name == "ACTION" || name == "SEQNUM"):
@@ -134,7 +135,7 @@ func (p *parser) term() (*Term, int, error) {
 	case from != attribute && from != property && braces:
 		return nil, 0, p.fault(start, Syntax, "%s takes no name; remove the braces", key)
 	case from == attribute && (!fs.ValidPath(name) || strings.ContainsRune(name, 0)):
-		return nil, 0, p.fault(start, Syntax, "%s must name a file within the device's folder; use ATTRS for a parent's", written)
+		return nil, 0, p.fault(start, Syntax, "%s must name a file within the device's directory; use ATTRS for a parent's", written)
 	}
 
 	p.skip("")
@@ -183,9 +184,11 @@ func (p *parser) value(after string) (string, error) {
 	next, _ := utf8.DecodeRuneInString(rest)
 	if !closed || strings.HasSuffix(value, "=") && rest != "" && next != ',' && !unicode.IsSpace(next) {
 		if wrong := strings.IndexAny(value, typographicQuotes); wrong >= 0 {
-			return "", p.fault(start+1+wrong, Syntax, "typographic quote at the end of the value after %s; use straight double quotes", after)
+			return "", p.fault(start+1+wrong, Syntax,
+				"typographic quote at the end of the value after %s; use straight double quotes", after)
 		}
-		return "", p.fault(start, Syntax, `the value after %s has no closing quote; add one, and put a rule that has " #" in single quotes`, after)
+		return "", p.fault(start, Syntax,
+			`the value after %s has no closing quote; add one, and put a rule that has " #" in single quotes`, after)
 	}
 	if len(value) > MaxValueBytes {
 		return "", p.fault(start, Syntax, "the value after %s has %d bytes; the limit is %d", after, len(value), MaxValueBytes)
@@ -195,7 +198,8 @@ func (p *parser) value(after string) (string, error) {
 }
 
 func changesDevice(key string) bool {
-	return slices.Contains([]string{"NAME", "OWNER", "GROUP", "MODE", "SECLABEL", "RUN", "LABEL", "GOTO", "IMPORT", "OPTIONS", "SYSCTL", "WAIT_FOR"}, key)
+	return slices.Contains([]string{"NAME", "OWNER", "GROUP", "MODE", "SECLABEL", "RUN", "LABEL",
+		"GOTO", "IMPORT", "OPTIONS", "SYSCTL", "WAIT_FOR"}, key)
 }
 
 func whyUnsupported(key string) string {
@@ -218,7 +222,8 @@ func whyUnsupported(key string) string {
 	if changesDevice(key) {
 		return "selects nothing; remove it"
 	}
-	keys := []string{"KERNEL", "KERNELS", "SUBSYSTEM", "SUBSYSTEMS", "DRIVER", "DRIVERS", "ATTR", "ATTRS", "TAG", "TAGS", "ENV", "DEVPATH", "SYMLINK"}
+	keys := []string{"KERNEL", "KERNELS", "SUBSYSTEM", "SUBSYSTEMS", "DRIVER", "DRIVERS", "ATTR", "ATTRS",
+		"TAG", "TAGS", "ENV", "DEVPATH", "SYMLINK"}
 	if nearest := details.Nearest(key, keys); nearest != "" {
 		return "is not a key; did you mean " + nearest + "?"
 	}

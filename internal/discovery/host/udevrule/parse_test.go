@@ -36,7 +36,7 @@ func TestFaults(t *testing.T) {
 		{`ATTRS=="a"`, Syntax, 1, "needs an attribute's name"},
 		{`ATTRS{a=="b"`, Syntax, 8, "add }"},
 		{`KERNEL{a}=="b"`, Syntax, 1, "remove the braces"},
-		{`ATTR{../../x}=="b"`, Syntax, 1, "within the device's folder"},
+		{`ATTR{../../x}=="b"`, Syntax, 1, "within the device's directory"},
 		{strings.Repeat(`TAG=="a",`, MaxTerms+1), Syntax, 9*MaxTerms + 1, "at most 32 terms"},
 		{`TAG=="` + strings.Repeat("a", MaxValueBytes+1) + `"`, Syntax, 6, "the limit is 4096"},
 		{`TAGS=="` + strings.Repeat("a{999}", 20) + `"`, Syntax, 7, "too large"},

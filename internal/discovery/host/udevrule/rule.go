@@ -85,8 +85,8 @@ func (r *Rule) Judge(reader *sysfs.Reader, e *sysfs.Entry, tolerance int) Verdic
 	}
 	var verdict Verdict
 	for _, term := range r.terms {
-		// Most of sysfs is nodeless. Do not read its files only to explain a miss.
-		if verdict.Failed > 0 && term.readsFiles() && e.Node == "" {
+		// Most of sysfs has no device file. Do not read its attributes only to explain a miss.
+		if verdict.Failed > 0 && term.readsFiles() && e.DeviceFile == "" {
 			return far
 		}
 		if term.holds(reader, e) {
@@ -115,5 +115,5 @@ func (t *Term) weight() int {
 	return 8
 }
 
-// Telling reports whether having any value for the term at all sets a device apart.
-func (t *Term) Telling() bool { return t.readsFiles() }
+// Distinctive reports whether having any value for the term at all sets a device apart.
+func (t *Term) Distinctive() bool { return t.readsFiles() }

@@ -112,8 +112,8 @@ func fromKernel(key string) bool {
 
 func (t *Term) readsFiles() bool { return t.source >= property }
 
-// any reports whether accept is true of one of the term's values, nearest first.
-func (t *Term) any(reader *sysfs.Reader, e *sysfs.Entry, accept func(string) bool) bool {
+// anyValue reports whether accept is true of one of the term's values, nearest first.
+func (t *Term) anyValue(reader *sysfs.Reader, e *sysfs.Entry, accept func(string) bool) bool {
 	for ; e != nil; e = e.Parent {
 		var value string
 		var present bool
@@ -159,7 +159,7 @@ func (t *Term) anyListed(record *sysfs.Record, accept func(string) bool) bool {
 
 func (t *Term) holds(reader *sysfs.Reader, e *sysfs.Entry) bool {
 	present := false
-	equal := t.any(reader, e, func(value string) bool { present = true; return t.pattern.matches(value) })
+	equal := t.anyValue(reader, e, func(value string) bool { present = true; return t.pattern.matches(value) })
 	switch {
 	case present:
 	case t.database && !reader.HasDatabase():
@@ -175,7 +175,7 @@ func (t *Term) holds(reader *sysfs.Reader, e *sysfs.Entry) bool {
 // Actual returns the value that made the term fail. Its likeness to what the term wants is 0 if there is
 // no value, and else from 1.
 func (t *Term) Actual(reader *sysfs.Reader, e *sysfs.Entry) (actual string, likeness int) {
-	t.any(reader, e, func(value string) bool {
+	t.anyValue(reader, e, func(value string) bool {
 		if t.negated {
 			actual, likeness = value, 1
 			return t.pattern.matches(value)
@@ -185,7 +185,7 @@ func (t *Term) Actual(reader *sysfs.Reader, e *sysfs.Entry) (actual string, like
 				actual, likeness = value, score
 			}
 		}
-		return t.source == attribute // A hub's ids are no news to someone who looks for a stick.
+		return t.source == attribute // Stop at the nearest attribute: further up are the ids of hubs.
 	})
 	return actual, likeness
 }

@@ -67,8 +67,8 @@ func (s *Socket) Run(ctx context.Context, heard func(Event), lost func()) error 
 	}
 }
 
-// Describes reports whether the kernel's events are about the tree at folder: whether it is a real sysfs.
-func Describes(folder string) bool {
+// Describes reports whether the kernel's events are about the tree at dir: whether it is a real sysfs.
+func Describes(dir string) bool {
 	var stat unix.Statfs_t
-	return unix.Statfs(folder, &stat) == nil && stat.Type == unix.SYSFS_MAGIC
+	return unix.Statfs(dir, &stat) == nil && stat.Type == unix.SYSFS_MAGIC
 }

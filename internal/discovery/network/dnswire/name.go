@@ -29,7 +29,7 @@ func (n Name) Cut() (label string, rest Name) {
 	return string(n[1:end]), n[end:]
 }
 
-// Fold lowers ASCII letters, the only ones whose case DNS ignores. No length is as large as 'A'.
+// Fold lowers ASCII letters, the only ones whose case DNS ignores. Length bytes are below 'A', so they stay.
 func (n Name) Fold() Name {
 	folded := []byte(n)
 	for i, b := range folded {

@@ -16,8 +16,8 @@ const (
 
 // Packet is one datagram.
 type Packet struct {
-	// Link is zero for an answer to SendTo.
-	Link Link
+	// Interface is zero for an answer to SendTo.
+	Interface Interface
 	// From has a zone if it is an IPv6 link-local address.
 	From netip.AddrPort
 	Data []byte

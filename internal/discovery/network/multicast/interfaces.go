@@ -12,14 +12,14 @@ import (
 	"github.com/petiole/petiole/internal/base/async"
 )
 
-// attachment is a Link as the kernel has it now.
-type attachment struct {
-	link      Link
+// interfaceState is an Interface as the kernel has it now.
+type interfaceState struct {
+	iface     Interface
 	index     int
 	addresses []netip.Addr
 }
 
-func attachments(selections []Selection) ([]attachment, error) {
+func listInterfaces(selections []Selection) ([]interfaceState, error) {
 	if len(selections) == 0 {
 		return nil, nil
 	}
@@ -28,9 +28,10 @@ func attachments(selections []Selection) ([]attachment, error) {
 		return nil, err
 	}
 	const needed = net.FlagUp | net.FlagRunning | net.FlagMulticast
-	var found []attachment
+	var found []interfaceState
 	for _, candidate := range interfaces {
-		if candidate.Flags&(needed|net.FlagLoopback) != needed || !slices.ContainsFunc(selections, func(s Selection) bool { return s.Has(candidate.Name) }) {
+		selected := func(s Selection) bool { return s.Has(candidate.Name) }
+		if candidate.Flags&(needed|net.FlagLoopback) != needed || !slices.ContainsFunc(selections, selected) {
 			continue
 		}
 		addresses, err := candidate.Addrs()
@@ -38,7 +39,7 @@ func attachments(selections []Selection) ([]attachment, error) {
 			return nil, err
 		}
 		for _, ipv6 := range []bool{false, true} {
-			a := attachment{link: Link{Name: candidate.Name, IPv6: ipv6}, index: candidate.Index}
+			a := interfaceState{iface: Interface{Name: candidate.Name, IPv6: ipv6}, index: candidate.Index}
 			for _, address := range addresses {
 				if prefix, err := netip.ParsePrefix(address.String()); err == nil && prefix.Addr().Is6() == ipv6 {
 					a.addresses = append(a.addresses, prefix.Addr())
@@ -52,7 +53,7 @@ func attachments(selections []Selection) ([]attachment, error) {
 	return found, nil
 }
 
-// awaitEvents calls changed after each burst of events, until ctx ends. What they say does not matter.
+// awaitEvents calls changed after each burst of events, until ctx ends. It ignores their content.
 func awaitEvents(ctx context.Context, events *os.File, changed func()) error {
 	defer events.Close()
 	defer context.AfterFunc(ctx, func() { _ = events.Close() })()

@@ -45,19 +45,19 @@ func TestPacketsKeepToTheirLink(t *testing.T) {
 		self.NewLAN().Attach(self, "eth0", "192.0.2.1/24")
 		self.NewLAN().Attach(self, "eth1", "198.51.100.1/24")
 		n := open(t, false)
-		for _, link := range n.Links() {
-			n.Send(link, []byte(link.String()))
+		for _, iface := range n.Interfaces() {
+			n.Send(iface, []byte(iface.String()))
 		}
 		for heard := 0; heard < 4; {
 			select {
 			case <-n.Ready():
 			case <-time.After(10 * time.Second):
-				t.Fatalf("heard %d packets on %v", heard, n.Links())
+				t.Fatalf("heard %d packets on %v", heard, n.Interfaces())
 			}
 			for _, packet := range n.Take() {
 				heard++
-				if string(packet.Data) != packet.Link.String() || packet.From.Port() != 4000 {
-					t.Errorf("%s from %s was heard on %s", packet.Data, packet.From, packet.Link)
+				if string(packet.Data) != packet.Interface.String() || packet.From.Port() != 4000 {
+					t.Errorf("%s from %s was heard on %s", packet.Data, packet.From, packet.Interface)
 				}
 			}
 		}

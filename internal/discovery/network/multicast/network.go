@@ -20,22 +20,22 @@ import (
 )
 
 const (
-	maxLinks = 128
+	maxInterfaces = 128
 	// A datagram to an absent host fills its socket's send buffer until ARP gives up, so there are several.
 	maxUnicastSockets = 32
-	// settle gathers the several events of one change.
+	// settle is how long to wait for the further events of one change.
 	settle = 100 * time.Millisecond
-	// recheck is for mending what failed, and for hosts whose changes cannot be watched.
+	// recheck is the interval for retrying what failed, and for polling where interfaces cannot be watched.
 	recheck = 5 * time.Second
 )
 
-// Link is one interface with one version of IP.
-type Link struct {
+// Interface is a network interface with one version of IP.
+type Interface struct {
 	Name string
 	IPv6 bool
 }
 
-func (l Link) String() string {
+func (l Interface) String() string {
 	if l.IPv6 {
 		return l.Name + " (IPv6)"
 	}
@@ -51,7 +51,7 @@ type Protocol struct {
 	UnicastReplies bool
 }
 
-// Network is for one goroutine.
+// Network is the sockets of one protocol. It is not safe for concurrent use.
 type Network struct {
 	protocol Protocol
 	log      *slog.Logger
@@ -60,20 +60,20 @@ type Network struct {
 	changed  async.Signal
 	retry    *time.Timer
 
-	links   map[Link]*sockets
+	ifaces  map[Interface]*sockets
 	unicast map[bool][]*net.UDPConn // By whether they are IPv6.
 	listErr error
 	skipped int
 }
 
-// sockets serve one Link.
+// sockets serve one Interface.
 type sockets struct {
 	index     int
 	addresses []netip.Addr
 	listener  *net.UDPConn
 	sender    *net.UDPConn
-	// deaf is why there is no listener, and mute why nothing can be sent.
-	deaf, mute error
+	// listenErr is why there is no listener, and sendErr why nothing can be sent.
+	listenErr, sendErr error
 }
 
 // Open starts to watch the interfaces. spawn runs a goroutine whose context ends before or soon after Close.
@@ -81,7 +81,7 @@ func Open(protocol Protocol, log *slog.Logger, spawn func(func(context.Context) 
 	n := &Network{
 		protocol: protocol, log: log, spawn: spawn,
 		inbox: inbox{ready: async.NewSignal()}, changed: async.NewSignal(),
-		links: map[Link]*sockets{}, unicast: map[bool][]*net.UDPConn{},
+		ifaces: map[Interface]*sockets{}, unicast: map[bool][]*net.UDPConn{},
 	}
 	n.retry = time.AfterFunc(recheck, n.changed.Raise)
 	events, err := subscribe()
@@ -103,7 +103,7 @@ func Open(protocol Protocol, log *slog.Logger, spawn func(func(context.Context) 
 // Close closes all sockets.
 func (n *Network) Close() {
 	n.retry.Stop()
-	for _, s := range n.links {
+	for _, s := range n.ifaces {
 		closeAll(s.listener, s.sender)
 	}
 	closeAll(slices.Concat(n.unicast[false], n.unicast[true])...)
@@ -118,66 +118,66 @@ func (n *Network) Ready() <-chan struct{} { return n.inbox.ready }
 // Take returns the packets that have arrived.
 func (n *Network) Take() []Packet { return n.inbox.take() }
 
-// Sync opens and closes sockets to suit the selections. It returns the links that are worth a scan:
+// Sync opens and closes sockets to suit the selections. It returns the interfaces that are worth a scan:
 // those that are new, have other addresses, or could not send before.
-func (n *Network) Sync(selections []Selection) (fresh []Link) {
-	var present []attachment
-	present, n.listErr = attachments(selections)
+func (n *Network) Sync(selections []Selection) (fresh []Interface) {
+	var present []interfaceState
+	present, n.listErr = listInterfaces(selections)
 	if n.listErr != nil {
 		n.retry.Reset(recheck)
 		return nil
 	}
-	n.skipped = max(0, len(present)-maxLinks)
-	old := n.links
-	n.links = map[Link]*sockets{}
+	n.skipped = max(0, len(present)-maxInterfaces)
+	old := n.ifaces
+	n.ifaces = map[Interface]*sockets{}
 	for _, a := range present[:len(present)-n.skipped] {
-		s := old[a.link]
+		s := old[a.iface]
 		if s != nil && s.index == a.index {
-			delete(old, a.link)
+			delete(old, a.iface)
 		} else {
 			s = &sockets{index: a.index}
-			n.log.Debug("discovering on an interface", "link", a.link)
+			n.log.Debug("discovering on an interface", "interface", a.iface)
 		}
-		if s.mute != nil || !slices.Equal(s.addresses, a.addresses) {
-			fresh = append(fresh, a.link)
+		if s.sendErr != nil || !slices.Equal(s.addresses, a.addresses) {
+			fresh = append(fresh, a.iface)
 		}
-		s.addresses, n.links[a.link] = a.addresses, s
-		n.complete(a.link, s)
+		s.addresses, n.ifaces[a.iface] = a.addresses, s
+		n.openMissing(a.iface, s)
 	}
-	for link, s := range old {
+	for iface, s := range old {
 		closeAll(s.listener, s.sender)
-		n.log.Debug("no longer discovering on an interface", "link", link)
+		n.log.Debug("no longer discovering on an interface", "interface", iface)
 	}
 	return fresh
 }
 
-// complete opens the sockets that s lacks.
-func (n *Network) complete(link Link, s *sockets) {
-	group := n.group(link)
+// openMissing opens the sockets that s lacks.
+func (n *Network) openMissing(iface Interface, s *sockets) {
+	group := n.group(iface)
 	if s.listener == nil {
-		s.listener, s.deaf = openSocket(group, s.index, n.protocol.Hops)
-		if s.deaf == nil {
-			n.read(link, s.listener)
+		s.listener, s.listenErr = openSocket(group, s.index, n.protocol.Hops)
+		if s.listenErr == nil {
+			n.read(iface, s.listener)
 		}
 	}
 	switch {
 	case !n.protocol.UnicastReplies:
 		if s.sender == nil {
-			s.sender, s.mute = s.listener, s.deaf
+			s.sender, s.sendErr = s.listener, s.listenErr
 		}
 	case s.sender == nil:
-		s.sender, s.mute = openSocket(anyPort(link.IPv6), s.index, n.protocol.Hops)
-		if s.mute == nil {
-			n.read(link, s.sender)
+		s.sender, s.sendErr = openSocket(anyPort(iface.IPv6), s.index, n.protocol.Hops)
+		if s.sendErr == nil {
+			n.read(iface, s.sender)
 		}
 	}
-	if s.deaf != nil || s.mute != nil {
+	if s.listenErr != nil || s.sendErr != nil {
 		n.retry.Reset(recheck)
 	}
 }
 
-func (n *Network) group(link Link) netip.AddrPort {
-	if link.IPv6 {
+func (n *Network) group(iface Interface) netip.AddrPort {
+	if iface.IPv6 {
 		return n.protocol.Group6
 	}
 	return n.protocol.Group4
@@ -190,7 +190,7 @@ func anyPort(ipv6 bool) netip.AddrPort {
 	return netip.AddrPortFrom(netip.IPv4Unspecified(), 0)
 }
 
-func (n *Network) read(link Link, conn *net.UDPConn) {
+func (n *Network) read(iface Interface, conn *net.UDPConn) {
 	n.spawn(func(ctx context.Context) error {
 		buffer := make([]byte, MaxPacketBytes+1)
 		for {
@@ -203,25 +203,25 @@ func (n *Network) read(link Link, conn *net.UDPConn) {
 					return nil
 				}
 			case size <= MaxPacketBytes:
-				if from.Addr().Zone() != "" && link.Name != "" { // Go's own names for zones can be a minute old.
-					from = netip.AddrPortFrom(from.Addr().WithZone(link.Name), from.Port())
+				if from.Addr().Zone() != "" && iface.Name != "" { // Package net caches interface names for a minute.
+					from = netip.AddrPortFrom(from.Addr().WithZone(iface.Name), from.Port())
 				}
-				n.inbox.add(Packet{Link: link, From: from, Data: bytes.Clone(buffer[:size])})
+				n.inbox.add(Packet{Interface: iface, From: from, Data: bytes.Clone(buffer[:size])})
 			}
 		}
 	})
 }
 
-// Links returns the open links, in order.
-func (n *Network) Links() []Link {
-	return slices.SortedFunc(maps.Keys(n.links), func(a, b Link) int { return strings.Compare(a.String(), b.String()) })
+// Interfaces returns the open interfaces, in order.
+func (n *Network) Interfaces() []Interface {
+	return slices.SortedFunc(maps.Keys(n.ifaces), func(a, b Interface) int { return strings.Compare(a.String(), b.String()) })
 }
 
-// Send multicasts data on a link, without waiting. Health tells of a failure.
-func (n *Network) Send(link Link, data []byte) {
-	if s := n.links[link]; s != nil && s.sender != nil {
-		s.mute = sendNow(s.sender, data, n.group(link), s.index)
-		if s.mute != nil {
+// Send multicasts data on an interface, without waiting. Health tells of a failure.
+func (n *Network) Send(iface Interface, data []byte) {
+	if s := n.ifaces[iface]; s != nil && s.sender != nil {
+		s.sendErr = sendNow(s.sender, data, n.group(iface), s.index)
+		if s.sendErr != nil {
 			n.retry.Reset(recheck)
 		}
 	}
@@ -244,7 +244,7 @@ func (n *Network) SendTo(to netip.AddrPort, data []byte) error {
 				return err
 			}
 			n.unicast[ipv6] = append(n.unicast[ipv6], conn)
-			n.read(Link{}, conn)
+			n.read(Interface{}, conn)
 		}
 		if err := sendNow(n.unicast[ipv6][i], data, to, index); !errors.Is(err, syscall.EAGAIN) {
 			return err
@@ -259,30 +259,32 @@ func (n *Network) Health(selection Selection) (warnings []string, err error) {
 		return nil, fmt.Errorf("cannot list network interfaces: %w", n.listErr)
 	}
 	works := map[string]bool{}
-	for link, s := range n.links {
-		works[link.Name] = works[link.Name] || s.mute == nil
+	for iface, s := range n.ifaces {
+		works[iface.Name] = works[iface.Name] || s.sendErr == nil
 	}
 	var failure error
 	usable := false
-	for _, link := range n.Links() {
-		switch s := n.links[link]; {
-		case !selection.Has(link.Name):
-		case s.mute == nil:
+	for _, iface := range n.Interfaces() {
+		switch s := n.ifaces[iface]; {
+		case !selection.Has(iface.Name):
+		case s.sendErr == nil:
 			usable = true
-			if s.deaf != nil {
-				warnings = append(warnings, fmt.Sprintf("cannot hear announcements on %s, so devices appear only at the next scan: %v", link, s.deaf))
+			if s.listenErr != nil {
+				warnings = append(warnings,
+					fmt.Sprintf("cannot hear announcements on %s, so devices appear only at the next scan: %v", iface, s.listenErr))
 			}
-		case works[link.Name] && link.IPv6 && errors.Is(s.mute, syscall.EADDRNOTAVAIL): // The address is still being checked.
+		case works[iface.Name] && iface.IPv6 && errors.Is(s.sendErr, syscall.EADDRNOTAVAIL): // Duplicate address detection is running.
 		default:
-			fault := fmt.Errorf("cannot search on %s: %w", link, s.mute)
+			fault := fmt.Errorf("cannot search on %s: %w", iface, s.sendErr)
 			warnings, failure = append(warnings, fault.Error()), cmp.Or(failure, fault)
 		}
 	}
 	if n.skipped > 0 {
-		warnings = append(warnings, fmt.Sprintf("at most %d pairs of interface and IP version are searched; choose with interfaces", maxLinks))
+		warnings = append(warnings,
+			fmt.Sprintf("at most %d pairs of interface and IP version are searched; choose with interfaces", maxInterfaces))
 	}
 	if !usable {
-		return nil, cmp.Or(failure, selection.noLinkError())
+		return nil, cmp.Or(failure, selection.noInterfaceError())
 	}
 	return warnings, nil
 }

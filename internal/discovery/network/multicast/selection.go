@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// A pod must not be able to pose as a device, and a node has hundreds of these.
+	// Container networks are skipped by default: a pod could pose as a device there, and a node has hundreds.
 	containerInterfaces = "veth* cali* lxc* cilium_* cni* flannel* docker* podman* kube-* nodelocaldns " +
 		"vxlan* tunl* weave datapath antrea-* ovn-* ovs-* genev_sys_* azv* gke* virbr* br-????????????"
 	maxPatterns = 100
@@ -28,7 +28,8 @@ func Select(written []details.Text) (Selection, error) {
 	for i, item := range written {
 		pattern := strings.TrimSpace(item.Value)
 		if _, err := path.Match(pattern, ""); err != nil || pattern == "" || strings.ContainsAny(pattern, "/ ,") {
-			return s, item.Errorf("interfaces[%d] is %s; it must be one name such as eth0, or a pattern such as en*", i, details.Quote(item.Value))
+			return s, item.Errorf("interfaces[%d] is %s; it must be one name such as eth0, or a pattern such as en*",
+				i, details.Quote(item.Value))
 		}
 		s.patterns = append(s.patterns, pattern)
 	}
@@ -52,7 +53,7 @@ func (s Selection) Has(name string) bool {
 	return true
 }
 
-func (s Selection) noLinkError() error {
+func (s Selection) noInterfaceError() error {
 	if s.patterns == nil {
 		return fmt.Errorf("no network interface %s; those of container networks count only if named in interfaces", suitable)
 	}

@@ -60,13 +60,15 @@ func configure(fd int, local netip.Addr, index, hops int) error {
 		set(unix.IPPROTO_IP, unix.IP_MULTICAST_TTL, hops)
 		keep(unix.SetsockoptIPMreqn(fd, unix.IPPROTO_IP, unix.IP_MULTICAST_IF, &unix.IPMreqn{Ifindex: int32(index)}))
 		if local.IsMulticast() {
-			keep(unix.SetsockoptIPMreqn(fd, unix.IPPROTO_IP, unix.IP_ADD_MEMBERSHIP, &unix.IPMreqn{Multiaddr: local.As4(), Ifindex: int32(index)}))
+			keep(unix.SetsockoptIPMreqn(fd, unix.IPPROTO_IP, unix.IP_ADD_MEMBERSHIP,
+				&unix.IPMreqn{Multiaddr: local.As4(), Ifindex: int32(index)}))
 		}
 	default:
 		set(unix.IPPROTO_IPV6, unix.IPV6_MULTICAST_HOPS, hops)
 		set(unix.IPPROTO_IPV6, unix.IPV6_MULTICAST_IF, index)
 		if local.IsMulticast() {
-			keep(unix.SetsockoptIPv6Mreq(fd, unix.IPPROTO_IPV6, unix.IPV6_JOIN_GROUP, &unix.IPv6Mreq{Multiaddr: local.As16(), Interface: uint32(index)}))
+			keep(unix.SetsockoptIPv6Mreq(fd, unix.IPPROTO_IPV6, unix.IPV6_JOIN_GROUP,
+				&unix.IPv6Mreq{Multiaddr: local.As16(), Interface: uint32(index)}))
 		}
 	}
 	if local.Is6() {

@@ -108,12 +108,12 @@ func (e *Element) Names() []xml.Name {
 		if prefix, local, found := strings.Cut(word, ":"); found {
 			declaration, word = xml.Name{Space: "xmlns", Local: prefix}, local
 		}
-		names = append(names, xml.Name{Space: e.inherited(declaration), Local: word})
+		names = append(names, xml.Name{Space: e.attributeInScope(declaration), Local: word})
 	}
 	return names
 }
 
-func (e *Element) inherited(name xml.Name) string {
+func (e *Element) attributeInScope(name xml.Name) string {
 	for ; e != nil; e = e.parent {
 		for _, attribute := range e.attributes {
 			if attribute.Name == name {

@@ -7,7 +7,7 @@ import (
 
 const maxMemoBytes = 2 << 20
 
-// Memo is Parse for devices that give the same answer at every scan: reading XML is most of a scan's cost.
+// Memo caches Parse, since devices give the same answer at every scan and reading XML is most of a scan's cost.
 // The zero value is ready. The Messages that it returns must not be changed.
 type Memo struct {
 	recent, older map[[sha256.Size]byte]Message
@@ -16,7 +16,7 @@ type Memo struct {
 
 // Parse is like the function Parse.
 func (m *Memo) Parse(data []byte) (Message, error) {
-	// The header differs each time, and Parse does not go by it.
+	// The header differs each time, and Parse ignores it.
 	hash := sha256.New()
 	header, body := bytes.Index(data, []byte("Header")), bytes.Index(data, []byte("Body"))
 	if header < 0 || body < header {

@@ -54,7 +54,8 @@ func Probe(prefix string, kind xml.Name) []byte {
 	_, _ = rand.Read(id[:]) // It never fails.
 	id[6], id[8] = id[6]&0x0f|0x40, id[8]&0x3f|0x80
 	return fmt.Appendf(nil, `<?xml version="1.0" encoding="UTF-8"?>`+
-		`<s:Envelope xmlns:s="http://www.w3.org/2003/05/soap-envelope" xmlns:a="http://schemas.xmlsoap.org/ws/2004/08/addressing"><s:Header>`+
+		`<s:Envelope xmlns:s="http://www.w3.org/2003/05/soap-envelope" `+
+		`xmlns:a="http://schemas.xmlsoap.org/ws/2004/08/addressing"><s:Header>`+
 		`<a:Action s:mustUnderstand="1">`+namespace2005+`/Probe</a:Action>`+
 		`<a:MessageID>uuid:%x-%x-%x-%x-%x</a:MessageID>`+
 		`<a:ReplyTo><a:Address>http://schemas.xmlsoap.org/ws/2004/08/addressing/role/anonymous</a:Address></a:ReplyTo>`+

@@ -9,7 +9,7 @@ import (
 	"github.com/petiole/petiole/internal/discovery/external/protocol"
 )
 
-// secureDir closes the folder to all but its owner, since a handler can have any host path mounted in a pod.
+// secureDir closes the directory to all but its owner, since a handler can have any host path mounted in a pod.
 func secureDir(dir string) error {
 	if extra := len(filepath.Join(dir, protocol.RegistrationSocket)) - protocol.MaxSocketPath; extra > 0 {
 		return fmt.Errorf("the path %s is %d bytes too long to hold a socket", dir, extra)
@@ -17,29 +17,29 @@ func secureDir(dir string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	mode, err := ownDir(dir)
+	mode, err := checkOwner(dir)
 	if err != nil || mode.Perm() == 0o700 {
 		return err
 	}
 	return os.Chmod(dir, 0o700)
 }
 
-// checkDir refuses a folder in which somebody else could have put a socket.
+// checkDir refuses a directory in which somebody else could have put a socket.
 func checkDir(dir string) error {
-	mode, err := ownDir(dir)
+	mode, err := checkOwner(dir)
 	if err == nil && mode&0o022 != 0 {
 		return fmt.Errorf("other users may write to %s", dir)
 	}
 	return err
 }
 
-func ownDir(dir string) (fs.FileMode, error) {
+func checkOwner(dir string) (fs.FileMode, error) {
 	info, err := os.Stat(dir)
 	switch {
 	case err != nil:
 		return 0, err
 	case info.Mode()&fs.ModeSticky != 0:
-		return 0, fmt.Errorf("%s is a folder that users share; handlers need one of their own", dir)
+		return 0, fmt.Errorf("%s is a directory that users share; handlers need one of their own", dir)
 	case !isOurs(info):
 		return 0, fmt.Errorf("%s belongs to another user; it must belong to user %d", dir, os.Geteuid())
 	}

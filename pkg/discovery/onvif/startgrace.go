@@ -14,9 +14,9 @@ const (
 	inquiryTime = 2*callTimeout + time.Second
 )
 
-// doubt is a watcher's first grace time. The agent may then know cameras, and facts about them,
-// that the watcher has not heard yet.
-type doubt struct {
+// startGrace is a watcher's first grace time, during which its lists are partial. The agent may know cameras,
+// and facts about them, from before a restart, which the watcher has not heard yet.
+type startGrace struct {
 	active bool
 	// ends and scans start afresh after a failure.
 	ends       time.Time
@@ -32,12 +32,12 @@ type arrival struct {
 
 func identity(uuid string) api.Identity { return api.Identity{Serial: uuid, Port: uuid} }
 
-func (d *doubt) dismiss(uuid string) {
+func (d *startGrace) markGone(uuid string) {
 	if d.active {
 		d.departures.Add(identity(uuid))
 	}
 }
 
-func (d *doubt) timeIsUp(now time.Time) bool {
+func (d *startGrace) timeIsUp(now time.Time) bool {
 	return d.active && !d.ends.IsZero() && !now.Before(d.ends)
 }
