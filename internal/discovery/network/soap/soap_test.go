@@ -20,10 +20,14 @@ func TestEncodings(t *testing.T) {
 		{`"windows-1252"`, "\x80 5", "€ 5"},
 		{`"iso-8859-2"`, "\xa3\xf3d\xbc", "Łódź"},
 		{`'Windows-1251'`, "\xc4\xe2\xee\xf0", "Двор"},
+		{`"GBK"`, "\xb4\xf3\xc3\xc5", "大门"},
+		{`"gb2312"`, "\xb4\xf3\xc3\xc5", "大门"},
+		{`"Shift_JIS"`, "\x8c\xba\x8a\xd6", "玄関"},
 		{`"UTF-8"`, "Büro", "Büro"},
 		// Devices also declare one thing and send another.
 		{`"ISO-8859-1"`, "Büro", "Büro"},
 		{`"UTF-8"`, "B\xfcro Süd", "Büro Süd"},
+		{`"UTF-16"`, "B\xfcro", "Büro"},
 		{"", "B\xfcro", "Büro"},
 		{`"unheard-of"`, "Hall", "Hall"},
 	} {
