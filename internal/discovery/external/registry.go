@@ -54,7 +54,7 @@ type timing struct {
 type Registry struct {
 	options Options
 	timing  timing
-	// wake wakes Run.
+	// wake tells Run to save and announce what has changed.
 	wake async.Signal
 
 	// saving is taken before mu, and guards file.

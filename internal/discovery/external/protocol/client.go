@@ -92,7 +92,7 @@ func (c *Client) Discover(ctx context.Context, request discovery.Request) (Strea
 	for name, value := range request.Properties {
 		sent.DiscoveryProperties[name] = &ByteData{Vec: value}
 	}
-	if err := stream.SendMsg(sent); err != nil && !errors.Is(err, io.EOF) {
+	if err := sendSorted(stream.SendMsg, sent); err != nil && !errors.Is(err, io.EOF) {
 		return Stream{}, err
 	}
 	return Stream{stream}, stream.CloseSend()

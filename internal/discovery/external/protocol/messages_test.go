@@ -9,9 +9,13 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-func encode(tb testing.TB, message proto.Message) []byte {
+// encode returns the bytes that gRPC would send.
+func encode(tb testing.TB, message proto.Message) (data []byte) {
 	tb.Helper()
-	data, err := proto.MarshalOptions{Deterministic: true}.Marshal(message)
+	err := sendSorted(func(sent any) (err error) {
+		data, err = proto.Marshal(sent.(proto.Message))
+		return err
+	}, message)
 	if err != nil {
 		tb.Fatal(err)
 	}

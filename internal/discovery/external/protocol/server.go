@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/petiole/petiole/internal/base/async"
@@ -30,6 +31,17 @@ func newServer(maxRequestBytes int, service *grpc.ServiceDesc) *grpc.Server {
 		grpc.ConnectionTimeout(connectTimeout), grpc.ReadBufferSize(bufferBytes), grpc.WriteBufferSize(bufferBytes))
 	server.RegisterService(service, nil)
 	return server
+}
+
+// sendSorted sends maps in the order of their keys, so that a peer sees equal messages as equal bytes.
+func sendSorted(send func(any) error, message proto.Message) error {
+	data, err := proto.MarshalOptions{Deterministic: true}.Marshal(message)
+	if err != nil {
+		return err
+	}
+	var encoded emptypb.Empty // gRPC sends its unknown fields as they are.
+	encoded.ProtoReflect().SetUnknown(data)
+	return send(&encoded)
 }
 
 // NewAgentServer returns the agent's side of the protocol.
@@ -60,7 +72,7 @@ func NewHandlerServer(discover func(ctx context.Context, request discovery.Reque
 			for name, value := range received.DiscoveryProperties {
 				request.Properties[name] = value.GetVec()
 			}
-			send := func(devices []*Device) error { return stream.SendMsg(&DiscoverResponse{Devices: devices}) }
+			send := func(devices []*Device) error { return sendSorted(stream.SendMsg, &DiscoverResponse{Devices: devices}) }
 			return async.Guard(func() error { return discover(stream.Context(), request, send) })
 		},
 	}}})
