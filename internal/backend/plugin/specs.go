@@ -42,7 +42,7 @@ func newSpecWriter(host backend.Host, state loop.Owned[*loopState], offers *offe
 func watchSpecSources(host backend.Host, state loop.Owned[*loopState], changed *work.Queue[struct{}], noInotify bool) func(context.Context) {
 	return func(ctx context.Context) {
 		watcher := dirwatch.New(dirwatch.Options{
-			Log: host.Log, NoInotify: noInotify, Changed: func(string, string) { changed.Add(struct{}{}) },
+			Busy: true, Log: host.Log, NoInotify: noInotify, Changed: func(string, string) { changed.Add(struct{}{}) },
 		})
 		state.Tell(ctx, func(s *loopState) {
 			s.specs.watcher, s.specs.watched = watcher, nil

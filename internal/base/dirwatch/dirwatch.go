@@ -1,7 +1,4 @@
-// Package dirwatch tells of changes to paths that may come and go. It polls where inotify fails.
-//
-// It does not use fsnotify, which always asks for IN_MODIFY: in /dev that would wake the agent at
-// each write to a terminal or to /dev/null.
+// Package dirwatch reports changes to paths that may come and go. It uses fsnotify, and polls where that fails.
 package dirwatch
 
 import (
@@ -16,37 +13,53 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/petiole/petiole/internal/base/async"
 )
 
-// DefaultPoll is the gap between looks at a path that inotify does not cover.
-const DefaultPoll = 250 * time.Millisecond
+const defaultPoll = 250 * time.Millisecond
 
 // Options configure a Watcher.
 type Options struct {
-	// Changed is told that the entry name of a watched folder changed, or with an empty name that
-	// anything about path may have. It must not block or call the Watcher.
+	// Changed gets a watched directory and the name of the entry in it that changed. With an empty name,
+	// anything about path may have changed. It must not block or call the Watcher.
 	Changed func(path, name string)
-	// Writes adds writes to files. Without it only names, owners and modes count.
+	// Writes also reports a file that has been written. Without it only names, owners and modes count.
 	Writes bool
-	// Poll is DefaultPoll if zero.
+	// Busy is for directories in which others write all the time, such as /dev. fsnotify always subscribes to
+	// writes, and 75 a second cost about 400 ms of CPU a minute. So inotify is used directly.
+	Busy bool
+	// Poll is the interval for paths that inotify does not cover. The default is 250 ms.
 	Poll time.Duration
 	// NoInotify makes the Watcher poll from the start.
 	NoInotify bool
-	// Log is told once if polling is needed. It may be nil.
+	// Log gets one warning if inotify fails. It may be nil.
 	Log *slog.Logger
 }
 
 // Watcher holds at most one inotify instance. Run must be called, and releases it.
 type Watcher struct {
 	options Options
-	kernel  *inotify // Nil if there is none.
-	missing error    // Why there is none.
+	kernel  source // Nil if there is none.
+	missing error  // Why there is none.
+	// needsPoll is raised while some path is polled, so that an idle Watcher has no timer.
+	needsPoll async.Signal
 
-	mu      sync.Mutex
-	paths   map[string]*watched
-	folders map[int32][]string // A folder may be known under several names.
-	polling bool
-	warned  bool
+	mu     sync.Mutex
+	paths  map[string]*watched
+	dirs   map[int32][]string // A directory may be known under several names.
+	warned bool
+}
+
+// source gives the kernel's events for directories, each of which has a number.
+type source interface {
+	add(dir string) (watch int32, err error)
+	remove(watch int32)
+	// read waits for events, or for close.
+	read() ([]event, error)
+	close()
 }
 
 type watched struct {
@@ -59,22 +72,26 @@ type watched struct {
 type event struct {
 	watch int32
 	name  string
-	// overflow means that events were lost; gone that the folder was removed, moved or unmounted.
+	// overflow means that events were lost; gone that the directory was removed, moved or unmounted.
 	overflow, gone bool
 }
 
 // New returns a Watcher of no paths.
 func New(options Options) *Watcher {
-	options.Poll = cmp.Or(options.Poll, DefaultPoll)
-	w := &Watcher{options: options, missing: errors.New("inotify is turned off")}
-	if !options.NoInotify {
+	options.Poll = cmp.Or(options.Poll, defaultPoll)
+	w := &Watcher{options: options, missing: errors.ErrUnsupported, needsPoll: async.NewSignal(), warned: options.NoInotify}
+	switch {
+	case options.NoInotify:
+	case options.Busy:
 		w.kernel, w.missing = openInotify(options.Writes)
+	default:
+		w.kernel, w.missing = openFsnotify(options.Writes)
 	}
 	return w
 }
 
-// Set replaces the watched files and folders, which need not exist. Later changes are told, so look
-// at a new path after Set. Calling it again also mends watches that a moved ancestor has broken.
+// Set replaces the watched files and directories, which need not exist. Only later changes are
+// reported, so read a new path after Set. Calling it again also fixes watches that a moved ancestor has broken.
 func (w *Watcher) Set(paths ...string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -84,95 +101,73 @@ func (w *Watcher) Set(paths ...string) {
 	}
 	w.paths = next
 	w.arm()
-	if w.polling && w.kernel != nil {
-		w.kernel.interrupt()
-	}
 }
 
 // Run delivers changes until ctx ends.
 func (w *Watcher) Run(ctx context.Context) error {
-	if w.kernel == nil {
-		ticker := time.NewTicker(w.options.Poll)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-ctx.Done():
-				return nil
-			case <-ticker.C:
-				w.poll()
-			}
-		}
+	group, ctx := errgroup.WithContext(ctx)
+	if w.kernel != nil {
+		group.Go(async.Guarded(func() error { return w.readEvents(ctx) }))
 	}
+	group.Go(async.Guarded(func() error {
+		for w.needsPoll.Wait(ctx) && async.Sleep(ctx, w.options.Poll, nil) {
+			w.poll()
+		}
+		return nil
+	}))
+	return group.Wait()
+}
+
+func (w *Watcher) readEvents(ctx context.Context) error {
 	defer w.kernel.close()
 	defer context.AfterFunc(ctx, w.kernel.close)()
-	var due time.Time
-	for {
-		due = w.schedule(due)
+	for ctx.Err() == nil {
 		events, err := w.kernel.read()
-		if ctx.Err() != nil {
-			return nil
-		}
-		if errors.Is(err, os.ErrDeadlineExceeded) {
-			due = time.Time{}
-			w.poll()
-		} else if err != nil {
+		if err != nil && ctx.Err() == nil {
 			return err
 		}
 		w.dispatch(events)
 	}
+	return nil
 }
 
-// schedule makes the next read end in time for a poll, if any path needs one.
-func (w *Watcher) schedule(due time.Time) time.Time {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if !w.polling {
-		due = time.Time{}
-	} else if due.IsZero() {
-		due = time.Now().Add(w.options.Poll)
-	}
-	w.kernel.deadline(due)
-	return due
-}
-
-// arm watches each path that is a folder, and its nearest parent that exists.
+// arm watches each path that is a directory, and its nearest parent that exists.
 func (w *Watcher) arm() {
-	folders := map[int32][]string{}
+	dirs := map[int32][]string{}
 	tried := map[string]error{}
-	add := func(folder string) error {
+	add := func(dir string) error {
 		if w.kernel == nil {
 			return w.missing
 		}
-		err, done := tried[folder]
+		err, done := tried[dir]
 		if !done {
 			var watch int32
-			watch, err = w.kernel.add(folder)
+			watch, err = w.kernel.add(dir)
 			if err == nil {
-				folders[watch] = append(folders[watch], folder)
+				dirs[watch] = append(dirs[watch], dir)
 			}
-			tried[folder] = err
+			tried[dir] = err
 		}
 		return err
 	}
-	w.polling = false
 	for path, state := range w.paths {
 		err := descend(path, add, tried)
 		if err != nil && !state.polled {
 			state.look(path)
+			w.needsPoll.Raise()
 		}
 		state.polled = err != nil
-		w.polling = w.polling || state.polled
 		if err != nil && !w.warned && w.options.Log != nil {
 			w.warned = true
 			w.options.Log.Warn("cannot watch for changes; polling instead", "path", path, "every", w.options.Poll, "error", err)
 		}
 	}
-	for watch := range w.folders {
-		if folders[watch] == nil {
+	for watch := range w.dirs {
+		if dirs[watch] == nil {
 			w.kernel.remove(watch)
 		}
 	}
-	w.folders = folders
+	w.dirs = dirs
 }
 
 // descend watches a parent before it tries the child, so that a child made in between is not missed.
@@ -204,14 +199,14 @@ func (w *Watcher) dispatch(events []event) {
 				replaced[path] = true
 			}
 		}
-		for _, folder := range w.folders[e.watch] {
+		for _, dir := range w.dirs[e.watch] {
 			if e.name == "" && !e.gone {
 				continue
 			}
-			if e.name != "" && w.paths[folder] != nil {
-				w.options.Changed(folder, e.name)
+			if e.name != "" && w.paths[dir] != nil {
+				w.options.Changed(dir, e.name)
 			}
-			subject := filepath.Join(folder, e.name)
+			subject := filepath.Join(dir, e.name)
 			for path := range w.paths {
 				if rest, ok := strings.CutPrefix(path, subject); ok && (rest == "" || rest[0] == filepath.Separator) {
 					replaced[path] = true
@@ -231,19 +226,25 @@ func (w *Watcher) poll() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for path, state := range w.paths {
-		if state.polled && state.look(path) {
+		if !state.polled {
+			continue
+		}
+		w.needsPoll.Raise()
+		changed := state.look(path)
+		if changed {
 			w.options.Changed(path, "")
 		}
 	}
 }
 
+// look stats the path, and reports whether it may have changed since the last time.
 func (s *watched) look(path string) (changed bool) {
 	const clockTick = 20 * time.Millisecond
-	before, doubt := s.seen, s.recent
-	s.seen, _ = os.Stat(path) // Whoever is told will meet the error too.
+	before, wasRecent := s.seen, s.recent
+	s.seen, _ = os.Stat(path) // An error counts as absence; the caller gets it when it reads the path.
 	s.recent = s.seen != nil && time.Since(s.seen.ModTime()).Abs() < clockTick
 	if before == nil || s.seen == nil {
 		return (before == nil) != (s.seen == nil)
 	}
-	return doubt || !os.SameFile(before, s.seen) || !before.ModTime().Equal(s.seen.ModTime()) || before.Size() != s.seen.Size()
+	return wasRecent || !os.SameFile(before, s.seen) || !before.ModTime().Equal(s.seen.ModTime()) || before.Size() != s.seen.Size()
 }

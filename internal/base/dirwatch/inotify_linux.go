@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -18,7 +17,7 @@ type inotify struct {
 	buffer []byte
 }
 
-func openInotify(writes bool) (*inotify, error) {
+func openInotify(writes bool) (source, error) {
 	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
 	if err != nil {
 		return nil, os.NewSyscallError("inotify_init1", err)
@@ -39,23 +38,21 @@ func openInotify(writes bool) (*inotify, error) {
 	return i, nil
 }
 
-func (i *inotify) add(folder string) (int32, error) {
+func (i *inotify) add(dir string) (int32, error) {
 	var watch int
 	var err error
-	if i.raw.Control(func(fd uintptr) { watch, err = unix.InotifyAddWatch(int(fd), folder, i.mask) }) != nil {
+	if i.raw.Control(func(fd uintptr) { watch, err = unix.InotifyAddWatch(int(fd), dir, i.mask) }) != nil {
 		return 0, fs.ErrNotExist // Closed: there is nothing left to watch for, or to warn of.
 	}
 	return int32(watch), os.NewSyscallError("inotify_add_watch", err)
 }
 
-// The next four fail only on a watch or a file that has already gone.
-
+// remove fails only if the watch or the inotify instance is already gone.
 func (i *inotify) remove(watch int32) {
 	_ = i.raw.Control(func(fd uintptr) { _, _ = unix.InotifyRmWatch(int(fd), uint32(watch)) })
 }
-func (i *inotify) deadline(at time.Time) { _ = i.file.SetReadDeadline(at) }
-func (i *inotify) interrupt()            { i.deadline(time.Now()) }
-func (i *inotify) close()                { _ = i.file.Close() }
+
+func (i *inotify) close() { _ = i.file.Close() }
 
 func (i *inotify) read() ([]event, error) {
 	n, err := i.file.Read(i.buffer)

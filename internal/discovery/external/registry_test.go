@@ -16,8 +16,8 @@ import (
 	"github.com/petiole/petiole/internal/discovery/external/protocol"
 )
 
-func onSocket(name string) protocol.Registration {
-	return protocol.Registration{Name: name, Endpoint: "/elsewhere/" + name + ".sock"}
+func onSocket(name string) *protocol.RegisterDiscoveryHandlerRequest {
+	return &protocol.RegisterDiscoveryHandlerRequest{Name: name, Endpoint: "/elsewhere/" + name + ".sock"}
 }
 
 func TestBuiltInNames(t *testing.T) {
@@ -26,7 +26,7 @@ func TestBuiltInNames(t *testing.T) {
 	must(t, r.start().register(onSocket("udev")))
 	r.awaitFault(`"udev" is ignored`)
 	must(t, r.register(onSocket("onvif")))
-	eventually(t, "the news", func() bool { return r.news.Load() == "onvif" })
+	eventually(t, "the news", func() bool { return r.newNames.Load() == "onvif" })
 	if r.Handler("udev") != nil || !slices.Equal(r.Names(), []string{"onvif"}) {
 		t.Errorf("the names are %v", r.Names())
 	}
@@ -45,14 +45,14 @@ func TestBuiltInNames(t *testing.T) {
 
 func TestRefusedRegistrations(t *testing.T) {
 	r := newRig(t).start()
-	for want, bad := range map[string]protocol.Registration{
+	for want, bad := range map[string]*protocol.RegisterDiscoveryHandlerRequest{
 		"its endpoint must be": {},
 		"absolute path":        {Endpoint: "http://192.0.2.1:1"},
 		"agent's own socket":   {Endpoint: r.socketPath()},
 		"the limit is 107":     {Endpoint: "/" + strings.Repeat("a", 107)},
-		"no TLS":               {Endpoint: "https://192.0.2.1:1", Type: protocol.Network},
-		"http://host:port":     {Endpoint: "http://192.0.2.1", Type: protocol.Network},
-		"endpoint type is 7":   {Endpoint: "/a", Type: 7},
+		"no TLS":               {Endpoint: "https://192.0.2.1:1", EndpointType: protocol.EndpointType_NETWORK},
+		"http://host:port":     {Endpoint: "http://192.0.2.1", EndpointType: protocol.EndpointType_NETWORK},
+		"endpoint type is 7":   {Endpoint: "/a", EndpointType: 7},
 	} {
 		bad.Name = "x"
 		if err := r.register(bad); status.Code(err) != codes.InvalidArgument || !strings.Contains(err.Error(), want) {
@@ -70,7 +70,7 @@ func TestRefusedRegistrations(t *testing.T) {
 	}
 }
 
-func TestSocketsAreSoughtOnlyInTheFolder(t *testing.T) {
+func TestSocketsAreSoughtOnlyInTheDirectory(t *testing.T) {
 	for written, want := range map[string]string{"/d/sub/a": "/d/sub/a", "unix:///d/a": "/d/a", "/d/../run/a": "/d/a", "/dd/a": "/d/a"} {
 		if got, err := locateSocket(written, "/d"); err != nil || got.address != want {
 			t.Errorf("%s: got %v, %v", written, got, err)
@@ -84,7 +84,7 @@ func TestLimits(t *testing.T) {
 	run := r.discover()
 	lists(run, "a", "")
 	for i := range maxEndpoints {
-		must(t, r.register(protocol.Registration{Name: "x", Endpoint: fmt.Sprintf("/%d.sock", i)}))
+		must(t, r.register(&protocol.RegisterDiscoveryHandlerRequest{Name: "x", Endpoint: fmt.Sprintf("/%d.sock", i)}))
 	}
 	if saved := r.saved(); strings.Count(saved, `"name"`) != maxEndpoints || strings.Contains(saved, `"/0.sock"`) || !strings.Contains(saved, "live.sock") {
 		t.Errorf("the oldest idle endpoint did not make room: %s", saved)
@@ -107,7 +107,7 @@ func TestTheSocketIsKeptInPlace(t *testing.T) {
 	r.awaitFault("<nil>")
 	for _, removed := range []string{r.socketPath(), r.options.Dir} {
 		if info, err := os.Stat(r.options.Dir); err != nil || info.Mode().Perm() != 0o700 {
-			t.Fatalf("the folder is %v, %v", info, err)
+			t.Fatalf("the directory is %v, %v", info, err)
 		}
 		must(t, os.Rename(removed, r.options.Dir+"-"+filepath.Base(removed)))
 		must(t, r.register(onSocket("x")))
@@ -118,7 +118,7 @@ func TestTheSocketIsKeptInPlace(t *testing.T) {
 	}
 }
 
-func TestAnOpenFolderIsNotTrusted(t *testing.T) {
+func TestAnOpenDirectoryIsNotTrusted(t *testing.T) {
 	r := newRig(t).start()
 	r.serve("1.sock", listing("a"))
 	r.stop()
@@ -126,7 +126,7 @@ func TestAnOpenFolderIsNotTrusted(t *testing.T) {
 	r.load()
 	fails(r.discover(), "other users may write")
 	must(t, os.Chmod(r.options.Dir, 0o777|os.ModeSticky))
-	r.start().awaitFault("a folder that users share")
+	r.start().awaitFault("a directory that users share")
 }
 
 func TestTheFile(t *testing.T) {

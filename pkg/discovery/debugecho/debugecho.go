@@ -32,7 +32,7 @@ const (
 	maxFileBytes        = 4096
 	// backstop covers what inotify cannot see, such as a change behind a link.
 	backstop = 10 * time.Second
-	// rewrite is the time that a shell's > gets between emptying the file and filling it.
+	// rewrite is how long to wait before trusting a file without OFFLINE: a shell's > empties it before it writes.
 	rewrite = 50 * time.Millisecond
 )
 
@@ -44,53 +44,21 @@ type Options struct {
 	AvailabilityFile string
 }
 
-// Handler reports one device for each description.
-type Handler struct {
-	options Options
-	hub     *fanout.Hub[[]discovery.Device]
-}
+// New returns a handler that reports one device for each description.
+func New(options Options) discovery.Handler { return fanout.New(options.parse, options.watch) }
 
-// New returns a Handler.
-func New(options Options) *Handler {
-	h := &Handler{options: options}
-	h.hub = fanout.New(h.watch)
-	return h
-}
-
-// Validate implements [discovery.Handler].
-func (h *Handler) Validate(source string) ([]string, error) { return details.AsText(h.Check(source)) }
-
-// Check is Validate, with warnings that keep their positions.
-func (h *Handler) Check(source string) ([]error, error) {
-	_, warnings, err := h.parse(source, details.Strict)
-	return warnings, err
-}
-
-// Discover implements [discovery.Handler].
-func (h *Handler) Discover(ctx context.Context, request discovery.Request, report func(discovery.Result)) error {
-	devices, _, err := h.parse(request.Details, details.Lenient)
-	if err != nil {
-		return err
-	}
-	if h.options.AvailabilityFile != "" {
-		return h.hub.Join(ctx, devices, report)
-	}
-	report(discovery.Result{Devices: devices})
-	<-ctx.Done()
-	return nil
-}
-
-func (h *Handler) parse(source string, mode details.Mode) ([]discovery.Device, []error, error) {
+func (o Options) parse(request discovery.Request, mode details.Mode) ([]discovery.Device, []error, error) {
 	settings, warnings, err := details.Decode[struct {
 		Descriptions []details.Text `yaml:"descriptions"`
-	}](source, mode)
+	}](request.Details, mode)
 	switch count := len(settings.Descriptions); {
 	case err != nil:
 		return nil, warnings, err
 	case settings.Descriptions == nil:
 		return nil, warnings, details.Missing("descriptions is required: a list with one text for each device")
 	case count > api.MaxDevices:
-		return nil, warnings, settings.Descriptions[api.MaxDevices].Errorf("there are %d descriptions; the limit is %d", count, api.MaxDevices)
+		excess := settings.Descriptions[api.MaxDevices]
+		return nil, warnings, excess.Errorf("there are %d descriptions; the limit is %d", count, api.MaxDevices)
 	}
 	var devices []discovery.Device
 	seen := map[string]bool{}
@@ -106,7 +74,7 @@ func (h *Handler) parse(source string, mode details.Mode) ([]discovery.Device, [
 		devices = append(devices, discovery.Device{
 			ID:         id,
 			Identity:   api.Identity{Port: id},
-			Shared:     h.options.Shared,
+			Shared:     o.Shared,
 			Properties: map[string]string{descriptionProperty: id},
 		})
 	}
@@ -116,20 +84,19 @@ func (h *Handler) parse(source string, mode details.Mode) ([]discovery.Device, [
 	return devices, warnings, nil
 }
 
-func (h *Handler) watch(ctx context.Context, session *fanout.Session[[]discovery.Device]) error {
-	file, err := filepath.Abs(h.options.AvailabilityFile)
-	if err != nil {
-		return err
+func (o Options) watch(ctx context.Context, session *fanout.Session[[]discovery.Device]) error {
+	file, changed := o.AvailabilityFile, async.NewSignal()
+	var watched []string
+	if file != "" {
+		watched = []string{filepath.Clean(file)}
 	}
-	hints := fanout.NewHints[string]()
-	watcher := dirwatch.New(dirwatch.Options{Writes: true, Changed: func(string, string) { hints.Lose() }})
+	watcher := dirwatch.New(dirwatch.Options{Writes: true, Changed: func(string, string) { changed.Raise() }})
 	session.Go(watcher.Run)
-	watcher.Set(file)
+	watcher.Set(watched...)
 	timer := time.NewTimer(backstop)
 	defer timer.Stop()
 
 	members := map[*fanout.Member[[]discovery.Device]]bool{}
-	var pace fanout.Pace
 	hidden := availability(file)
 	for {
 		select {
@@ -137,9 +104,9 @@ func (h *Handler) watch(ctx context.Context, session *fanout.Session[[]discovery
 			return nil
 		case <-session.Changed():
 		case <-timer.C:
-			watcher.Set(file)
-		case <-hints.Ready():
-			pace.Wait(ctx)
+			watcher.Set(watched...)
+		case <-changed:
+			session.Pace()
 		}
 		timer.Reset(backstop)
 		before := hidden

@@ -12,6 +12,7 @@ import (
 	"github.com/petiole/petiole/internal/discovery/network/dnswire"
 	"github.com/petiole/petiole/internal/discovery/network/multicast"
 	"github.com/petiole/petiole/internal/discovery/presence"
+	"github.com/petiole/petiole/pkg/discovery"
 )
 
 const (
@@ -41,8 +42,8 @@ type query struct {
 	timeout, grace  time.Duration
 }
 
-func parse(source string, mode details.Mode) (*query, []error, error) {
-	s, warnings, err := details.Decode[settings](source, mode)
+func parse(request discovery.Request, mode details.Mode) (*query, []error, error) {
+	s, warnings, err := details.Decode[settings](request.Details, mode)
 	if err != nil {
 		return nil, warnings, err
 	}
@@ -71,7 +72,8 @@ func readTypes(written []details.Text) ([]dnswire.Name, error) {
 		word := strings.TrimSuffix(strings.TrimSuffix(strings.ToLower(strings.TrimSpace(item.Value)), "."), ".local")
 		labels := strings.Split(word+".local", ".")
 		if !typePattern.MatchString(word) || len(labels[0]) > 63 {
-			return nil, item.Errorf("serviceTypes[%d] is %s; it must be like _ipp._tcp, or _color._sub._ipp._tcp for a subtype", i, details.Quote(item.Value))
+			return nil, item.Errorf("serviceTypes[%d] is %s; it must be like _ipp._tcp, or _color._sub._ipp._tcp for a subtype",
+				i, details.Quote(item.Value))
 		}
 		types = append(types, dnswire.NewName(labels...))
 	}

@@ -11,9 +11,11 @@ import (
 	"github.com/petiole/petiole/internal/discovery/network/multicast"
 	"github.com/petiole/petiole/internal/discovery/network/wsdiscovery"
 	"github.com/petiole/petiole/internal/discovery/presence"
+	"github.com/petiole/petiole/pkg/discovery"
 )
 
 const (
+	defaultInterval    = 10 * time.Second
 	maxAddresses       = 1000
 	maxIntervalSeconds = 24 * 60 * 60
 )
@@ -45,12 +47,12 @@ type query struct {
 	loginWarnings []string
 }
 
-func parse(source string, mode details.Mode, interval time.Duration) (*query, []error, error) {
-	s, warnings, err := details.Decode[settings](source, mode)
+func parse(request discovery.Request, mode details.Mode) (*query, []error, error) {
+	s, warnings, err := details.Decode[settings](request.Details, mode)
 	if err != nil {
 		return nil, warnings, err
 	}
-	q := &query{interval: interval, multicast: s.Multicast == nil || *s.Multicast}
+	q := &query{multicast: s.Multicast == nil || *s.Multicast}
 	for _, f := range []struct {
 		name    string
 		spec    *details.FilterSpec
@@ -84,6 +86,7 @@ func parse(source string, mode details.Mode, interval time.Duration) (*query, []
 	if !q.multicast && len(q.addresses) == 0 {
 		return nil, warnings, details.Missing("with multicast: false, addresses is required: a list of the cameras' IP addresses")
 	}
+	q.logins, q.loginWarnings = readLogins(request.Properties)
 	return q, warnings, nil
 }
 
@@ -92,7 +95,7 @@ func (q *query) readTimes(s settings) (warnings []error, err error) {
 	if err != nil {
 		return nil, err
 	}
-	q.interval, err = details.Seconds("scanIntervalSeconds", s.Interval, q.interval, 1, maxIntervalSeconds)
+	q.interval, err = details.Seconds("scanIntervalSeconds", s.Interval, defaultInterval, 1, maxIntervalSeconds)
 	if err != nil {
 		return nil, err
 	}
@@ -115,7 +118,8 @@ func (q *query) readAddresses(written []details.Text) error {
 		address := target.Addr().Unmap()
 		if !address.IsValid() || address.IsMulticast() || address.IsUnspecified() || target.Port() == 0 {
 			// The item is not quoted, as it may be a URL with a password.
-			return item.Errorf("addresses[%d] must be one camera's IP address, such as 192.0.2.10; add a UDP port only if it is not %d", i, wsdiscovery.Port)
+			return item.Errorf("addresses[%d] must be one camera's IP address, such as 192.0.2.10; add a UDP port only if it is not %d",
+				i, wsdiscovery.Port)
 		}
 		if address.Is6() && address.IsLinkLocalUnicast() && address.Zone() == "" {
 			return item.Errorf("addresses[%d] is link-local, so it needs an interface, as in %s%%eth0", i, address)

@@ -33,14 +33,14 @@ func must(t *testing.T, err error) {
 }
 
 // newHandler rescans too rarely to help, so that the tests prove the events.
-func newHandler(t *testing.T, root string) *path.Handler {
+func newHandler(t *testing.T, root string) discovery.Handler {
 	t.Helper()
 	handler, err := path.New(path.Options{HostRoot: root, Log: slog.New(slog.DiscardHandler)}.WithRescan(time.Hour))
 	must(t, err)
 	return handler
 }
 
-func newHost(t *testing.T, entries sysfstest.Entries) (*sysfstest.Host, *path.Handler) {
+func newHost(t *testing.T, entries sysfstest.Entries) (*sysfstest.Host, discovery.Handler) {
 	t.Helper()
 	host := sysfstest.New(t, sysfstest.Options{}, entries)
 	return host, newHandler(t, host.Root)
@@ -170,7 +170,7 @@ func TestPlainFileIsNoNodeOnARealHost(t *testing.T) {
 	file := t.TempDir() + "/plain"
 	must(t, os.WriteFile(file, nil, 0o600))
 	handler := newHandler(t, "/")
-	result := handlertest.Start(t, handler, "paths: ["+file+", {path: /no-such-folder/x, type: Mount}]").First()
+	result := handlertest.Start(t, handler, "paths: ["+file+", {path: /no-such-directory/x, type: Mount}]").First()
 	if len(result.Devices) != 0 || len(result.Misses) != 2 || !strings.Contains(result.Misses[0], "use type: Mount") {
 		t.Errorf("got %+v", result)
 	}
@@ -194,7 +194,7 @@ func TestTooManyAreRefused(t *testing.T) {
 	}
 	for source, want := range map[string]string{
 		"paths: [{path: /dev/many/*, type: Mount}]": "more than 2000 devices",
-		"paths: /dev/many/*/*":                      "more than 1000 folders",
+		"paths: /dev/many/*/*":                      "more than 1000 directories",
 	} {
 		if err := handlertest.Start(t, handler, source).First().Err; err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", source, err, want)

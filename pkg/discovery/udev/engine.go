@@ -16,16 +16,16 @@ import (
 )
 
 const (
-	// slice is how long a sweep may keep events waiting.
+	// slice is how long a sweep runs before events are handled again.
 	slice = 2 * time.Millisecond
-	// Beyond maxSweeps, newcomers wait and then share one, and so share its reads.
+	// Beyond maxSweeps, new searches wait and then share one sweep and its reads.
 	maxSweeps = 4
 	// A scan is followed by a rest of restFactor times its length, and at least minRest.
 	restFactor = 10
 	minRest    = 100 * time.Millisecond
 	retryDelay = time.Second
-	// deafPoll is the gap between scans of a real sysfs whose events cannot be heard.
-	deafPoll = 2 * time.Second
+	// sysfsPoll is the gap between scans of a real sysfs whose events cannot be heard.
+	sysfsPoll = 2 * time.Second
 )
 
 // hint names a device that may have changed, by one of its fields.
@@ -39,7 +39,7 @@ type sweep struct {
 
 // engine is one session's state. One goroutine owns it.
 type engine struct {
-	*Handler
+	*handler
 	session  *fanout.Session[*query]
 	hints    *fanout.Hints[hint]
 	watcher  *dirwatch.Watcher
@@ -49,23 +49,22 @@ type engine struct {
 	sweeps   []*sweep
 	waiting  []*search
 
-	// hearsKernel is true if the kernel tells of each device; deaf if it could, but does not.
-	hearsKernel, deaf bool
+	// hearsKernel is true if uevents arrive for this sysfs. pollsSysfs is true for a real sysfs without them.
+	hearsKernel, pollsSysfs bool
 	// failure is set from a failed read until a scan succeeds.
 	failure error
 	// rescanAt is when to scan and judge all again; pollAt when only to look for new and gone devices.
 	rescanAt, pollAt, restUntil time.Time
 }
 
-func (h *Handler) run(ctx context.Context, session *fanout.Session[*query]) error {
+func (h *handler) run(ctx context.Context, session *fanout.Session[*query]) error {
 	e := &engine{
-		Handler: h, session: session, hints: fanout.NewHints[hint](), index: sysfs.NewIndex(h.root),
+		handler: h, session: session, hints: fanout.NewHints[hint](), index: sysfs.NewIndex(h.root),
 		settler: settler{quiet: h.options.settle}, searches: map[*fanout.Member[*query]]*search{},
 	}
 	e.listen()
 	timer := time.NewTimer(0)
 	defer timer.Stop()
-	var pace fanout.Pace
 	for {
 		select {
 		case <-ctx.Done():
@@ -73,7 +72,7 @@ func (h *Handler) run(ctx context.Context, session *fanout.Session[*query]) erro
 		case <-timer.C:
 		case <-session.Changed():
 		case <-e.hints.Ready():
-			if !pace.Wait(ctx) {
+			if !session.Pace() {
 				return nil
 			}
 		}
@@ -83,7 +82,7 @@ func (h *Handler) run(ctx context.Context, session *fanout.Session[*query]) erro
 
 // listen subscribes before the first scan, so that nothing falls between the two.
 func (e *engine) listen() {
-	e.watcher = dirwatch.New(dirwatch.Options{Writes: true, NoInotify: e.noInotify, Log: e.options.Log, Changed: func(_, name string) {
+	e.watcher = dirwatch.New(dirwatch.Options{Busy: true, Writes: true, NoInotify: e.noInotify, Log: e.options.Log, Changed: func(_, name string) {
 		if name == "" {
 			e.hints.Lose()
 		} else if !strings.HasPrefix(name, ".") {
@@ -94,9 +93,9 @@ func (e *engine) listen() {
 
 	realSysfs := uevent.Describes(e.root.Local("/sys"))
 	kernel, err := e.openKernel()
-	e.hearsKernel, e.deaf = realSysfs && err == nil, realSysfs && err != nil
-	if e.deaf {
-		e.options.Log.Warn("cannot hear kernel uevents; scanning sysfs instead", "every", deafPoll, "error", err)
+	e.hearsKernel, e.pollsSysfs = realSysfs && err == nil, realSysfs && err != nil
+	if e.pollsSysfs {
+		e.options.Log.Warn("cannot hear kernel uevents; scanning sysfs instead", "every", sysfsPoll, "error", err)
 	}
 	if err != nil {
 		return
@@ -165,7 +164,7 @@ func (e *engine) admit() {
 
 // update brings the index and the searches into line with the hints, or with a scan if one is due.
 func (e *engine) update() *sysfs.Reader {
-	first, blind := e.rescanAt.IsZero(), e.failure != nil
+	first, hadFailed := e.rescanAt.IsZero(), e.failure != nil
 	hints, lost := e.hints.Take()
 	devpaths, unplaced := e.locate(hints)
 	if !first && (lost || unplaced) {
@@ -179,15 +178,15 @@ func (e *engine) update() *sysfs.Reader {
 	case e.failure != nil:
 	case len(devpaths) > 0:
 		changes, err = e.index.Refresh(devpaths)
-	case e.deaf && !now.Before(e.pollAt):
+	case e.pollsSysfs && !now.Before(e.pollAt):
 		changes, err = e.scan()
 	}
 	e.fail(err)
 	reader := e.index.Reader()
 	if first {
-		return reader // What was there before us is whole, and the sweep will judge it.
+		return reader // Devices that were there at the start need no settling, and the sweep will judge them.
 	}
-	if !blind {
+	if !hadFailed {
 		e.settler.note(changes, time.Now())
 	}
 	if len(changes.Touched)+len(changes.Removed) > 0 {
@@ -216,8 +215,8 @@ func (e *engine) scan() (sysfs.Changes, error) {
 	start := time.Now()
 	changes, err := e.index.Scan()
 	e.restUntil = time.Now().Add(max(minRest, restFactor*time.Since(start)))
-	if e.deaf {
-		e.pollAt = time.Now().Add(max(deafPoll, time.Until(e.restUntil)))
+	if e.pollsSysfs {
+		e.pollAt = time.Now().Add(max(sysfsPoll, time.Until(e.restUntil)))
 	}
 	return changes, err
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/petiole/petiole/internal/discovery/details"
 	"github.com/petiole/petiole/internal/discovery/host/udevrule"
+	"github.com/petiole/petiole/pkg/discovery"
 )
 
 const (
@@ -46,7 +47,7 @@ type query struct {
 	// databaseTerm names a term that needs the udev database, if there is one.
 	databaseTerm string
 	grouped      bool
-	busFolder    bool
+	busDir       bool
 	permissions  string
 
 	resourceSuffix string
@@ -59,8 +60,8 @@ type selector struct {
 	wholeUnit bool
 }
 
-func parse(source string, mode details.Mode) (*query, []error, error) {
-	s, warnings, err := details.Decode[settings](source, mode)
+func parse(request discovery.Request, mode details.Mode) (*query, []error, error) {
+	s, warnings, err := details.Decode[settings](request.Details, mode)
 	switch count := len(s.Rules) + len(s.USB); {
 	case err != nil:
 		return nil, warnings, err
@@ -71,7 +72,7 @@ func parse(source string, mode details.Mode) (*query, []error, error) {
 	case count > maxSelectors:
 		return nil, warnings, details.Position{}.Errorf("udevRules and usb have %d entries; the limit is %d", count, maxSelectors)
 	}
-	q := &query{grouped: s.GroupRecursive, busFolder: s.USBBusFolder}
+	q := &query{grouped: s.GroupRecursive, busDir: s.USBBusFolder}
 	q.permissions, err = details.Permissions(s.Permissions)
 	if err != nil {
 		return nil, warnings, err
@@ -87,7 +88,7 @@ func parse(source string, mode details.Mode) (*query, []error, error) {
 	if err := q.addRules(s.Rules); err != nil {
 		return nil, warnings, err
 	}
-	return q, warnings, nil
+	return q, warnings, q.readProperties(request.Properties)
 }
 
 func (q *query) addRules(sources []details.Text) error {
