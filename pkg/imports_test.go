@@ -106,3 +106,54 @@ func TestTheAgentLinksNothingHeavy(t *testing.T) {
 		}
 	}
 }
+
+func TestInternalPackagesKeepToTheirLayers(t *testing.T) {
+	graph := imports(t, "internal/...")
+	anyOf := func(directories ...string) func(string) bool {
+		return func(name string) bool {
+			return slices.ContainsFunc(directories, func(directory string) bool { return within(name, directory) })
+		}
+	}
+	for _, rule := range []struct {
+		from      string
+		forbidden func(string) bool
+	}{
+		{"internal/inventory", anyOf("pkg/deviceplugin", "pkg/kube", "internal/backend", "internal/agent")},
+		{"internal/backend/plugin/offer", anyOf("pkg/kube", "internal/agent")},
+		{"internal/agent", anyOf("internal/controller", "internal/kubectl")},
+		{"internal/backend", anyOf("internal/controller", "internal/kubectl")},
+		{"internal/controller", anyOf("internal/agent", "internal/backend", "internal/kubectl")},
+		{"internal/kubectl", anyOf("internal/agent", "internal/controller")},
+		{"internal/discovery", anyOf("internal/agent", "internal/backend", "internal/inventory", "internal/controller", "internal/kubectl")},
+		{"internal/contract", anyOf("internal/agent", "internal/backend", "internal/inventory", "internal/controller", "internal/kubectl")},
+		{"internal/base", func(name string) bool { return isOurInternal(name) && !within(name, "internal/base") }},
+	} {
+		checked := 0
+		for name := range graph {
+			if !within(name, rule.from) {
+				continue
+			}
+			checked++
+			if chain := chainTo(graph, name, rule.forbidden, map[string]bool{}); chain != nil {
+				t.Errorf("docs/architecture.md forbids %s", strings.Join(chain, " -> "))
+			}
+		}
+		if checked == 0 {
+			t.Errorf("go list named nothing in %s", rule.from)
+		}
+	}
+}
+
+// isOurInternal tells this module's from the standard library's, whose names also start with internal/.
+func isOurInternal(name string) bool {
+	_, err := os.Stat("../" + name)
+	return within(name, "internal") && err == nil
+}
+
+func TestInternalHasFewEntries(t *testing.T) {
+	const limit = 10
+	entries, err := os.ReadDir("../internal")
+	if err != nil || len(entries) > limit {
+		t.Errorf("internal has %d entries (%v); put a new package under one of its subjects", len(entries), err)
+	}
+}

@@ -18,7 +18,7 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func parseDetails(request discovery.Request, _ details.Mode) (string, []string, error) {
+func parseDetails(request discovery.Request, _ details.Mode) (string, []error, error) {
 	return request.Details, nil, nil
 }
 

@@ -53,7 +53,7 @@ type testHandler struct {
 func newHandler(tb testing.TB) *testHandler {
 	tb.Helper()
 	h := &testHandler{interval: time.Hour}
-	h.Handler = fanout.New(func(request discovery.Request, mode details.Mode) (*query, []string, error) {
+	h.Handler = fanout.New(func(request discovery.Request, mode details.Mode) (*query, []error, error) {
 		q, warnings, err := parse(request, mode)
 		if err == nil && !strings.Contains(request.Details, "scanIntervalSeconds") {
 			q.interval = h.interval
