@@ -24,7 +24,7 @@ tagged = $(IMAGE)$(if $(findstring :,$(notdir $(IMAGE))),,:$(1))
 # These take a platform, such as linux/arm/v7.
 part = $(word $(2),$(subst /, ,$(1)))
 go_env = GOOS=$(call part,$(1),1) GOARCH=$(call part,$(1),2)$(if $(filter arm,$(call part,$(1),2)), GOARM=$(patsubst v%,%,$(or $(call part,$(1),3),v7)))
-folder = dist/programs/$(subst /,-,$(1))
+directory = dist/programs/$(subst /,-,$(1))
 commands = $(if $(filter linux/%,$(1)),./cmd/...,./cmd/kubectl-petiole)
 define newline
 
@@ -37,7 +37,7 @@ endef
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
-build: need-go ## Build a static program in bin/ for each folder of cmd/
+build: need-go ## Build a static program in bin/ for each directory of cmd/
 	$(GO_BUILD) -o bin/ ./cmd/...
 	ln -sf kubectl-petiole bin/kubectl_complete-petiole
 
@@ -50,9 +50,9 @@ image-programs: need-go
 dist: need-go need-helm ## Build a release in dist/release (VERSION, IMAGE, PLATFORMS)
 	@$(RELEASE) check
 	rm -rf dist/programs dist/release && mkdir -p dist/release
-	$(foreach p,$(PLATFORMS),$(call go_env,$(p)) $(GO_BUILD) -o $(call folder,$(p))/ $(call commands,$(p))$(newline))
-	go run ./hack/image -name $(call tagged,$(VERSION)) -o dist/release/petiole-$(VERSION)-image.tar $(foreach p,$(filter linux/%,$(PLATFORMS)),$(addprefix $(p)=$(call folder,$(p))/,$(IMAGE_PROGRAMS)))
-	$(RELEASE) pack $(foreach p,$(PLATFORMS),$(call folder,$(p)))
+	$(foreach p,$(PLATFORMS),$(call go_env,$(p)) $(GO_BUILD) -o $(call directory,$(p))/ $(call commands,$(p))$(newline))
+	go run ./hack/image -name $(call tagged,$(VERSION)) -o dist/release/petiole-$(VERSION)-image.tar $(foreach p,$(filter linux/%,$(PLATFORMS)),$(addprefix $(p)=$(call directory,$(p))/,$(IMAGE_PROGRAMS)))
+	$(RELEASE) pack $(foreach p,$(PLATFORMS),$(call directory,$(p)))
 
 push: need-go ## Build a release, and publish its image and chart (IMAGE, CHARTS, PLAIN_HTTP=1)
 	@$(RELEASE) check-push

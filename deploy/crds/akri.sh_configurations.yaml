@@ -139,8 +139,8 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               containerPath:
-                description: ContainerPath is where the device's main node appears
-                  in the container, such as /dev/zigbee.
+                description: ContainerPath is where the main device file appears in
+                  the container, such as /dev/zigbee.
                 maxLength: 1024
                 type: string
               discoveryHandler:

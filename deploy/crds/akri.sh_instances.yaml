@@ -124,7 +124,7 @@ spec:
                       type: string
                     outdated:
                       description: |-
-                        Outdated is true if the device's nodes or address have changed since the container got them: at its
+                        Outdated is true if the device's files or address have changed since the container got them: at its
                         last start with CDI, and at the pod's admission without.
                       type: boolean
                     pod:
@@ -159,7 +159,7 @@ spec:
                 type: object
               mode:
                 description: |-
-                  Mode is that of the main node on the host, in octal. Its group is the property DEVICE_GID. They
+                  Mode is that of the main device file on the host, in octal. Its group is the property DEVICE_GID. They
                   decide who may open the device in a container that did not get it through CDI.
                 type: string
               presence:

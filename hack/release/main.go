@@ -28,7 +28,7 @@ const placeholder = "petiole.local/petiole"
 type release struct {
 	version string
 	image   registry.Reference
-	// root is the project's folder, and out the release's.
+	// root is the project's directory, and out the release's.
 	root, out string
 	helm      string
 }
@@ -48,7 +48,7 @@ func run(ctx context.Context, args []string) (err error) {
 	flags := flag.NewFlagSet("release", flag.ExitOnError)
 	flags.StringVar(&r.version, "version", "", "the version, as in 1.2.3")
 	image := flags.String("image", "", "the image, with its registry and tag")
-	flags.StringVar(&r.out, "o", "dist/release", "the release's folder")
+	flags.StringVar(&r.out, "o", "dist/release", "the release's directory")
 	flags.StringVar(&r.helm, "helm", "helm", "Helm's program")
 	flags.StringVar(&to.charts, "charts", "", "the chart's parent in a registry; by default charts, beside the image")
 	flags.BoolVar(&to.plainHTTP, "plain-http", false, "the registry has no TLS")

@@ -18,8 +18,8 @@ import (
 
 // installYAML joins what `kubectl apply -k deploy` applies, with the release's image.
 func (r release) installYAML() ([]byte, error) {
-	folder := filepath.Join(r.root, "deploy")
-	data, err := os.ReadFile(filepath.Join(folder, "kustomization.yaml"))
+	directory := filepath.Join(r.root, "deploy")
+	data, err := os.ReadFile(filepath.Join(directory, "kustomization.yaml"))
 	if err != nil {
 		return nil, err
 	}
@@ -36,7 +36,7 @@ func (r release) installYAML() ([]byte, error) {
 	}
 	joined := fmt.Appendf(nil, "# Petiole %s. To uninstall: kubectl delete -f install.yaml -l app.kubernetes.io/part-of=petiole\n", r.version)
 	for _, name := range kustomization.Resources {
-		data, err := os.ReadFile(filepath.Join(folder, name))
+		data, err := os.ReadFile(filepath.Join(directory, name))
 		if err != nil {
 			return nil, err
 		}

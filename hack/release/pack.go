@@ -17,10 +17,10 @@ const (
 	plugin, completer = "kubectl-petiole", "kubectl_complete-petiole"
 )
 
-// pack takes a folder of programs for each platform, named as in linux-arm-v7.
-func (r release) pack(ctx context.Context, folders []string) error {
-	for _, folder := range folders {
-		if err := r.packPrograms(folder); err != nil {
+// pack takes a directory of programs for each platform, named as in linux-arm-v7.
+func (r release) pack(ctx context.Context, directories []string) error {
+	for _, directory := range directories {
+		if err := r.packPrograms(directory); err != nil {
 			return err
 		}
 	}
@@ -41,8 +41,8 @@ func (r release) pack(ctx context.Context, folders []string) error {
 	return r.writeSums()
 }
 
-func (r release) packPrograms(folder string) error {
-	files, err := readFolder(folder)
+func (r release) packPrograms(directory string) error {
+	files, err := readFolder(directory)
 	if err != nil {
 		return err
 	}
@@ -61,7 +61,7 @@ func (r release) packPrograms(folder string) error {
 	}
 	files = append(files, archive.File{Name: "LICENSE", Data: license})
 
-	platform, ending, write := filepath.Base(folder), ".tar.gz", archive.TarGzip
+	platform, ending, write := filepath.Base(directory), ".tar.gz", archive.TarGzip
 	if strings.HasPrefix(platform, "windows-") {
 		ending, write = ".zip", archive.Zip
 	}
@@ -86,13 +86,13 @@ func (r release) writeSums() error {
 	return os.WriteFile(filepath.Join(r.out, sumsName), sums, 0o644)
 }
 
-func readFolder(folder string) (files []archive.File, err error) {
-	entries, err := os.ReadDir(folder)
+func readFolder(directory string) (files []archive.File, err error) {
+	entries, err := os.ReadDir(directory)
 	if err != nil {
 		return nil, err
 	}
 	for _, entry := range entries {
-		data, err := os.ReadFile(filepath.Join(folder, entry.Name()))
+		data, err := os.ReadFile(filepath.Join(directory, entry.Name()))
 		if err != nil {
 			return nil, err
 		}

@@ -130,12 +130,12 @@ func TestNothingIsOfferedUntilAkrisClaimsCanBeRead(t *testing.T) {
 	r := newRig(t)
 	r.serveEcho()
 	lists := apitest.Match{Verb: "list", Resource: apitest.Instances}
-	mend := r.api.Fail(lists, http.StatusForbidden)
+	fix := r.api.Fail(lists, http.StatusForbidden)
 	r.runFromAkri("virtual", pooled, "echo-0")
 	r.must(r.kubelet.Restart()) // It has the agent ask the kubelet.
 	r.waitEvent("SlotsNotFreed", "pods hold devices from Akri")
 	r.waitHealthy(own, 0)
-	mend()
+	fix()
 	r.waitHealthyIDs(pooled, "echo-0")
 }
 

@@ -14,7 +14,7 @@ import (
 )
 
 func (r *rig) handlersDir() string {
-	dir, err := os.MkdirTemp("", "handlers") //nolint:usetesting // A test's own folder is too long for a socket.
+	dir, err := os.MkdirTemp("", "handlers") //nolint:usetesting // A test's own directory is too long for a socket.
 	r.must(err)
 	r.Cleanup(func() { _ = os.RemoveAll(dir) })
 	return dir

@@ -47,7 +47,7 @@ type bus struct {
 	mu       sync.Mutex
 	devices  []discovery.Device
 	changed  chan struct{}
-	mended   bool
+	fixed    bool
 	password string
 }
 
@@ -58,16 +58,16 @@ func (b *bus) plug(devices ...discovery.Device) {
 	b.devices, b.changed = devices, make(chan struct{})
 }
 
-func (b *bus) mend() {
+func (b *bus) fix() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.mended = true
+	b.fixed = true
 }
 
 func (b *bus) panicIf(asked bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if asked && !b.mended {
+	if asked && !b.fixed {
 		panic("boom")
 	}
 }

@@ -109,11 +109,11 @@ func TestInstanceIsKeptTrue(t *testing.T) {
 	apitest.Edit(r.api, apitest.Instances, first.Key(), func(i *api.Instance) {
 		i.Labels, i.Spec.Capacity = map[string]string{"team": "blue"}, 9
 	})
-	r.waitInstance("to be mended, with the user's label", func(i *api.Instance) bool { return i.Spec.Capacity == 1 && len(i.Labels) == 2 })
+	r.waitInstance("to be fixed, with the user's label", func(i *api.Instance) bool { return i.Spec.Capacity == 1 && len(i.Labels) == 2 })
 
 	p.stop()
 	if left, _ := filepath.Glob(r.kubelet.PluginDir() + "/*.sock"); r.instance() == nil || len(left) != 1 {
-		t.Fatalf("after shutdown the Instance is %v, and the kubelet's folder has %v", r.instance(), left)
+		t.Fatalf("after shutdown the Instance is %v, and the kubelet's directory has %v", r.instance(), left)
 	}
 	r.bus.plug()
 	r.must(os.Remove(r.stateFile()))
@@ -154,7 +154,7 @@ func TestBadConfigurationsHarmOnlyThemselves(t *testing.T) {
 		}
 		return failed == 4 && len(report.Configurations) == 5
 	})
-	r.bus.mend()
+	r.bus.fix()
 	r.waitHealthy("akri.sh/validate", 1)
 	r.waitHealthy("akri.sh/discover", 1)
 }

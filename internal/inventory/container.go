@@ -18,7 +18,7 @@ type Contents struct {
 	Mounts []discovery.Mount
 }
 
-// PlacedFile is a device's node at a path in the container.
+// PlacedFile is a device's file at a path in the container.
 type PlacedFile struct {
 	discovery.Node
 	Device *Device
@@ -26,38 +26,38 @@ type PlacedFile struct {
 	At     string
 }
 
-// FollowsHostLink is true if the host keeps the node's link true without the agent. An external handler
-// gives such a link, as in /dev/serial/by-id, for the node's path.
+// FollowsHostLink is true if the host keeps the device file's link true without the agent. An external handler
+// gives such a link, as in /dev/serial/by-id, for the device file's path.
 func (n PlacedFile) FollowsHostLink() bool {
 	return n.StablePath != "" || strings.Contains(n.Path, "/by-")
 }
 
-// Arrange gives the devices' nodes and mounts their paths in one container. The nodes in kept stay
+// Arrange gives the devices' files and mounts their paths in one container. The files in kept stay
 // where they are, and also get their present paths where those are free. others are in the container too.
 func (inv *Inventory) Arrange(devices []*Device, kept, others []PlacedFile) Contents {
 	c := Contents{Env: map[string]string{}, Files: kept}
 	taken, keptAt := places{}, map[string]string{}
-	for _, node := range others {
-		taken[node.At] = node.Path
+	for _, file := range others {
+		taken[file.At] = file.Path
 	}
-	for _, node := range kept {
-		taken[node.At], keptAt[node.Path] = node.Path, node.At
+	for _, file := range kept {
+		taken[file.At], keptAt[file.Path] = file.Path, file.At
 	}
 	for _, d := range devices {
 		moved := map[string]string{}
-		for i, node := range d.Found.Nodes {
-			wanted := cmp.Or(node.ContainerPath, node.Path)
-			if i == 0 && !node.Common {
+		for i, file := range d.Found.Nodes {
+			wanted := cmp.Or(file.ContainerPath, file.Path)
+			if i == 0 && !file.Common {
 				wanted = cmp.Or(d.Config.Spec.ContainerPath, wanted)
 			}
-			if !taken.fits(wanted, node.Path) {
-				wanted = cmp.Or(keptAt[node.Path], wanted)
+			if !taken.fits(wanted, file.Path) {
+				wanted = cmp.Or(keptAt[file.Path], wanted)
 			}
-			at, isNew := taken.reserve(wanted, node.Path)
+			at, isNew := taken.reserve(wanted, file.Path)
 			if isNew {
-				c.Files = append(c.Files, PlacedFile{Node: node, Device: d, Link: inv.LinkOf(d, node), At: at})
+				c.Files = append(c.Files, PlacedFile{Node: file, Device: d, Link: inv.LinkOf(d, file), At: at})
 			}
-			moved[cmp.Or(node.ContainerPath, node.Path)] = at
+			moved[cmp.Or(file.ContainerPath, file.Path)] = at
 		}
 		for _, mount := range d.Found.Mounts {
 			if at, isNew := taken.reserve(mount.ContainerPath, mount.HostPath); isNew {
@@ -83,13 +83,13 @@ func (c *Contents) addVariables(d *Device, moved map[string]string) {
 	}
 }
 
-// Fingerprint changes with what a running container cannot follow: a local device's node numbers,
+// Fingerprint changes with what a running container cannot follow: a local device's file numbers,
 // or a shared one's address. It is saved, so its form must not change.
 func (d *Device) Fingerprint() string {
 	const fingerprintBytes = 6
 	var parts []string
-	for _, node := range d.Found.Nodes {
-		parts = append(parts, node.Path)
+	for _, file := range d.Found.Nodes {
+		parts = append(parts, file.Path)
 	}
 	if d.sharing != nil {
 		parts = append(parts, d.Found.ID)
@@ -122,7 +122,7 @@ func (p places) reserve(wanted, hostPath string) (at string, isNew bool) {
 	return at, isNew
 }
 
-// MayBeRenumbered is true while all that is known of d's nodes may be from before a reboot.
+// MayBeRenumbered is true while all that is known of d's device files may be from before a reboot.
 func (d *Device) MayBeRenumbered() bool {
 	return !d.Verified && (d.Found.ID == "" || slices.ContainsFunc(d.Found.Nodes, func(n discovery.Node) bool { return !n.Common }))
 }

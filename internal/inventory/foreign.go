@@ -37,10 +37,10 @@ func (d *Device) HasPath(hostPath string) bool {
 	return slices.ContainsFunc(d.Parts(), func(names []string) bool { return slices.Contains(names, hostPath) })
 }
 
-// Parts returns the host's names for each of d's nodes and mounts.
+// Parts returns the host's names for each of d's device files and mounts.
 func (d *Device) Parts() (parts [][]string) {
-	for _, node := range d.Found.Nodes {
-		parts = append(parts, []string{node.Path, node.StablePath})
+	for _, file := range d.Found.Nodes {
+		parts = append(parts, []string{file.Path, file.StablePath})
 	}
 	for _, mount := range d.Found.Mounts {
 		parts = append(parts, []string{mount.HostPath})
@@ -53,13 +53,13 @@ func (d *Device) Counts(use ForeignUse) bool {
 	return slices.ContainsFunc(use.IDs, func(id string) bool { return d.holds[HoldKey{use.Resource, id}] != nil })
 }
 
-// foreignHolders returns the uses of d's physical nodes that no hold accounts for.
+// foreignHolders returns the uses of d's physical device files that no hold accounts for.
 func (inv *Inventory) foreignHolders(d *Device) (uses []ForeignUse) {
 	for _, use := range inv.foreign {
-		hasNode := slices.ContainsFunc(d.Found.Nodes, func(node discovery.Node) bool {
-			return isPhysical(node.Path) && (slices.Contains(use.Paths, node.Path) || slices.Contains(use.Paths, node.StablePath))
+		hasFile := slices.ContainsFunc(d.Found.Nodes, func(file discovery.Node) bool {
+			return isPhysical(file.Path) && (slices.Contains(use.Paths, file.Path) || slices.Contains(use.Paths, file.StablePath))
 		})
-		if hasNode && !d.Counts(use) && !slices.ContainsFunc(inv.rivals(d), func(rival *Device) bool { return rival.Counts(use) }) {
+		if hasFile && !d.Counts(use) && !slices.ContainsFunc(inv.rivals(d), func(rival *Device) bool { return rival.Counts(use) }) {
 			uses = append(uses, use)
 		}
 	}

@@ -75,12 +75,13 @@ func pairAcrossEdit(sightings []sighting, records []*Device) {
 	for _, s := range sightings {
 		taken[s.known] = true
 	}
-	byNode := map[string]*Device{}
+	byFile := map[string]*Device{}
 	for _, d := range records {
-		for _, node := range d.Found.Nodes {
-			// An unverified record may be from before a reboot, when the nodes had other numbers.
-			if other := byNode[node.Path]; d.Present && d.Verified && d.sharing == nil && !taken[d] && !node.Common && (other == nil || len(other.holds) == 0) {
-				byNode[node.Path] = d
+		for _, file := range d.Found.Nodes {
+			// An unverified record may be from before a reboot, when the device files had other numbers.
+			free := d.Present && d.Verified && d.sharing == nil && !taken[d]
+			if other := byFile[file.Path]; free && !file.Common && (other == nil || len(other.holds) == 0) {
+				byFile[file.Path] = d
 			}
 		}
 	}
@@ -90,8 +91,8 @@ func pairAcrossEdit(sightings []sighting, records []*Device) {
 			continue
 		}
 		var best *Device
-		for _, node := range s.found.Nodes {
-			if d := byNode[node.Path]; d != nil && !taken[d] && (best == nil || len(d.holds) > len(best.holds)) {
+		for _, file := range s.found.Nodes {
+			if d := byFile[file.Path]; d != nil && !taken[d] && (best == nil || len(d.holds) > len(best.holds)) {
 				best = d
 			}
 		}

@@ -34,8 +34,8 @@ const (
 	linkHashBytes   = 4
 )
 
-func fileLink(node discovery.Node) string {
-	return FileLinkPrefix + api.Digest(node.Role, "", linkHashBytes)
+func fileLink(file discovery.Node) string {
+	return FileLinkPrefix + api.Digest(file.Role, "", linkHashBytes)
 }
 
 func mountLink(mount discovery.Mount) string {
@@ -67,8 +67,8 @@ func (inv *Inventory) Links(instance api.Key) Links {
 		return Links{Instance: instance}
 	}
 	targets := map[string]string{}
-	for _, node := range d.Found.Nodes {
-		targets[fileLink(node)] = d.target(node)
+	for _, file := range d.Found.Nodes {
+		targets[fileLink(file)] = d.target(file)
 	}
 	for _, mount := range d.Found.Mounts {
 		if BelowDev(mount.HostPath) {
@@ -93,14 +93,14 @@ func (inv *Inventory) Links(instance api.Key) Links {
 	return Links{Instance: instance, Targets: targets, Provisional: !d.Verified, Dangle: inv.runtime.isContainerd()}
 }
 
-func (d *Device) target(node discovery.Node) string {
+func (d *Device) target(file discovery.Node) string {
 	switch {
-	case !d.Verified && !node.Common: // After a reboot its number may be another device's.
+	case !d.Verified && !file.Common: // After a reboot its number may be another device's.
 		return Blocked
-	case node.StablePath != "" && !d.twin: // Twins share one by-id link.
-		return node.StablePath
+	case file.StablePath != "" && !d.twin: // Twins share one by-id link.
+		return file.StablePath
 	}
-	return node.Path
+	return file.Path
 }
 
 // SetLinksInUse names the links of d that containers follow at their next start, whether or not d still has

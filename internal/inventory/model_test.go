@@ -393,7 +393,7 @@ func (w *world) check(t *rapid.T) {
 			t.Fatalf("%+v reaches %q, want %q", pod, got, want)
 		}
 		spec, resolves := w.Specs[pod.grant.CDIDevices[0]]
-		if resolves != (want != "") || slices.ContainsFunc(spec.Nodes, func(n cdi.Node) bool { return n.HostPath != want }) {
+		if resolves != (want != "") || slices.ContainsFunc(spec.Files, func(n cdi.File) bool { return n.HostPath != want }) {
 			t.Fatalf("%+v has the CDI spec %+v, want one for %q", pod, spec, want)
 		}
 	}

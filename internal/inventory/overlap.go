@@ -10,7 +10,7 @@ import (
 	"github.com/petiole/petiole/pkg/discovery"
 )
 
-// openToMany are the nodes that give each opener something of its own, or that only control others.
+// openToMany are the device files that give each opener something of its own, or that only control others.
 // Holders of one through two Configurations do not meet, so each Configuration counts its own.
 var openToMany = []string{
 	"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/kmsg", "/dev/ptmx", "/dev/tty",
@@ -20,7 +20,7 @@ var openToMany = []string{
 	"/dev/snd/timer", "/dev/snd/seq", "/dev/sgx_enclave", "/dev/sgx_provision", "/dev/tpmrm0", "/dev/infiniband/rdma_cm",
 }
 
-// isPhysical is true of a node, or a directory of them, that stands for hardware which its holders share.
+// isPhysical is true of a device file, or a directory of them, that stands for hardware which its holders share.
 // A USB bus directory does not: it is granted for the sake of one unit on that bus.
 func isPhysical(hostPath string) bool {
 	return !slices.Contains(openToMany, hostPath) && !strings.HasPrefix(hostPath, "/dev/dma_heap") && path.Dir(hostPath) != "/dev/bus/usb"
@@ -28,10 +28,10 @@ func isPhysical(hostPath string) bool {
 
 // useFiles enters a present device in the index of who has which host node.
 func (inv *Inventory) useFiles(d *Device) {
-	for _, node := range d.Found.Nodes {
-		if isPhysical(node.Path) {
-			inv.users[node.Path] = append(inv.users[node.Path], d)
-			inv.pending.configs.Add(inv.users[node.Path][0].Config.Key)
+	for _, file := range d.Found.Nodes {
+		if isPhysical(file.Path) {
+			inv.users[file.Path] = append(inv.users[file.Path], d)
+			inv.pending.configs.Add(inv.users[file.Path][0].Config.Key)
 		}
 	}
 	inv.touchRivals(d)
@@ -42,16 +42,16 @@ func (inv *Inventory) leaveFiles(d *Device) {
 	if !d.Present {
 		return
 	}
-	for _, node := range d.Found.Nodes {
-		users := inv.users[node.Path]
+	for _, file := range d.Found.Nodes {
+		users := inv.users[file.Path]
 		at := slices.Index(users, d)
 		if at < 0 {
 			continue
 		}
 		users = slices.Delete(users, at, at+1)
-		inv.users[node.Path] = users
+		inv.users[file.Path] = users
 		if len(users) == 0 {
-			delete(inv.users, node.Path)
+			delete(inv.users, file.Path)
 			continue
 		}
 		// All the others' warnings name the first user, and the first one's names the second.
@@ -64,7 +64,7 @@ func (inv *Inventory) leaveFiles(d *Device) {
 	}
 }
 
-// rivals returns the devices of other Configurations that have one of d's physical nodes. One that is held
+// rivals returns the devices of other Configurations that have one of d's physical device files. One that is held
 // counts while absent too: it may only have stopped matching, or be back before its own next scan.
 func (inv *Inventory) rivals(d *Device) (rivals []*Device) {
 	if len(inv.configs) < 2 || !d.Present && len(d.holds) == 0 {
@@ -83,8 +83,8 @@ func (inv *Inventory) rivals(d *Device) (rivals []*Device) {
 		}
 		return rivals
 	}
-	for _, node := range d.Found.Nodes {
-		for _, other := range inv.usersOf(node) {
+	for _, file := range d.Found.Nodes {
+		for _, other := range inv.usersOf(file) {
 			add(other)
 		}
 	}
@@ -102,22 +102,24 @@ func isSameHardware(away, present *Device) bool {
 	sameUnit := a == b || a.Serial != "" && a.Serial == b.Serial && !away.twin && !present.twin
 	return slices.ContainsFunc(away.Found.Nodes, func(was discovery.Node) bool {
 		return isPhysical(was.Path) && slices.ContainsFunc(present.Found.Nodes, func(is discovery.Node) bool {
-			return was.StablePath != "" && was.StablePath == is.StablePath || sameUnit && (was.Path == is.Path || was.Role != "" && was.Role == is.Role && a != api.Identity{})
+			sameLink := was.StablePath != "" && was.StablePath == is.StablePath
+			sameRole := was.Role != "" && was.Role == is.Role && a != api.Identity{}
+			return sameLink || sameUnit && (was.Path == is.Path || sameRole)
 		})
 	})
 }
 
-// usersOf includes those of a directory that has the node, and those of the nodes in a directory.
-func (inv *Inventory) usersOf(node discovery.Node) (users []*Device) {
-	if !isPhysical(node.Path) {
+// usersOf includes those of a directory that has the device file, and those of the device files in a directory.
+func (inv *Inventory) usersOf(file discovery.Node) (users []*Device) {
+	if !isPhysical(file.Path) {
 		return nil
 	}
-	for at := node.Path; len(at) > 1; at = path.Dir(at) {
+	for at := file.Path; len(at) > 1; at = path.Dir(at) {
 		users = append(users, inv.users[at]...)
 	}
-	if node.Common { // Every directory is.
+	if file.Common { // Every directory is.
 		for at, below := range inv.users {
-			if isBelow(at, node.Path) {
+			if isBelow(at, file.Path) {
 				users = append(users, below...)
 			}
 		}
@@ -144,7 +146,7 @@ func (inv *Inventory) touchRivals(d *Device) {
 	}
 }
 
-// Room is how many more holders d can take, and negative if it has too many. Each holder of one of its nodes,
+// Room is how many more holders d can take, and negative if it has too many. Each holder of one of its device files,
 // through any Configuration, must be left with no more company than its own capacity allows.
 func (inv *Inventory) Room(d *Device) int {
 	if len(inv.holds)+len(inv.foreign) == 0 {
@@ -167,7 +169,7 @@ func (inv *Inventory) ownRoom(d *Device) int {
 	return room
 }
 
-// DescribeHolders includes those who hold d's nodes through another Configuration or another plugin.
+// DescribeHolders includes those who hold d's device files through another Configuration or another plugin.
 func (inv *Inventory) DescribeHolders(d *Device) string {
 	var parts []string
 	if d.Holders() > 0 {
@@ -184,12 +186,12 @@ func (inv *Inventory) DescribeHolders(d *Device) string {
 	return strings.Join(parts, ", ")
 }
 
-// overlap warns of a node of d that another Configuration also hands out.
+// overlap warns of a device file of d that another Configuration also hands out.
 func (inv *Inventory) overlap(d *Device) string {
-	for _, node := range d.Found.Nodes {
-		for _, other := range inv.users[node.Path] {
+	for _, file := range d.Found.Nodes {
+		for _, other := range inv.users[file.Path] {
 			if other.Config != d.Config {
-				return fmt.Sprintf("Configuration %s also matches %s, so the holders of each count against the capacity of both", other.Config.Key, node.Path)
+				return fmt.Sprintf("Configuration %s also matches %s, so the holders of each count against the capacity of both", other.Config.Key, file.Path)
 			}
 		}
 	}

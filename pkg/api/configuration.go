@@ -62,7 +62,7 @@ type ConfigurationSpec struct {
 	// +optional
 	ResourceName string `json:"resourceName,omitempty"`
 
-	// ContainerPath is where the device's main node appears in the container, such as /dev/zigbee.
+	// ContainerPath is where the main device file appears in the container, such as /dev/zigbee.
 	// +kubebuilder:validation:MaxLength=1024
 	// +optional
 	ContainerPath string `json:"containerPath,omitempty"`

@@ -84,7 +84,7 @@ type InstanceStatus struct {
 	// +optional
 	Identity Identity `json:"identity,omitzero"`
 
-	// Mode is that of the main node on the host, in octal. Its group is the property DEVICE_GID. They
+	// Mode is that of the main device file on the host, in octal. Its group is the property DEVICE_GID. They
 	// decide who may open the device in a container that did not get it through CDI.
 	// +optional
 	Mode string `json:"mode,omitempty"`
@@ -115,7 +115,7 @@ type Holder struct {
 	// Pod is <namespace>/<name>, once the kubelet has recorded the grant.
 	// +optional
 	Pod string `json:"pod,omitempty"`
-	// Outdated is true if the device's nodes or address have changed since the container got them: at its
+	// Outdated is true if the device's files or address have changed since the container got them: at its
 	// last start with CDI, and at the pod's admission without.
 	// +optional
 	Outdated bool `json:"outdated,omitempty"`

@@ -190,10 +190,10 @@ func (s *story) waitRolledOut() {
 }
 
 func (s *story) install(t *testing.T) {
-	folder := t.TempDir()
-	s.Run("helm", "package", "deploy/chart", "--version", "1.2.3", "--destination", folder)
-	s.packaged = filepath.Join(folder, "petiole-1.2.3.tgz")
-	s.values = write(t, folder, "values.yaml", fmt.Sprintf(labValues, movedRoot, s.Namespace, s.loop.Rule()))
+	directory := t.TempDir()
+	s.Run("helm", "package", "deploy/chart", "--version", "1.2.3", "--destination", directory)
+	s.packaged = filepath.Join(directory, "petiole-1.2.3.tgz")
+	s.values = write(t, directory, "values.yaml", fmt.Sprintf(labValues, movedRoot, s.Namespace, s.loop.Rule()))
 	if notes := s.helm(); strings.Contains(notes, "WARNING") {
 		t.Errorf("a new installation warns:\n%s", notes)
 	}

@@ -49,9 +49,9 @@ func read(t *testing.T, path string) string {
 	return string(content)
 }
 
-func write(t *testing.T, folder, name, content string) string {
+func write(t *testing.T, directory, name, content string) string {
 	t.Helper()
-	path := filepath.Join(folder, name)
+	path := filepath.Join(directory, name)
 	must(t, os.WriteFile(path, []byte(content), 0o600))
 	return path
 }
@@ -66,9 +66,9 @@ func tool(name string) string {
 }
 
 // peer finds a program that hack/install-peers unpacked.
-func peer(t *testing.T, folder, name string) string {
+func peer(t *testing.T, directory, name string) string {
 	t.Helper()
-	path := filepath.Join(cmp.Or(os.Getenv("PETIOLE_PEERS"), "/var/tmp/petiole-peers"), folder, "usr/bin", name)
+	path := filepath.Join(cmp.Or(os.Getenv("PETIOLE_PEERS"), "/var/tmp/petiole-peers"), directory, "usr/bin", name)
 	if _, err := os.Stat(path); err != nil {
 		t.Fatalf("run hack/install-peers: %v", err)
 	}

@@ -19,9 +19,9 @@ import (
 func TestAlertsFireWhenTheyShould(t *testing.T) {
 	t.Parallel()
 	rules := asYAML(t, render(t, "prometheus: {rules: {enabled: true}}")["PrometheusRule/petiole"].Object["spec"])
-	cases, folder := read(t, "testdata/alerts.yaml"), t.TempDir()
-	write(t, folder, "rules.yaml", rules)
-	_, err := run(t, "", peer(t, "prometheus", "promtool"), "test", "rules", write(t, folder, "cases.yaml", cases))
+	cases, directory := read(t, "testdata/alerts.yaml"), t.TempDir()
+	write(t, directory, "rules.yaml", rules)
+	_, err := run(t, "", peer(t, "prometheus", "promtool"), "test", "rules", write(t, directory, "cases.yaml", cases))
 	must(t, err)
 
 	manual := read(t, "../../docs/install.md")

@@ -80,11 +80,11 @@ func ignoredValues(t *testing.T) (paths []string) {
 // notes renders NOTES.txt inside an object of a copy of the chart, since Helm 3 shows it only with a cluster.
 func notes(t *testing.T, values string) string {
 	t.Helper()
-	folder := filepath.Join(t.TempDir(), "chart")
-	_, err := run(t, "", "cp", "-rL", chart, folder)
+	directory := filepath.Join(t.TempDir(), "chart")
+	_, err := run(t, "", "cp", "-rL", chart, directory)
 	must(t, err)
-	write(t, folder, "templates/shown.yaml", "kind: Notes\n"+`text: {{ include "petiole/templates/NOTES.txt" . | toJson }}`)
-	output, err := run(t, values, tool("helm"), "template", folder, "--values", "-", "--show-only", "templates/shown.yaml")
+	write(t, directory, "templates/shown.yaml", "kind: Notes\n"+`text: {{ include "petiole/templates/NOTES.txt" . | toJson }}`)
+	output, err := run(t, values, tool("helm"), "template", directory, "--values", "-", "--show-only", "templates/shown.yaml")
 	must(t, err)
 	return field(t, parse(t, output)["Notes/"], ".text")
 }

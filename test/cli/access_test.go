@@ -81,16 +81,16 @@ func unreachable(host string, address int, verdict string) func(scene) {
 func throughKubectl(s scene) {
 	s.Configure(s.Namespace, 1, lab.Echo("stick"))
 	s.CreatePod("some-pod", lab.Requests{"example.com/none": 1})
-	folder := s.t.TempDir()
+	directory := s.t.TempDir()
 	for _, name := range []string{"kubectl-petiole", "kubectl_complete-petiole"} {
-		s.Must(os.Symlink(s.program, filepath.Join(folder, name)))
+		s.Must(os.Symlink(s.program, filepath.Join(directory, name)))
 	}
 	kubectl := func(want string, args ...string) {
 		s.t.Helper()
 		// Completion gives up after 2 s, which a busy machine may miss.
 		s.Eventually(strings.Join(args, " "), func() error {
 			command := exec.CommandContext(s.t.Context(), filepath.Join(s.Root, "hack", "lab"), append([]string{"kubectl"}, args...)...)
-			command.Env = append(os.Environ(), "PATH="+folder+":"+os.Getenv("PATH"), "NO_PROXY=*", "no_proxy=*")
+			command.Env = append(os.Environ(), "PATH="+directory+":"+os.Getenv("PATH"), "NO_PROXY=*", "no_proxy=*")
 			said, err := command.CombinedOutput()
 			return errors.Join(err, lacks(string(said), want))
 		})

@@ -57,9 +57,9 @@ func failingBroker(s scene) {
 	}))
 	s.failsEarly("BrokerCrashing", "exited with code 7")
 	s.why(s.config(), diagnose.Failed, "BrokerCrashing", "exited with code 7", "kubectl logs "+s.Namespace+"-")
-	var mended api.ConfigurationSpec
-	lab.WithBrokers()(&mended)
-	s.edit(mended)
+	var fixed api.ConfigurationSpec
+	lab.WithBrokers()(&fixed)
+	s.edit(fixed)
 	s.start("wait", s.config()).ends(0, "Its brokers are starting")
 	_, err := s.Brokers(s.Namespace, 1)
 	s.Must(err)

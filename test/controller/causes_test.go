@@ -26,7 +26,7 @@ type change = func(*api.ConfigurationSpec)
 type cause struct {
 	name, reason, words string
 	// arrange returns the brokers to ask for, and what takes the cause away.
-	arrange func(*lab.Scenario) (brokers change, mend func())
+	arrange func(*lab.Scenario) (brokers change, fix func())
 }
 
 func causes() []cause {
@@ -76,7 +76,7 @@ func quota(brokers change) func(*lab.Scenario) (change, func()) {
 	}
 }
 
-// inTheSpec is for a cause that an edit mends.
+// inTheSpec is for a cause that an edit fixes.
 func inTheSpec(brokers change) func(*lab.Scenario) (change, func()) {
 	return func(s *lab.Scenario) (change, func()) {
 		return brokers, func() {
@@ -93,7 +93,7 @@ func (c cause) test(t *testing.T) {
 		start = cluster.Serial
 	}
 	s := start(t)
-	brokers, mend := c.arrange(s)
+	brokers, fix := c.arrange(s)
 	s.Configure(s.Namespace, 1, lab.Echo("only"), brokers)
 	took := timed(t, "condition and Event", func() {
 		waitReady(s, s.Namespace, metav1.ConditionFalse, c.reason, c.words)
@@ -102,7 +102,7 @@ func (c cause) test(t *testing.T) {
 	if lab.Full() && took > reportWithin {
 		t.Errorf("the cause took %s to show, want at most %s", took, reportWithin)
 	}
-	mend()
+	fix()
 	timed(t, "Ready again", func() { waitWorking(s, s.Namespace) })
 	waitBrokers(s, s.Namespace, 1)
 	s.WaitEvent(corev1.EventTypeNormal, s.Namespace, "work again")

@@ -53,7 +53,7 @@ type fixture struct {
 }
 
 // newFixture gives node1 a made-up host with no device plugged in. Its agent reads the tree, and its
-// containerd sees the tree's folders in /dev, through mounts that the machine does not have.
+// containerd sees the tree's directories in /dev, through mounts that the machine does not have.
 func newFixture(t *testing.T) fixture {
 	s := cluster.Serial(t)
 	root := s.Path(s.Node, lab.FixtureRoot)
@@ -68,15 +68,15 @@ func newFixture(t *testing.T) fixture {
 		}
 	})}
 	f.Host = sysfstest.New(t, sysfstest.Options{Root: root, RealNode: deviceBehind}, f.sample.Only("host", "hub"))
-	for _, folder := range []string{ownFolder, "/dev/bus", "/dev/serial", "/dev/v4l", "/dev/snd", "/dev/dri", "/dev/net"} {
-		s.Must(os.MkdirAll(f.Path(folder), 0o755))
-		if err := os.Mkdir(folder, 0o755); !errors.Is(err, fs.ErrExist) {
+	for _, directory := range []string{ownFolder, "/dev/bus", "/dev/serial", "/dev/v4l", "/dev/snd", "/dev/dri", "/dev/net"} {
+		s.Must(os.MkdirAll(f.Path(directory), 0o755))
+		if err := os.Mkdir(directory, 0o755); !errors.Is(err, fs.ErrExist) {
 			s.Must(err)
-			s.Cleanup(func() error { return os.Remove(folder) })
+			s.Cleanup(func() error { return os.Remove(directory) })
 		}
-		s.Run("exec", s.Node, "mount", "--bind", filepath.Join(lab.FixtureRoot, folder), folder)
+		s.Run("exec", s.Node, "mount", "--bind", filepath.Join(lab.FixtureRoot, directory), directory)
 		s.Cleanup(func() error {
-			_, err := s.Command("exec", s.Node, "umount", folder)
+			_, err := s.Command("exec", s.Node, "umount", directory)
 			return err
 		})
 	}

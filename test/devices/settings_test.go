@@ -69,17 +69,17 @@ func TestTheNearestMissReachesAgentStatus(t *testing.T) {
 func TestPathsWithAMount(t *testing.T) {
 	s := cluster.Parallel(t)
 	loop := s.NewLoop().Plug()
-	folder := filepath.Join(lab.FixtureRoot, s.Namespace)
-	s.Must(os.MkdirAll(s.Path(s.Node, folder), 0o755))
-	s.Cleanup(func() error { return os.RemoveAll(s.Path(s.Node, folder)) })
-	s.Must(os.WriteFile(s.Path(s.Node, folder+"/calibration"), []byte("42"), 0o644))
+	directory := filepath.Join(lab.FixtureRoot, s.Namespace)
+	s.Must(os.MkdirAll(s.Path(s.Node, directory), 0o755))
+	s.Cleanup(func() error { return os.RemoveAll(s.Path(s.Node, directory)) })
+	s.Must(os.WriteFile(s.Path(s.Node, directory+"/calibration"), []byte("42"), 0o644))
 	s.Configure(s.Namespace, 1, api.DiscoveryHandler{Name: "path", DiscoveryDetails: fmt.Sprintf(`
 groups:
 - paths:
   - {path: %s, containerPath: /dev/sensor, permissions: r}
   - {path: %s, containerPath: /etc/sensor, type: Mount, readOnly: true}
   - {path: /dev/not-plugged-in, optional: true}
-`, loop.Path(), folder)})
+`, loop.Path(), directory)})
 	hold(s, "holder", s.Namespace)
 	s.Expect("holder", `true </dev/sensor && echo $DEVICE_PATH && cat /etc/sensor/calibration`, "/dev/sensor\n42")
 	s.Expect("holder", `(true >/dev/sensor) 2>&1 | grep -o 'not permitted'`, "not permitted")

@@ -138,7 +138,7 @@ func TestOneNodesTokenAgainstAnother(t *testing.T) {
 }
 
 // standIn returns the token of an agent pod on a Node without a kubelet, so that no running agent
-// mends the Instances that list it.
+// fixes the Instances that list it.
 func standIn(s *lab.Scenario, node string) dynamic.Interface {
 	nodes, pods := s.Kube.CoreV1().Nodes(), s.Kube.CoreV1().Pods(lab.AgentNamespace)
 	_, err := nodes.Create(s.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node}}, metav1.CreateOptions{})

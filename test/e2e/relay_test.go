@@ -53,11 +53,11 @@ type pause struct {
 
 // startRelay takes the place of the kubelet's socket until the test ends.
 func startRelay(s *lab.Scenario, resource string) *relay {
-	folder, err := os.Open(s.Path(s.Node, lab.PluginDir))
+	directory, err := os.Open(s.Path(s.Node, lab.PluginDir))
 	s.Must(err)
-	s.Cleanup(folder.Close)
-	// The folder's own path may be too long for a socket's address.
-	r := &relay{s: s, resource: resource, dir: fmt.Sprintf("/proc/self/fd/%d", folder.Fd())}
+	s.Cleanup(directory.Close)
+	// The directory's own path may be too long for a socket's address.
+	r := &relay{s: s, resource: resource, dir: fmt.Sprintf("/proc/self/fd/%d", directory.Fd())}
 	public, moved := filepath.Join(r.dir, "kubelet.sock"), filepath.Join(r.dir, movedSocket)
 	r.kubelet, err = r.dial(movedSocket)
 	s.Must(err)

@@ -19,7 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// PluginDir is the kubelet's folder of device plugin sockets.
+// PluginDir is the kubelet's directory of device plugin sockets.
 const PluginDir = "/var/lib/kubelet/device-plugins"
 
 // PodResourcesDir holds the kubelet's pod resources socket.

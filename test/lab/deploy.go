@@ -167,7 +167,7 @@ func WithFlags(flags ...string) func(*corev1.PodSpec) {
 	return func(spec *corev1.PodSpec) { spec.Containers[0].Args = append(spec.Containers[0].Args, flags...) }
 }
 
-// FixtureRoot is a folder that each node has for itself. Fill it through Lab.Path.
+// FixtureRoot is a directory that each node has for itself. Fill it through Lab.Path.
 const FixtureRoot = "/var/lib/petiole-lab"
 
 // WithFixtureRoot shows each agent its node's FixtureRoot in place of the host's /sys, /dev and /run/udev.

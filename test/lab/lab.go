@@ -42,7 +42,7 @@ const (
 
 // Lab is a running cluster of at least two nodes.
 type Lab struct {
-	// Root is the project's folder, and Dir the lab's.
+	// Root is the project's directory, and Dir the lab's.
 	Root, Dir string
 	Nodes     []string
 	// Config, Kube and Dynamic act as the administrator.
@@ -99,9 +99,9 @@ func (l *Lab) start(nodes string) error {
 	} else if _, err := l.Command("up", nodes); err != nil {
 		return err
 	}
-	folders, _ := filepath.Glob(filepath.Join(l.Dir, "node[0-9]*")) // The pattern is well-formed.
-	for _, folder := range folders {
-		l.Nodes = append(l.Nodes, filepath.Base(folder))
+	directories, _ := filepath.Glob(filepath.Join(l.Dir, "node[0-9]*")) // The pattern is well-formed.
+	for _, directory := range directories {
+		l.Nodes = append(l.Nodes, filepath.Base(directory))
 	}
 	if err := errors.Join(l.connect(), removeLoops()); err != nil {
 		return err
@@ -162,5 +162,5 @@ func poll(check func() error) error {
 
 type finalError struct{ error }
 
-// Final marks an error that waiting cannot mend, so that Eventually fails at once.
+// Final marks an error that waiting cannot fix, so that Eventually fails at once.
 func Final(err error) error { return finalError{err} }

@@ -23,13 +23,13 @@ alive() { ps -o stat= -p "$1" | grep -qv Z; }
 
 func TestDownClearsWhatAnEarlierLabLeft(t *testing.T) {
 	for name, script := range map[string]string{
-		"processes without their folder":    `start_host; rm -r "$LAB_DIR"; down; ! alive "$init"`,
+		"processes without their directory": `start_host; rm -r "$LAB_DIR"; down; ! alive "$init"`,
 		"processes without their namespace": `start_host; ip netns delete lab-camera; down; ! alive "$init"`,
 		"a process number from before a reboot": `
 			sleep 60 >/dev/null 2>&1 & child=$!
 			mkdir "$LAB_DIR/camera"; echo $$ >"$LAB_DIR/camera/unshare.pid"
 			down; alive "$child"; kill "$child"`,
-		"a folder that is no lab": `mv "$LAB_DIR/lab-version" "$LAB_DIR/notes"
+		"a directory that is no lab": `mv "$LAB_DIR/lab-version" "$LAB_DIR/notes"
 			../../hack/lab down 2>&1 | grep "not a lab"; test -e "$LAB_DIR/notes"`,
 	} {
 		t.Run(name, func(t *testing.T) {

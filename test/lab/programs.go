@@ -10,10 +10,10 @@ import (
 )
 
 // Build compiles one of the project's commands, and returns the program's path.
-func (s *Scenario) Build(folder string) string {
+func (s *Scenario) Build(directory string) string {
 	s.t.Helper()
-	program := filepath.Join(s.t.TempDir(), filepath.Base(folder))
-	command := exec.CommandContext(s.t.Context(), "go", "build", "-trimpath", "-buildvcs=false", "-o", program, "./"+folder)
+	program := filepath.Join(s.t.TempDir(), filepath.Base(directory))
+	command := exec.CommandContext(s.t.Context(), "go", "build", "-trimpath", "-buildvcs=false", "-o", program, "./"+directory)
 	command.Dir, command.Env = s.Root, append(os.Environ(), "CGO_ENABLED=0")
 	if output, err := command.CombinedOutput(); err != nil {
 		s.t.Fatalf("%v\n%s", err, output)

@@ -19,10 +19,10 @@ import (
 	"github.com/petiole/petiole/test/lab"
 )
 
-// build compiles the plugin, and the stand-in into the folder of its image.
+// build compiles the plugin, and the stand-in into the directory of its image.
 func (all *story) build(ctx context.Context) error {
-	for program, folder := range map[string]string{all.plugin: "./cmd/kubectl-petiole", filepath.Join(all.folder, "image", "standin"): "./test/migration/standin"} {
-		command := exec.CommandContext(ctx, "go", "build", "-tags", "e2e", "-trimpath", "-buildvcs=false", "-ldflags", "-s -w", "-o", program, folder)
+	for program, directory := range map[string]string{all.plugin: "./cmd/kubectl-petiole", filepath.Join(all.directory, "image", "standin"): "./test/migration/standin"} {
+		command := exec.CommandContext(ctx, "go", "build", "-tags", "e2e", "-trimpath", "-buildvcs=false", "-ldflags", "-s -w", "-o", program, directory)
 		command.Dir, command.Env = cluster.Root, append(os.Environ(), "CGO_ENABLED=0")
 		if output, err := command.CombinedOutput(); err != nil {
 			return fmt.Errorf("%w\n%s", err, output)
@@ -43,7 +43,7 @@ func annotationAloneDoesNotDetach(s step) {
 }
 
 func runAkri(s step) {
-	s.Run("image", "lab.local/standin:1", filepath.Join(s.folder, "image"), `["/standin"]`)
+	s.Run("image", "lab.local/standin:1", filepath.Join(s.directory, "image"), `["/standin"]`)
 	s.Run("helm", "install", "akri", akriChart, "--set", "udev.configuration.enabled=true")
 	s.kubectl("apply", "-f", "test/migration/testdata/configurations.yaml")
 	s.Instances().WaitCount(7)

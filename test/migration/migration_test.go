@@ -21,8 +21,8 @@ import (
 )
 
 func TestFromAkriAndBack(t *testing.T) {
-	folder, built := t.TempDir(), make(chan error, 1)
-	all := &story{plugin: filepath.Join(folder, "kubectl-petiole"), folder: folder, pods: map[string]*corev1.Pod{}}
+	directory, built := t.TempDir(), make(chan error, 1)
+	all := &story{plugin: filepath.Join(directory, "kubectl-petiole"), directory: directory, pods: map[string]*corev1.Pod{}}
 	go func() { built <- all.build(t.Context()) }() // While the lab comes up.
 	cluster.Bare(t).Must(<-built)
 	for _, part := range []struct {
@@ -301,7 +301,7 @@ func hookAndBackup(s step) {
 		s.t.Errorf("cams was restored as %+v", restored.Spec)
 	}
 	s.kubectl("apply", "--server-side", "--force-conflicts", "--dry-run=server", "-f", backup)
-	files, err := filepath.Glob(filepath.Join(s.folder, "*", "backup", "*"))
+	files, err := filepath.Glob(filepath.Join(s.directory, "*", "backup", "*"))
 	s.Must(err)
 	for _, file := range files {
 		content, err := os.ReadFile(file)

@@ -47,8 +47,8 @@ func local(configuration, kernel, node string) string {
 
 // story is what lasts from step to step.
 type story struct {
-	plugin, folder string
-	backups        []string
+	plugin, directory string
+	backups           []string
 	// pods must run on, and objects keep their UIDs.
 	pods    map[string]*corev1.Pod
 	objects string
@@ -63,9 +63,9 @@ type step struct {
 
 func (s step) try(args ...string) (report migrate.Report, err error) {
 	if slices.Contains(args, "--apply") {
-		folder, err := os.MkdirTemp(s.folder, "")
+		directory, err := os.MkdirTemp(s.directory, "")
 		s.Must(err)
-		args = append(args, "--backup", filepath.Join(folder, "backup"), "--timeout", lab.Patience.String())
+		args = append(args, "--backup", filepath.Join(directory, "backup"), "--timeout", lab.Patience.String())
 	}
 	output, err := s.Command(slices.Concat([]string{"exec", "cp", s.plugin, "migrate", "-o", "json"}, args)...)
 	if err == nil {

@@ -57,11 +57,11 @@ func (p *otherPlugin) Allocate(_ context.Context, request *plugin.AllocateReques
 }
 
 func (p *otherPlugin) serve(s *lab.Scenario, resource string) (stop func()) {
-	folder, err := os.Open(s.Path(s.Node, lab.PluginDir))
+	directory, err := os.Open(s.Path(s.Node, lab.PluginDir))
 	s.Must(err)
-	s.Cleanup(folder.Close)
-	// The folder's own path may be too long for a socket's address.
-	dir, socket := fmt.Sprintf("/proc/self/fd/%d", folder.Fd()), s.Namespace+".sock"
+	s.Cleanup(directory.Close)
+	// The directory's own path may be too long for a socket's address.
+	dir, socket := fmt.Sprintf("/proc/self/fd/%d", directory.Fd()), s.Namespace+".sock"
 	listener, err := new(net.ListenConfig).Listen(s.Context(), "unix", filepath.Join(dir, socket))
 	s.Must(err)
 	server := grpc.NewServer()

@@ -28,14 +28,14 @@ import (
 	"github.com/petiole/petiole/pkg/handler"
 )
 
-// externalNode is an agent's folders.
+// externalNode is an agent's directories.
 type externalNode struct {
 	t                  *testing.T
 	dir, state, socket string
 }
 
 func newExternalNode(t *testing.T) externalNode {
-	dir, err := os.MkdirTemp("", "ext") // A test's own folder is too long for a socket.
+	dir, err := os.MkdirTemp("", "ext") // A test's own directory is too long for a socket.
 	if err != nil {
 		t.Fatal(err)
 	}

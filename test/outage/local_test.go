@@ -92,7 +92,7 @@ func TestLocalDevicesNeedNoAPIServer(t *testing.T) {
 	s.Undisturbed(holder)
 }
 
-// restartKubeletWithStaticPods returns the folder for their manifests.
+// restartKubeletWithStaticPods returns the directory for their manifests.
 func restartKubeletWithStaticPods(s *lab.Scenario) string {
 	const manifests = lab.FixtureRoot + "/manifests"
 	path := filepath.Join(s.Dir, s.Node, "kubelet.cmd")

@@ -23,7 +23,7 @@ import (
 type clone struct {
 	t   *testing.T
 	dir string
-	// docker is the folder of Docker's settings.
+	// docker is the directory of Docker's settings.
 	docker string
 }
 
@@ -76,15 +76,15 @@ func (c clone) tag(version string) {
 }
 
 // takeRelease moves the release out of the checkout, and checks its sums.
-func (c clone) takeRelease() (folder string) {
+func (c clone) takeRelease() (directory string) {
 	c.t.Helper()
-	folder = filepath.Join(c.t.TempDir(), "release")
-	c.must("mv", "dist/release", folder)
-	checked := c.must("env", "--chdir", folder, "sha256sum", "--check", "--strict", "SHA256SUMS")
-	if files, _ := os.ReadDir(folder); strings.Count(checked, ": OK\n") != len(files)-1 {
+	directory = filepath.Join(c.t.TempDir(), "release")
+	c.must("mv", "dist/release", directory)
+	checked := c.must("env", "--chdir", directory, "sha256sum", "--check", "--strict", "SHA256SUMS")
+	if files, _ := os.ReadDir(directory); strings.Count(checked, ": OK\n") != len(files)-1 {
 		c.t.Errorf("of %v, the sums cover\n%s", files, checked)
 	}
-	return folder
+	return directory
 }
 
 // registry is Docker's. It wants a password on this machine's loopback. Each host of the lab has

@@ -106,16 +106,16 @@ func TestCompetingAgentsNeverExceedCapacityOrLeakASlot(t *testing.T) {
 	for grants := 0; ctx.Err() == nil && (grants < claims || cuts == 0); grants, _ = past.counts() {
 		async.Sleep(ctx, 2*time.Second, nil)
 		victim, outage := field[random.IntN(rivals)].node, time.Duration(random.IntN(5000))*time.Millisecond
-		fault, mend := []string{"kill", victim, "agent"}, []string{"start", victim, "agent"}
+		fault, fix := []string{"kill", victim, "agent"}, []string{"start", victim, "agent"}
 		if kills > cuts {
-			fault, mend = []string{"cut", victim}, []string{"heal", victim}
+			fault, fix = []string{"cut", victim}, []string{"heal", victim}
 			cuts++
 		} else {
 			kills++
 		}
 		s.Run(fault...)
 		async.Sleep(ctx, outage, nil)
-		s.Run(mend...)
+		s.Run(fix...)
 	}
 	stop()
 	running.Wait()

@@ -161,7 +161,7 @@ func boot() error {
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(dir) //nolint:errcheck // It is a temporary folder.
+	defer os.RemoveAll(dir) //nolint:errcheck // It is a temporary directory.
 	if err := errors.Join(packGuest(dir, kernel), os.WriteFile(filepath.Join(dir, "disk"), diskImage(), 0o644)); err != nil {
 		return err
 	}

@@ -99,8 +99,8 @@ type unit struct {
 	nodes   int
 	args    arguments
 	plugged bool
-	// folder is its place in sysfs while it is plugged in.
-	folder string
+	// directory is its place in sysfs while it is plugged in.
+	directory string
 }
 
 func newUnit(t *testing.T, driver, serial string, nodes int, args arguments) *unit {
@@ -145,11 +145,11 @@ func (u *unit) plug(port int) *unit {
 	u.call("device_add", u.args)
 	u.plugged = true
 	eventually(u.t, u.serial+" to be whole", func() error {
-		folders, _ := filepath.Glob(fmt.Sprintf("/sys/bus/usb/devices/?-%d", port))
-		if len(folders) != 1 {
+		directories, _ := filepath.Glob(fmt.Sprintf("/sys/bus/usb/devices/?-%d", port))
+		if len(directories) != 1 {
 			return errors.New("the kernel does not have it")
 		}
-		u.folder = must(filepath.EvalSymlinks(folders[0]))(u.t)
+		u.directory = must(filepath.EvalSymlinks(directories[0]))(u.t)
 		if nodes := u.kernelNodes(); len(nodes) != u.nodes {
 			return fmt.Errorf("it has %q", nodes)
 		}
@@ -164,7 +164,7 @@ func (u *unit) unplug() {
 	u.call("device_del", arguments{"id": u.id})
 	u.plugged = false
 	eventually(u.t, u.serial+" to leave", func() error {
-		if _, err := os.Stat(u.folder); err == nil {
+		if _, err := os.Stat(u.directory); err == nil {
 			return errors.New("the kernel still has it")
 		}
 		return nil
@@ -176,7 +176,7 @@ func (u *unit) unplug() {
 func (u *unit) kernelNodes() (nodes []string) {
 	numbers, _ := filepath.Glob("/sys/dev/*/*")
 	for _, number := range numbers {
-		if target, _ := os.Readlink(number); strings.HasPrefix("/sys/"+strings.TrimPrefix(target, "../../")+"/", u.folder+"/") {
+		if target, _ := os.Readlink(number); strings.HasPrefix("/sys/"+strings.TrimPrefix(target, "../../")+"/", u.directory+"/") {
 			uevent, _ := os.ReadFile(number + "/uevent")
 			if _, name, found := strings.Cut(string(uevent), "DEVNAME="); found {
 				nodes = append(nodes, "/dev/"+strings.Fields(name)[0])

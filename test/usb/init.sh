@@ -9,7 +9,7 @@ mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev
 mount -t tmpfs -o mode=755 tmpfs /run
 for module in /modules/*; do insmod "$module"; done
-for folder in bin sbin lib lib64; do ln -s "usr/$folder" "/$folder"; done
+for directory in bin sbin lib lib64; do ln -s "usr/$directory" "/$directory"; done
 mount -t 9p -o trans=virtio,version=9p2000.L,ro,cache=loose,msize=262144 usr /usr
 echo 'root:x:0:0::/:/bin/sh' >/etc/passwd
 printf '%s\n' root:x:0: tty:x:5: disk:x:6: dialout:x:20: audio:x:29: >/etc/group

@@ -1,12 +1,12 @@
 {{- $values := (.Values.custom).discovery | default dict -}}
 {{- if $values.enabled -}}
 {{- $name := required "set custom.discovery.name" $values.name -}}
-{{- $folder := "/var/lib/akri" -}}
+{{- $directory := "/var/lib/akri" -}}
 
 {{- $container := dict
   "name" $name
-  "env" (list (dict "name" "DISCOVERY_HANDLERS_DIRECTORY" "value" $folder))
-  "volumeMounts" (list (dict "name" "handlers" "mountPath" $folder))
+  "env" (list (dict "name" "DISCOVERY_HANDLERS_DIRECTORY" "value" $directory))
+  "volumeMounts" (list (dict "name" "handlers" "mountPath" $directory))
   "securityContext" (dict "runAsUser" 0 "allowPrivilegeEscalation" false) -}}
 {{- include "petiole.otherImage" (list $container $values.image "custom.discovery") -}}
 {{- if $values.useNetworkConnection -}}
@@ -15,7 +15,7 @@
 {{- end -}}
 {{- include "petiole.container" (list $container $values) -}}
 
-{{- $hostPath := dict "path" (((.Values.agent).host).discoveryHandlers | default $folder) "type" "DirectoryOrCreate" -}}
+{{- $hostPath := dict "path" (((.Values.agent).host).discoveryHandlers | default $directory) "type" "DirectoryOrCreate" -}}
 {{- $pod := dict
   "containers" (list $container)
   "nodeSelector" (dict "kubernetes.io/os" "linux")

@@ -43,10 +43,10 @@ type Store struct {
 	file durable.File
 }
 
-// NewStore returns the Store for a folder.
+// NewStore returns the Store for a directory.
 func NewStore(dir string) (*Store, error) {
 	if dir == "" {
-		return nil, errors.New("the state store needs a folder")
+		return nil, errors.New("the state store needs a directory")
 	}
 	return &Store{file: durable.File{Path: filepath.Join(dir, fileName)}}, nil
 }

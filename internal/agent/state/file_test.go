@@ -10,10 +10,10 @@ func TestAFailedSyncOfTheFolderIsTriedAgain(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "state")
 	store, err := NewStore(dir)
 	must(t, err)
-	// The folder is synced right after the callback, and cannot be while it is away.
+	// The directory is synced right after the callback, and cannot be while it is away.
 	for try := range 2 {
 		if err := store.Save(File{Informed: true}, func() { must(t, os.Rename(dir, dir+".away")) }); err == nil {
-			t.Fatalf("try %d reports success without a sync of the folder", try)
+			t.Fatalf("try %d reports success without a sync of the directory", try)
 		}
 		must(t, os.Rename(dir+".away", dir))
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/petiole/petiole/pkg/api"
 )
 
-// LinkDir is the folder of the stable links: <namespace>/<instance>/<link>.
+// LinkDir is the directory of the stable links: <namespace>/<instance>/<link>.
 type LinkDir string
 
 // Set makes a device's links exactly those given. A link that is retargeted never goes missing.
@@ -84,9 +84,9 @@ func point(link, target string) error {
 	return err
 }
 
-// Restrict closes the folder to all but its owner. The kubelet creates it open.
+// Restrict closes the directory to all but its owner. The kubelet creates it open.
 func (l LinkDir) Restrict() error {
-	if err := os.Chmod(string(l), 0o700); !errors.Is(err, fs.ErrNotExist) { //nolint:gosec // It is a folder.
+	if err := os.Chmod(string(l), 0o700); !errors.Is(err, fs.ErrNotExist) { //nolint:gosec // It is a directory.
 		return err
 	}
 	return nil
@@ -95,7 +95,7 @@ func (l LinkDir) Restrict() error {
 // Instances lists the devices that have links.
 func (l LinkDir) Instances() []api.Key {
 	var keys []api.Key
-	namespaces, _ := os.ReadDir(string(l)) // Set reports a folder that cannot be used.
+	namespaces, _ := os.ReadDir(string(l)) // Set reports a directory that cannot be used.
 	for _, namespace := range namespaces {
 		instances, _ := os.ReadDir(filepath.Join(string(l), namespace.Name()))
 		for _, instance := range instances {

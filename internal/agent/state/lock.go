@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The lock files in the state folder.
+// The lock files in the state directory.
 const (
 	// AgentLock is held by the one agent that serves the node.
 	AgentLock = "agent.lock"

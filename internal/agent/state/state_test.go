@@ -177,6 +177,6 @@ func TestLinksAreRetargetedAndRemoved(t *testing.T) {
 		t.Errorf("%v is left", left)
 	}
 	if dir.Set(inventory.Links{Instance: api.Key{Namespace: "..", Name: "x"}}) == nil {
-		t.Error("a name that leaves the folder was accepted")
+		t.Error("a name that leaves the directory was accepted")
 	}
 }

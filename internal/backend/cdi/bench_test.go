@@ -21,8 +21,8 @@ func BenchmarkRuntimeRefresh(b *testing.B) {
 				b.Fatal(err)
 			}
 			for i := range count {
-				node := cdi.Node{HostPath: "/dev/null", ContainerPath: "/dev/stick", Permissions: "rw"}
-				if err := dir.Set(cdi.Spec{Name: fmt.Sprint("stick-", i), State: cdi.Present, Version: "1", Nodes: []cdi.Node{node}}); err != nil {
+				node := cdi.File{HostPath: "/dev/null", ContainerPath: "/dev/stick", Permissions: "rw"}
+				if err := dir.Set(cdi.Spec{Name: fmt.Sprint("stick-", i), State: cdi.Present, Version: "1", Files: []cdi.File{node}}); err != nil {
 					b.Fatal(err)
 				}
 			}

@@ -19,7 +19,7 @@ const (
 	formatVersion = "0.5.0"
 	// containerDir holds the mounts that are only there to be checked. No volume can be in their way there.
 	containerDir = "/.petiole"
-	// maxDepth bounds the search of a directory of nodes. /dev/bus/usb takes 2.
+	// maxDepth bounds the search of a directory of device files. /dev/bus/usb takes 2.
 	maxDepth = 8
 	// mknodOnly grants nothing, since runtimes allow that anyway. An empty value would mean everything.
 	mknodOnly = "m"
@@ -27,7 +27,7 @@ const (
 	unbuffered = "u"
 )
 
-// rendering is a spec with the numbers that its nodes have now.
+// rendering is a spec with the numbers that its device files have now.
 type rendering struct {
 	root  hostfs.Root
 	edits specs.ContainerEdits
@@ -39,8 +39,8 @@ type rendering struct {
 // render takes the host path of the link that shows whether this version was applied.
 func render(root hostfs.Root, spec Spec, marker string) (*specs.Spec, []string) {
 	r := rendering{root: root, edits: specs.ContainerEdits{Env: spec.Env}, attachments: slices.Clone(spec.Attachments)}
-	for _, node := range spec.Nodes {
-		r.addNode(node)
+	for _, file := range spec.Files {
+		r.addFile(file)
 	}
 	for _, mount := range spec.Mounts {
 		access := "rw"
@@ -67,28 +67,28 @@ func (r *rendering) addCheck(hostPath, name string) {
 	r.addMount(hostPath, path.Join(containerDir, name), "bind", "ro", "nodev", "nosuid", "noexec")
 }
 
-func (r *rendering) addNode(node Node) {
-	hostPath, info, err := r.root.Resolve(node.HostPath, func(dir, _ string) {
+func (r *rendering) addFile(file File) {
+	hostPath, info, err := r.root.Resolve(file.HostPath, func(dir, _ string) {
 		if dir != "/" {
 			r.dirs = append(r.dirs, dir)
 		}
 	})
 	switch {
 	case err == nil && info.IsDir():
-		node.HostPath = hostPath
-		r.addDirectory(node, 1)
-	case err == nil && r.addDevice(node, hostPath, info):
-		if hostPath != node.HostPath {
+		file.HostPath = hostPath
+		r.addDirectory(file, 1)
+	case err == nil && r.addDevice(file, hostPath, info):
+		if hostPath != file.HostPath {
 			r.addAttachmentOf(info)
 		}
-	case node.Linked && !strings.HasPrefix(node.HostPath, "/dev/"):
+	case file.Linked && !strings.HasPrefix(file.HostPath, "/dev/"):
 		// The agent does not see it, and the answer has it.
-	default: // Without numbers the runtime looks for the node itself, and fails if it is not there.
-		r.edits.DeviceNodes = append(r.edits.DeviceNodes, deviceNode(node, hostPath))
+	default: // Without numbers the runtime looks for the file itself, and fails if it is not there.
+		r.edits.DeviceNodes = append(r.edits.DeviceNodes, deviceNode(file, hostPath))
 	}
 }
 
-// addAttachmentOf is for a node that an external handler names by a link, and of which it tells no more.
+// addAttachmentOf is for a device file that an external handler names by a link, and of which it tells no more.
 func (r *rendering) addAttachmentOf(info fs.FileInfo) {
 	index := sysfs.NewIndex(r.root)
 	entry, _ := index.Lookup(hostfs.Number(info)) // Without sysfs the link's cgroup rule is the only guard.
@@ -100,8 +100,8 @@ func (r *rendering) addAttachmentOf(info fs.FileInfo) {
 	}
 }
 
-// addDirectory takes what containerd takes of a directory: all nodes below it, and no links.
-func (r *rendering) addDirectory(dir Node, depth int) {
+// addDirectory takes what containerd takes of a directory: all device files below it, and no links.
+func (r *rendering) addDirectory(dir File, depth int) {
 	r.dirs = append(r.dirs, dir.HostPath)
 	names, _ := hostfs.Names(r.root.Local(dir.HostPath)) // If it has gone, that change is on its way.
 	slices.Sort(names)
@@ -121,17 +121,17 @@ func (r *rendering) addDirectory(dir Node, depth int) {
 
 // addDevice reports whether the file is a device node. It gives the numbers, which containerd would
 // otherwise look up once and then keep.
-func (r *rendering) addDevice(node Node, hostPath string, info fs.FileInfo) bool {
+func (r *rendering) addDevice(file File, hostPath string, info fs.FileInfo) bool {
 	kind, major, minor := hostfs.Numbers(info)
 	if kind == "" {
 		return false
 	}
-	device := deviceNode(node, hostPath)
+	device := deviceNode(file, hostPath)
 	device.Type, device.Major, device.Minor = kind, int64(major), int64(minor)
 	switch {
-	case node.Linked && kind == "c":
+	case file.Linked && kind == "c":
 		device.Type, device.Permissions = unbuffered, mknodOnly
-	case node.LinkIsOnlyGuard: // A last resort: under crun with systemd, this rule can replace the link's.
+	case file.LinkIsOnlyGuard: // A last resort: under crun with systemd, this rule can replace the link's.
 		device.Permissions = mknodOnly
 	}
 	r.edits.DeviceNodes = append(r.edits.DeviceNodes, device)
@@ -139,7 +139,7 @@ func (r *rendering) addDevice(node Node, hostPath string, info fs.FileInfo) bool
 }
 
 // deviceNode is open to all of the container's users, since an image may start as root and then drop to
-// another. The node lies in the container's own /dev, and the cgroup enforces the permissions.
-func deviceNode(node Node, hostPath string) *specs.DeviceNode {
-	return &specs.DeviceNode{Path: node.ContainerPath, HostPath: hostPath, FileMode: new(fs.FileMode(0o666)), Permissions: node.Permissions}
+// another. The device file lies in the container's own /dev, and the cgroup enforces the permissions.
+func deviceNode(file File, hostPath string) *specs.DeviceNode {
+	return &specs.DeviceNode{Path: file.ContainerPath, HostPath: hostPath, FileMode: new(fs.FileMode(0o666)), Permissions: file.Permissions}
 }

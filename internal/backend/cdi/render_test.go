@@ -25,7 +25,7 @@ func TestANodeThatIsNamedByALinkIsGuardedByItsUSBUnit(t *testing.T) {
 		t.Fatal(err)
 	}
 	link := "/dev/serial/by-id/usb-dresden_elektronik_ingenieurtechnik_GmbH_ConBee_II_DE2000001-if00"
-	spec, _ := render(root, Spec{Name: "stick", Nodes: []Node{{HostPath: link, ContainerPath: "/dev/zigbee", Permissions: "rw"}}}, "/marker")
+	spec, _ := render(root, Spec{Name: "stick", Files: []File{{HostPath: link, ContainerPath: "/dev/zigbee", Permissions: "rw"}}}, "/marker")
 	edits := spec.Devices[0].ContainerEdits
 	if edits.DeviceNodes[0].HostPath != "/dev/ttyACM0" || !slices.ContainsFunc(edits.Mounts, func(m *specs.Mount) bool { return m.HostPath == "/dev/bus/usb/001/005" }) {
 		t.Errorf("the node is %+v, and the first mount %+v", edits.DeviceNodes[0], edits.Mounts[0])

@@ -26,17 +26,17 @@ type Spec struct {
 	Version string
 	// Env has the form NAME=value.
 	Env    []string
-	Nodes  []Node
+	Files  []File
 	Mounts []Mount
 	// Attachments are host paths that must exist for the container to start. They keep a spec that the
 	// agent can no longer update from naming another USB unit's numbers.
 	Attachments []string
 }
 
-// Node is a device node of the host, or a directory of them.
-type Node struct {
+// File is a device file of the host, or a directory of them.
+type File struct {
 	HostPath, ContainerPath, Permissions string
-	// Linked nodes are also in the answer to Allocate, through a link. That alone should give the right to
+	// Linked device files are also in the answer to Allocate, through a link. That alone should give the right to
 	// open them, since it can follow a by-id link while the agent is down, and a spec cannot.
 	Linked bool
 	// LinkIsOnlyGuard is set if nothing else would keep stale numbers from opening another device.

@@ -14,7 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 )
 
-// root returns the project's folder.
+// root returns the project's directory.
 func root(tb testing.TB) string {
 	tb.Helper()
 	dir, err := os.Getwd()
@@ -36,14 +36,14 @@ func read(tb testing.TB, name string) string {
 	return strings.ReplaceAll(string(content), "\r\n", "\n")
 }
 
-// pages returns the paths of all Markdown pages, from the project's folder.
+// pages returns the paths of all Markdown pages, from the project's directory.
 func pages(tb testing.TB) []string {
 	tb.Helper()
 	var names []string
-	for _, folder := range []string{".", "docs"} {
-		found, _ := filepath.Glob(filepath.Join(root(tb), folder, "*.md")) // The pattern is well-formed.
+	for _, directory := range []string{".", "docs"} {
+		found, _ := filepath.Glob(filepath.Join(root(tb), directory, "*.md")) // The pattern is well-formed.
 		for _, path := range found {
-			names = append(names, filepath.Join(folder, filepath.Base(path)))
+			names = append(names, filepath.Join(directory, filepath.Base(path)))
 		}
 	}
 	return names

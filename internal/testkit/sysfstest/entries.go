@@ -14,7 +14,7 @@ import (
 	"testing"
 )
 
-// Entry is one folder of sysfs, as in testdata/inputs/devices.json.
+// Entry is one directory of sysfs, as in testdata/inputs/devices.json.
 type Entry struct {
 	// Device labels the entries that are plugged together.
 	Device     string            `json:"device"`
@@ -28,7 +28,7 @@ type Entry struct {
 	Properties map[string]string `json:"properties"`
 	Tags       []string          `json:"tags"`
 	Symlinks   []string          `json:"symlinks"`
-	// Links are further links in the entry's folder, such as iommu_group, to paths below /sys.
+	// Links are further links in the entry's directory, such as iommu_group, to paths below /sys.
 	Links map[string]string `json:"links"`
 }
 
@@ -38,10 +38,10 @@ type Entries []Entry
 // Input returns the path of a file in testdata/inputs, from anywhere in the repository.
 func Input(tb testing.TB, name string) string {
 	tb.Helper()
-	folder, err := os.Getwd()
-	for ; err == nil && folder != filepath.Dir(folder); folder = filepath.Dir(folder) {
-		if _, err := os.Stat(filepath.Join(folder, "go.mod")); err == nil {
-			return filepath.Join(folder, "testdata", "inputs", name)
+	directory, err := os.Getwd()
+	for ; err == nil && directory != filepath.Dir(directory); directory = filepath.Dir(directory) {
+		if _, err := os.Stat(filepath.Join(directory, "go.mod")); err == nil {
+			return filepath.Join(directory, "testdata", "inputs", name)
 		}
 	}
 	tb.Fatalf("cannot find the repository's root: %v", err)

@@ -14,7 +14,7 @@ import (
 
 // Options configure a Host.
 type Options struct {
-	// Root is a temporary folder if empty.
+	// Root is a temporary directory if empty.
 	Root string
 	// NoDatabase leaves out run/udev and udev's links, until WriteDatabase.
 	NoDatabase bool
@@ -26,7 +26,7 @@ type Options struct {
 
 // Host is a host root. It is for one goroutine, and a failure ends the test.
 type Host struct {
-	// Root is the folder to give as the host root.
+	// Root is the directory to give as the host root.
 	Root string
 
 	tb      testing.TB
@@ -41,8 +41,8 @@ func New(tb testing.TB, options Options, entries Entries) *Host {
 	if h.Root == "" {
 		h.Root = tb.TempDir()
 	}
-	for _, folder := range []string{"/sys/devices", "/sys/class", "/sys/bus", "/sys/dev/char", "/sys/dev/block", "/dev"} {
-		h.mkdir(folder)
+	for _, directory := range []string{"/sys/devices", "/sys/class", "/sys/bus", "/sys/dev/char", "/sys/dev/block", "/dev"} {
+		h.mkdir(directory)
 	}
 	if !options.NoDatabase {
 		h.mkdir("/run/udev/data")
@@ -111,7 +111,7 @@ func (h *Host) Unplug(labels ...string) Entries {
 // Path returns where the host's path is on this machine.
 func (h *Host) Path(hostPath string) string { return filepath.Join(h.Root, hostPath) }
 
-// Write replaces a file in one step, making its folders.
+// Write replaces a file in one step, making its directories.
 func (h *Host) Write(hostPath, content string) {
 	h.tb.Helper()
 	h.mkdir(path.Dir(hostPath))
@@ -120,7 +120,7 @@ func (h *Host) Write(hostPath, content string) {
 	h.must(os.Rename(temporary, h.Path(hostPath)))
 }
 
-// create writes a file that does not exist yet, in a folder that does.
+// create writes a file that does not exist yet, in a directory that does.
 func (h *Host) create(hostPath, content string) bool {
 	file, err := os.OpenFile(h.Path(hostPath), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
 	if err != nil {
@@ -140,39 +140,39 @@ func (h *Host) forget(entries Entries) {
 }
 
 func (h *Host) writeSysfs(e Entry) {
-	folder := "/sys" + e.Devpath
-	h.mkdir(folder)
+	directory := "/sys" + e.Devpath
+	h.mkdir(directory)
 	for name, value := range e.Attrs {
 		// Nobody reads a new entry before its uevent file exists, so the quick way is safe for it.
-		if !h.create(folder+"/"+name, value+"\n") {
-			h.Write(folder+"/"+name, value+"\n")
+		if !h.create(directory+"/"+name, value+"\n") {
+			h.Write(directory+"/"+name, value+"\n")
 		}
 	}
 	for name, target := range e.Links {
-		h.link(folder+"/"+name, "/sys"+target)
+		h.link(directory+"/"+name, "/sys"+target)
 	}
 	var uevent strings.Builder
 	if e.Devnode != "" {
-		h.Write(folder+"/dev", fmt.Sprintf("%d:%d\n", e.Major, e.Minor))
-		h.link(e.numberLink(), folder)
+		h.Write(directory+"/dev", fmt.Sprintf("%d:%d\n", e.Major, e.Minor))
+		h.link(e.numberLink(), directory)
 		fmt.Fprintf(&uevent, "MAJOR=%d\nMINOR=%d\nDEVNAME=%s\n", e.Major, e.Minor, strings.TrimPrefix(e.Devnode, "/dev/"))
 	}
 	if e.Driver != "" {
 		driver := "/sys/bus/" + e.Subsystem + "/drivers/" + e.Driver
 		h.mkdir(driver)
-		h.link(folder+"/driver", driver)
+		h.link(directory+"/driver", driver)
 		uevent.WriteString("DRIVER=" + e.Driver + "\n")
 	}
 	if e.Subsystem != "" {
-		h.link(folder+"/subsystem", e.home())
-		h.link(e.listing(), folder)
+		h.link(directory+"/subsystem", e.home())
+		h.link(e.listing(), directory)
 	}
 	for _, key := range slices.Sorted(maps.Keys(e.Properties)) {
 		if fromKernel(key) {
 			uevent.WriteString(key + "=" + e.Properties[key] + "\n")
 		}
 	}
-	h.Write(folder+"/uevent", uevent.String())
+	h.Write(directory+"/uevent", uevent.String())
 	if e.Devnode != "" {
 		h.writeNode(e)
 	}

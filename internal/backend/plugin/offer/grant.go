@@ -7,8 +7,8 @@ import (
 	"github.com/petiole/petiole/pkg/deviceplugin"
 )
 
-// hiddenDir is where a container on CRI-O gets the nodes of the answer. CRI-O refuses a privileged
-// container whose node comes through a link and has a path that the host has too.
+// hiddenDir is where a container on CRI-O gets the device files of the answer. CRI-O refuses a privileged
+// container whose device file comes through a link and has a path that the host has too.
 const hiddenDir = "/dev/.petiole"
 
 // grant is the answer to Allocate. containerd may have CDI turned off, then or later, so there the
@@ -26,14 +26,14 @@ func (o *Offers) grant(devices []*inventory.Device, a *answer) deviceplugin.Gran
 	if cdiOnly && o.inventory.Runtime().MayLoseCDINames() {
 		grant.Annotations["cdi.k8s.io/petiole_"+a.hash()] = a.qualifiedName()
 	}
-	for _, node := range c.Files {
-		spec := deviceplugin.DeviceSpec{HostPath: node.Link, ContainerPath: node.At, Permissions: node.Permissions}
-		if cdiOnly && inventory.BelowDev(node.Path) {
-			// A pod in a user namespace can only get paths that the host has, so a node that keeps its number gets no hidden twin.
-			if !node.FollowsHostLink() && node.Device.Found.Attachment == "" {
+	for _, file := range c.Files {
+		spec := deviceplugin.DeviceSpec{HostPath: file.Link, ContainerPath: file.At, Permissions: file.Permissions}
+		if cdiOnly && inventory.BelowDev(file.Path) {
+			// A pod in a user namespace can only get paths that the host has, so a device file that keeps its number gets no hidden twin.
+			if !file.FollowsHostLink() && file.Device.Found.Attachment == "" {
 				continue
 			}
-			spec.ContainerPath = path.Join(hiddenDir, node.At)
+			spec.ContainerPath = path.Join(hiddenDir, file.At)
 		}
 		grant.Devices = append(grant.Devices, spec)
 	}

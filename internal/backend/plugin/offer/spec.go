@@ -31,11 +31,11 @@ func (o *Offers) Spec(name string) cdi.Spec {
 	kept, others, contested := o.shareContainer(a)
 	now := o.inventory.Arrange(devices, kept, others)
 	spec := cdi.Spec{Name: name, State: cdi.Present, Version: o.versionOf(a), Env: changedVariables(given.Env, now.Env)}
-	for _, node := range now.Files {
-		linked := slices.ContainsFunc(kept, func(k inventory.PlacedFile) bool { return k.Path == node.Path && !contested[k.At] })
-		spec.Nodes = append(spec.Nodes, cdi.Node{
-			HostPath: node.Path, ContainerPath: node.At, Permissions: node.Permissions, Linked: linked,
-			LinkIsOnlyGuard: linked && node.FollowsHostLink() && node.Device.Found.Attachment == "" && !o.inventory.Runtime().IsCRIO(),
+	for _, file := range now.Files {
+		linked := slices.ContainsFunc(kept, func(k inventory.PlacedFile) bool { return k.Path == file.Path && !contested[k.At] })
+		spec.Files = append(spec.Files, cdi.File{
+			HostPath: file.Path, ContainerPath: file.At, Permissions: file.Permissions, Linked: linked,
+			LinkIsOnlyGuard: linked && file.FollowsHostLink() && file.Device.Found.Attachment == "" && !o.inventory.Runtime().IsCRIO(),
 		})
 	}
 	for _, mount := range now.Mounts {
@@ -51,7 +51,7 @@ func (o *Offers) Spec(name string) cdi.Spec {
 	return spec
 }
 
-// shareContainer returns the nodes that keep their paths, of a and of its container's other answers. Where two
+// shareContainer returns the device files that keep their paths, of a and of its container's other answers. Where two
 // answers gave one path, the kubelet passes on either link, so neither counts, and the first by name keeps the path.
 func (o *Offers) shareContainer(a *answer) (kept, others []inventory.PlacedFile, contested map[string]bool) {
 	kept, contested = o.keptFiles(a), map[string]bool{}
@@ -68,7 +68,7 @@ func (o *Offers) shareContainer(a *answer) (kept, others []inventory.PlacedFile,
 	return kept, others, contested
 }
 
-// keptFiles returns an answer's present nodes at the paths that it gave them, which a pod's settings may name.
+// keptFiles returns an answer's present device files at the paths that it gave them, which a pod's settings may name.
 func (o *Offers) keptFiles(a *answer) (kept []inventory.PlacedFile) {
 	if a.grant == nil {
 		return nil
@@ -78,10 +78,10 @@ func (o *Offers) keptFiles(a *answer) (kept []inventory.PlacedFile) {
 		givenAt[spec.HostPath] = strings.TrimPrefix(spec.ContainerPath, hiddenDir)
 	}
 	for _, d := range o.devicesOf(a) {
-		for _, node := range d.Found.Nodes {
-			link := o.inventory.LinkOf(d, node)
+		for _, file := range d.Found.Nodes {
+			link := o.inventory.LinkOf(d, file)
 			if at := givenAt[link]; at != "" {
-				kept = append(kept, inventory.PlacedFile{Node: node, Device: d, Link: link, At: at})
+				kept = append(kept, inventory.PlacedFile{Node: file, Device: d, Link: link, At: at})
 			}
 		}
 	}
