@@ -51,6 +51,7 @@ func newFlags(s *settings, getenv func(string) string) *flag.FlagSet {
 	flags.StringVar(&s.agent.Node, "node-name", getenv("AGENT_NODE_NAME"), "this node's name (default: $AGENT_NODE_NAME)")
 	flags.StringVar(&s.agent.PluginDir, "plugin-dir", "/var/lib/kubelet/device-plugins", "the kubelet's device plugin directory")
 	flags.StringVar(&s.agent.PodResourcesDir, "pod-resources-dir", "/var/lib/kubelet/pod-resources", "the kubelet's pod resources directory")
+	flags.StringVar(&s.agent.RegistryDir, "registry-dir", "/var/lib/kubelet/plugins_registry", "the directory where the kubelet looks for DRA drivers")
 	flags.StringVar(&s.agent.StateDir, "state-dir", "/var/lib/petiole", "the directory of the state file and the locks")
 	flags.StringVar(&s.agent.LinkDir, "link-dir", "/run/petiole", "the directory of the stable links; the host must see it at the same path, and empty it at boot")
 	flags.StringVar(&s.agent.CDIDir, "cdi-dir", "/var/run/cdi", "the directory where the container runtime reads CDI specs; empty to do without CDI")

@@ -1,4 +1,4 @@
-// Package agent owns a node's inventory, and wires it to discovery, a back end and the API server.
+// Package agent owns a node's inventory, and wires it to discovery, the back ends and the API server.
 package agent
 
 import (
@@ -8,12 +8,12 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/petiole/petiole/internal/agent/health"
 	"github.com/petiole/petiole/internal/agent/state"
 	"github.com/petiole/petiole/internal/backend"
 	"github.com/petiole/petiole/internal/backend/cdi"
-	"github.com/petiole/petiole/internal/backend/plugin"
-	"github.com/petiole/petiole/internal/backend/plugin/offer"
 	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/internal/base/loop"
 	"github.com/petiole/petiole/internal/base/work"
@@ -28,14 +28,16 @@ type Agent struct {
 	health  *health.Monitor
 	handler http.Handler
 
-	loop    *loop.Loop
-	core    loop.Owned[*core]
-	backend backend.Server
-	saver   *saver
+	loop     *loop.Loop
+	core     loop.Owned[*core]
+	backends []backend.Server
+	saver    *saver
 	// cluster is nil in an early agent.
 	cluster *cluster
 	// tasks feed the main loop.
 	tasks health.Tasks
+	// backendTasks serve all back ends, and start with them.
+	backendTasks health.Tasks
 }
 
 // New returns an Agent that has not started.
@@ -48,7 +50,7 @@ func New(options Options) (*Agent, error) {
 	if err != nil {
 		return nil, err
 	}
-	specs, noCDI := openCDI(options)
+	specDir, noCDI := openCDI(options)
 	inv, err := inventory.New(inventory.Options{
 		Node: options.Node, LinkDir: options.LinkDir, LocalHandlers: options.LocalHandlers, NoCDI: noCDI, Now: time.Now,
 	})
@@ -71,20 +73,20 @@ func New(options Options) (*Agent, error) {
 		return nil, err
 	}
 	host := backend.Host{
-		Node: options.Node, Log: options.Log, Health: monitor, Loop: a.loop, CDI: specs, Client: options.Client,
-		SaveNow: a.saver.saveNow, OnAllocate: metrics.observeAllocate, OnKubeletRestart: func() {},
+		Node: options.Node, Log: options.Log, Health: monitor, Loop: a.loop, Client: options.Client, Pods: backend.NewPods(options.Client, options.Node),
+		SaveSoon: a.saver.saveSoon, SaveNow: a.saver.saveNow, OnAllocate: metrics.observeAllocate, OnKubeletRestart: func() {},
 	}
+	host.Specs, a.backendTasks = backend.NewSpecs(specDir, a.loop, monitor, options.Log, options.NoInotify)
 	if !options.Early {
 		a.cluster = newCluster(options, a.core, ownedInventory, monitor, a.saver.saveNow)
 		host.Claim, host.OnKubeletRestart = a.cluster.instances.Claim, a.cluster.runtime.readSoon
+		a.backendTasks["pod watch"] = host.Pods.Run
 	}
-	c.backend, a.backend, err = plugin.New(host, inv, plugin.Options{
-		PluginDir: options.PluginDir, PodResourcesDir: options.PodResourcesDir, NoInotify: options.NoInotify, NoNodePatch: options.NoNodePatch,
-		Offer: offer.Options{AllowedDomains: options.AllowedDomains, NamespacedNames: options.NamespacedNames, MaxResources: options.MaxResources},
-	})
+	c.backends, a.backends, err = newBackends(host, inv, options)
 	if err != nil {
 		return nil, err
 	}
+	c.specs = host.Specs
 	c.saveSoon, c.cluster = a.saver.saveSoon, a.cluster
 	// A retry counts as a write, so that a panic which returns with each new scan is paced too.
 	c.retries = stepQueue(a.core, monitor.QueueOptions("configurations", nil, work.Options{}), true, (*core).retryConfiguration)
@@ -126,7 +128,7 @@ func (a *Agent) Handler() http.Handler { return a.handler }
 func (a *Agent) Run(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	// The rest outlives the back end's server, so that an Allocate in flight is answered and saved.
+	// The rest outlives the back ends' servers, so that an Allocate in flight is answered and saved.
 	backCtx, stopBack := context.WithCancel(context.WithoutCancel(ctx))
 	var back sync.WaitGroup
 	defer a.core.WhileStopped(func(c *core) { c.supervisor.Close() })
@@ -161,11 +163,16 @@ func (a *Agent) Run(ctx context.Context) error {
 		async.Sleep(ctx, firstScanWait, scanned)
 	}
 	if a.cluster != nil {
-		a.cluster.start(backCtx, &back, a.backend, hadState)
+		a.cluster.start(backCtx, &back, a.backends, hadState)
 	}
-	a.backend.Start(backCtx, &back)
+	a.health.Spawn(backCtx, &back, a.backendTasks)
+	serving, servingCtx := errgroup.WithContext(ctx)
+	for _, server := range a.backends {
+		server.Start(backCtx, &back)
+		serving.Go(func() error { return server.Serve(servingCtx) })
+	}
 	a.health.Set(health.Started, nil)
-	err := a.backend.Serve(ctx)
+	err := serving.Wait()
 
 	stopBack()
 	owners.Wait()

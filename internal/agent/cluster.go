@@ -60,7 +60,7 @@ func newCluster(
 	}
 }
 
-func (c *cluster) start(ctx context.Context, group *sync.WaitGroup, server backend.Server, hadState bool) {
+func (c *cluster) start(ctx context.Context, group *sync.WaitGroup, servers []backend.Server, hadState bool) {
 	c.client.OnWatchChange(func() {
 		if ctx.Err() == nil { // A watch that ends at shutdown has not recovered.
 			c.availability.watchesChanged()
@@ -68,7 +68,7 @@ func (c *cluster) start(ctx context.Context, group *sync.WaitGroup, server backe
 	})
 	c.health.Spawn(ctx, group, c.instances.Tasks())
 	c.health.Spawn(ctx, group, health.Tasks{
-		"configuration watch": func(ctx context.Context) { c.watchConfigurations(ctx, server, hadState) },
+		"configuration watch": func(ctx context.Context) { c.watchConfigurations(ctx, servers, hadState) },
 		"node watch":          c.watchNode,
 		"runtime":             c.runtime.queue.Run,
 		"probe":               c.availability.probe,
@@ -103,16 +103,22 @@ func (c *cluster) configurationsChanged() {
 	c.report.changed()
 }
 
-func (c *cluster) watchConfigurations(ctx context.Context, server backend.Server, hadState bool) {
+func (c *cluster) watchConfigurations(ctx context.Context, servers []backend.Server, hadState bool) {
 	c.client.Configurations().Watch(ctx, kube.Selector{}, func(event kube.Event[api.Configuration]) {
 		if !hadState {
 			hadState = true
-			awaitAll(ctx, recallWait, c.instances.Recalled, server.HoldersKnown(), c.runtime.known)
+			known := []<-chan struct{}{c.instances.Recalled, c.runtime.known}
+			for _, server := range servers {
+				known = append(known, server.HoldersKnown())
+			}
+			awaitAll(ctx, recallWait, known...)
 		}
 		c.core.Tell(ctx, func(state *core) { state.takeConfigurations(event, c.namespaces) })
 		if event.Kind == kube.Restarted {
 			c.configurationsChanged()
-			server.Resync()
+			for _, server := range servers {
+				server.Resync()
+			}
 		}
 	})
 }

@@ -17,7 +17,8 @@ import (
 // CDI specs that they write are in /run.
 type core struct {
 	inventory *inventory.Inventory
-	backend   backend.State
+	backends  []backend.State
+	specs     *backend.Specs
 	configs   configmap.Map
 	links     state.LinkDir
 	outage    *api.Outage
@@ -50,7 +51,9 @@ func newCore(options Options, inv *inventory.Inventory, monitor *health.Monitor,
 
 // flush follows each step, and acts on its changes. The links and the kubelet come first.
 func (c *core) flush() {
-	c.backend.Collect()
+	for _, b := range c.backends {
+		b.Collect()
+	}
 	changes := c.inventory.Changes()
 	acted := false
 	defer func() {
@@ -61,7 +64,9 @@ func (c *core) flush() {
 	for _, links := range changes.Links {
 		c.setLinks(links)
 	}
-	c.backend.Apply()
+	for _, b := range c.backends {
+		b.Apply()
+	}
 	for _, key := range changes.Rescans {
 		c.supervisor.Stop(key)
 	}

@@ -13,8 +13,10 @@ type Options struct {
 	Node            string
 	PluginDir       string
 	PodResourcesDir string
-	StateDir        string
-	LinkDir         string
+	// RegistryDir is where the kubelet looks for DRA drivers.
+	RegistryDir string
+	StateDir    string
+	LinkDir     string
 	// CDIDir is where the runtime reads CDI specs. None is written if it is empty.
 	CDIDir string
 	// HostRoot holds the host's dev. It is needed with CDIDir.

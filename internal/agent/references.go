@@ -34,6 +34,7 @@ func hasReferences(settings *api.DiscoveryHandler) bool {
 // requestFor returns false while discovery has to wait for a value.
 func (c *core) requestFor(key api.Key, settings *api.DiscoveryHandler) (discovery.Request, bool) {
 	request := discovery.NewRequest(settings)
+	request.Describe = c.inventory.NeedsAttributes(key)
 	if !hasReferences(settings) {
 		delete(c.resolved, key)
 		return request, true

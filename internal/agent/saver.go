@@ -103,6 +103,8 @@ func (s *saver) saveLast() error {
 
 func (c *core) snapshot() state.File {
 	file := state.File{Outage: c.outage, Informed: c.startup.informed, Inventory: c.inventory.Saved()}
-	c.backend.Save(&file)
+	for _, b := range c.backends {
+		b.Save(&file)
+	}
 	return file
 }

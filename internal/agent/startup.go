@@ -36,16 +36,26 @@ func (c *core) restore(store *state.Store) {
 		c.log.Warn("starting without saved state; holds will be rebuilt from the Instances and the kubelet", "error", err)
 		c.health.WarnOnNode("StateFileSetAside", err.Error())
 	}
-	c.backend.Restore(file, func() {
-		c.outage = file.Outage
-		c.refuseOutdatedSpecs(file.Configurations)
-		c.configs.Replace(c.inventory.Restore(file.Inventory))
-		if file.Informed {
-			c.informed()
-		}
-		c.log.Info("restored the saved state", "configurations", len(file.Configurations))
-	})
+	if file != nil {
+		c.restoreFrom(file)
+	}
+	for _, b := range c.backends {
+		b.Restored(file)
+	}
 	c.flush()
+}
+
+func (c *core) restoreFrom(file *state.File) {
+	for _, b := range c.backends {
+		b.Restoring(file)
+	}
+	c.outage = file.Outage
+	c.refuseOutdatedSpecs(file.Configurations)
+	c.configs.Replace(c.inventory.Restore(file.Inventory))
+	if file.Informed {
+		c.informed()
+	}
+	c.log.Info("restored the saved state", "configurations", len(file.Configurations))
 }
 
 // refuseOutdatedSpecs finds the saved specs that an earlier release accepted, and this one does not.
@@ -82,7 +92,7 @@ func (c *core) advanceStartup() {
 	if s.informed {
 		s.pruned = true
 		c.pruneLinks()
-		c.backend.Prune()
+		c.specs.Prune()
 	}
 }
 

@@ -35,7 +35,11 @@ func (inv *Inventory) hasAkriNode(instance *api.Instance) bool {
 }
 
 // TakeOver takes the slots that an Instance shows Akri to have granted on this node. A stale one is released like any other.
-func (inv *Inventory) TakeOver(instance *api.Instance) { inv.backend.TakeOver(instance) }
+func (inv *Inventory) TakeOver(instance *api.Instance) {
+	for _, backend := range inv.backends {
+		backend.TakeOver(instance)
+	}
+}
 
 // DeviceFromAkri returns the device of an Instance that may have no identity, and remembers it if it is new.
 // It returns nil if the Instance can have none.

@@ -1,6 +1,11 @@
 package inventory
 
-import "github.com/petiole/petiole/pkg/api"
+import (
+	"cmp"
+	"slices"
+
+	"github.com/petiole/petiole/pkg/api"
+)
 
 // Backend offers the inventory's devices through one of the kubelet's APIs. It owns the names by which pods
 // ask for them, and it takes and frees their slots. It may read the fields of a Config, a Device or a Hold.
@@ -22,7 +27,7 @@ type Backend interface {
 	// HoldersUnknown is true while a pod holds one of c's devices, and it is yet to be learnt which.
 	HoldersUnknown(c *Config) bool
 
-	// RestoreHold takes a slot again for a hold on record. It returns nil if the record makes no sense.
+	// RestoreHold takes a slot again for a hold on record. It returns nil if the record is not its own, or makes no sense.
 	RestoreHold(d *Device, key HoldKey) *Hold
 	// TakeOver takes the slots that an Instance shows Akri to have granted on this node.
 	TakeOver(instance *api.Instance)
@@ -38,5 +43,31 @@ type Status struct {
 	Fallback string
 }
 
-// SetBackend must be called once, before anything else.
-func (inv *Inventory) SetBackend(backend Backend) { inv.backend = backend }
+// AddBackend must be called before anything else. Each back end hears of every change, and offers the
+// Configurations whose spec.allocation names it.
+func (inv *Inventory) AddBackend(backend Backend) { inv.backends = append(inv.backends, backend) }
+
+// HoldersUnknown is true while some back end has yet to learn which of c's devices a pod holds.
+func (inv *Inventory) HoldersUnknown(c *Config) bool {
+	return slices.ContainsFunc(inv.backends, func(b Backend) bool { return b.HoldersUnknown(c) })
+}
+
+type backends []Backend
+
+func (all backends) status(c *Config) (sum Status) {
+	for _, backend := range all {
+		status := backend.Status(c)
+		sum.Resource, sum.Fallback = cmp.Or(sum.Resource, status.Resource), cmp.Or(sum.Fallback, status.Fallback)
+		sum.Refusal, sum.Shortfall = cmp.Or(sum.Refusal, status.Refusal), cmp.Or(sum.Shortfall, status.Shortfall)
+	}
+	return sum
+}
+
+func (all backends) restoreHold(d *Device, key HoldKey) *Hold {
+	for _, backend := range all {
+		if h := backend.RestoreHold(d, key); h != nil {
+			return h
+		}
+	}
+	return nil
+}

@@ -1,6 +1,8 @@
 package inventory
 
 import (
+	"cmp"
+
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/petiole/petiole/internal/base/set"
@@ -96,7 +98,10 @@ func (inv *Inventory) Refresh(d *Device) {
 }
 
 func (inv *Inventory) refreshOne(d *Device) {
-	d.resource = inv.backend.DeviceChanged(d)
+	d.resource = ""
+	for _, backend := range inv.backends {
+		d.resource = cmp.Or(backend.DeviceChanged(d), d.resource)
+	}
 	inv.touchInstance(d)
 	inv.pending.configs.Add(d.Config.Key)
 	inv.pending.save = true

@@ -176,8 +176,10 @@ func (inv *Inventory) judge(entry configmap.Entry, faults []*api.FieldError) Fau
 		}
 		return Fault{api.ReasonInvalid, strings.Join(messages, "; ")}
 	}
-	if refusal := inv.backend.Check(&entry.Spec); refusal != nil {
-		return Fault{api.ReasonInvalid, refusal.Error()}
+	for _, backend := range inv.backends {
+		if refusal := backend.Check(&entry.Spec); refusal != nil {
+			return Fault{api.ReasonInvalid, refusal.Error()}
+		}
 	}
 	return Fault{}
 }
@@ -257,7 +259,9 @@ func (inv *Inventory) settle(c *Config) {
 	if c.tracking() {
 		inv.reinterpret(c)
 	}
-	inv.backend.ConfigChanged(c)
+	for _, backend := range inv.backends {
+		backend.ConfigChanged(c)
+	}
 	inv.RefreshAll(c)
 	if c.deleted && c.Held == 0 {
 		for _, d := range c.Devices() {
@@ -274,6 +278,15 @@ func (inv *Inventory) Discovery(key api.Key) *api.DiscoveryHandler {
 	}
 	return nil
 }
+
+// NeedsAttributes reports whether the handler must describe key's devices.
+func (inv *Inventory) NeedsAttributes(key api.Key) bool {
+	c := inv.configs[key]
+	return c != nil && c.Spec.UsesDRA()
+}
+
+// Scanned is true once the handler has listed all of c's devices, or no scan is to come.
+func (c *Config) Scanned() bool { return !c.tracking() || c.scan.done && !c.scan.partial }
 
 // Scanning reports whether some Configuration still waits for its handler's first answer. If
 // handlers are named, only they count.

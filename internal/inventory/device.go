@@ -79,7 +79,9 @@ func (inv *Inventory) forget(d *Device) {
 	if d.sharing != nil {
 		delete(inv.shared, d.sharing.key)
 	}
-	inv.backend.DeviceForgotten(d)
+	for _, backend := range inv.backends {
+		backend.DeviceForgotten(d)
+	}
 	inv.touchInstance(d)
 	inv.pending.save = true
 }
@@ -115,7 +117,8 @@ func (inv *Inventory) arrive(d *Device, found discovery.Device) {
 // sameDevice avoids reflection, since it is called for every device of every scan.
 func sameDevice(a, b *discovery.Device) bool {
 	return a.ID == b.ID && a.Identity == b.Identity && a.Shared == b.Shared && a.Attachment == b.Attachment &&
-		slices.Equal(a.Nodes, b.Nodes) && slices.Equal(a.Mounts, b.Mounts) && maps.Equal(a.Properties, b.Properties)
+		slices.Equal(a.Nodes, b.Nodes) && slices.Equal(a.Mounts, b.Mounts) && maps.Equal(a.Properties, b.Properties) &&
+		maps.Equal(a.Attributes, b.Attributes)
 }
 
 // depart records that d is away.

@@ -50,7 +50,7 @@ func (d *Device) Parts() (parts [][]string) {
 
 // Counts reports whether a hold of d already stands for a use.
 func (d *Device) Counts(use ForeignUse) bool {
-	return slices.ContainsFunc(use.IDs, func(id string) bool { return d.holds[HoldKey{use.Resource, id}] != nil })
+	return slices.ContainsFunc(use.IDs, func(id string) bool { return d.holds[HoldKey{Resource: use.Resource, ID: id}] != nil })
 }
 
 // foreignHolders returns the uses of d's physical device files that no hold accounts for.

@@ -11,7 +11,14 @@ import (
 )
 
 // HoldKey is the back end's name for a hold. The inventory only compares it, shows it and saves it.
-type HoldKey struct{ Resource, ID string }
+type HoldKey struct {
+	Resource, ID  string
+	ResourceClaim api.ResourceClaimReference
+}
+
+func keyOfHolder(holder api.Holder) HoldKey {
+	return HoldKey{holder.Resource, holder.ID, holder.ResourceClaim}
+}
 
 // Hold is a taken slot. The back end may set Slot and Pod while it restores one, and Pooled and Tentative as it takes one.
 type Hold struct {

@@ -115,7 +115,7 @@ func (inv *Inventory) newDigest(c *Config, found discovery.Device, size int) str
 		}
 		digest := api.Digest(id, inv.place(c, found), size)
 		key := api.Key{Namespace: c.Key.Namespace, Name: api.InstanceName(c.Key.Name, digest)}
-		if inv.instances[key] == nil && !inv.backend.NameIsTaken(c, digest) {
+		if inv.instances[key] == nil && !slices.ContainsFunc(inv.backends, func(b Backend) bool { return b.NameIsTaken(c, digest) }) {
 			return digest
 		}
 	}

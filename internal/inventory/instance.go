@@ -31,7 +31,7 @@ func (inv *Inventory) wantsInstance(d *Device, owner api.Key) (wanted, known boo
 		return false, false
 	case c == nil || c.deleted:
 		return false, true
-	case c.Spec == nil || inv.awaitsLabels(c) || inv.backend.HoldersUnknown(c):
+	case c.Spec == nil || inv.awaitsLabels(c) || inv.HoldersUnknown(c):
 		return false, false
 	case d != nil && (d.Present && c.Serving() || (d.Verified || d.sharing != nil) && len(d.holds) > 0):
 		return true, true
@@ -58,7 +58,7 @@ func (inv *Inventory) describe(d *Device) *api.Instance {
 			DeviceUsage:       map[string]string{},
 			BrokerProperties:  d.properties(),
 		},
-		Status: api.InstanceStatus{Presence: api.Absent, ResourceName: d.resource, Identity: d.Found.Identity},
+		Status: api.InstanceStatus{Presence: api.Absent, ResourceName: d.resource, Identity: d.Found.Identity, Attributes: d.Found.Attributes},
 	}
 	if len(d.Found.Nodes) > 0 {
 		instance.Status.Mode = d.Found.Nodes[0].Mode
@@ -77,7 +77,7 @@ func (inv *Inventory) describe(d *Device) *api.Instance {
 
 // enter records a hold in an Instance.
 func (inv *Inventory) enter(instance *api.Instance, h *Hold, slot string) {
-	holder := api.Holder{Slot: slot, Node: inv.options.Node, Resource: h.Resource, ID: h.ID, CDI: h.cdi}
+	holder := api.Holder{Slot: slot, Node: inv.options.Node, Resource: h.Resource, ID: h.ID, ResourceClaim: h.ResourceClaim, CDI: h.cdi}
 	if h.Pod != (api.Key{}) {
 		holder.Pod = h.Pod.String()
 	}

@@ -27,8 +27,8 @@ type Options struct {
 
 // Inventory is the state of one node.
 type Inventory struct {
-	options Options
-	backend Backend
+	options  Options
+	backends backends
 
 	configs map[api.Key]*Config
 	// instances has every device by its Instance's name, and shared the shared ones by SharedKey.

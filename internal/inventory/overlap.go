@@ -169,8 +169,8 @@ func (inv *Inventory) ownRoom(d *Device) int {
 	return room
 }
 
-// DescribeHolders includes those who hold d's device files through another Configuration or another plugin.
-func (inv *Inventory) DescribeHolders(d *Device) string {
+// NoRoom explains a refusal. It also names those who hold d's device files through another Configuration or another plugin.
+func (inv *Inventory) NoRoom(d *Device) error {
 	var parts []string
 	if d.Holders() > 0 {
 		parts = append(parts, d.HolderNames())
@@ -183,7 +183,8 @@ func (inv *Inventory) DescribeHolders(d *Device) string {
 	for _, use := range inv.foreignHolders(d) {
 		parts = append(parts, fmt.Sprintf("pod %s through %s", use.Pod, use.Resource))
 	}
-	return strings.Join(parts, ", ")
+	return fmt.Errorf("%s on node %s has no free slot: its capacity is %d, and it is held by %s",
+		d.Name, inv.options.Node, d.Config.Spec.Slots(), strings.Join(parts, ", "))
 }
 
 // overlap warns of a device file of d that another Configuration also hands out.

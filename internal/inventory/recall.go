@@ -30,7 +30,7 @@ func (inv *Inventory) Recall(instance *api.Instance) {
 	for _, holder := range instance.Status.Holders {
 		full := d.Found.ID != "" && len(d.holds) >= max(1, d.Config.Spec.Slots())
 		if holder.Node == inv.options.Node && !full {
-			inv.backend.RestoreHold(d, HoldKey{holder.Resource, holder.ID})
+			inv.backends.restoreHold(d, keyOfHolder(holder))
 		}
 	}
 	inv.Refresh(d)

@@ -41,7 +41,7 @@ func (inv *Inventory) statusOf(c *Config) Status {
 	if c == nil || !c.Serving() {
 		return Status{}
 	}
-	return inv.backend.Status(c)
+	return inv.backends.status(c)
 }
 
 // NameToStore returns what status.resourceName must be set to, or "" if it needs no write.

@@ -45,7 +45,7 @@ func (d *Device) saved() stored.Device {
 	found := d.Found
 	record := stored.Device{
 		Digest: d.Digest, ID: found.ID, Identity: stored.Identity(found.Identity), Shared: found.Shared,
-		Properties: found.Properties, Attachment: found.Attachment, Twin: d.twin, Present: d.Present,
+		Properties: found.Properties, Attributes: found.Attributes, Attachment: found.Attachment, Twin: d.twin, Present: d.Present,
 	}
 	for _, file := range found.Nodes {
 		record.Files = append(record.Files, stored.File(file))
@@ -60,6 +60,7 @@ func (d *Device) saved() stored.Device {
 		if !h.Tentative {
 			record.Holds = append(record.Holds, stored.Hold{
 				Resource: h.Resource, ID: h.ID, Slot: h.Slot, Pod: stored.Key(h.Pod), Given: h.given, CDI: h.cdi,
+				ResourceClaim: stored.Reference(h.ResourceClaim),
 			})
 		}
 	}
@@ -102,7 +103,7 @@ func (inv *Inventory) restoreDevice(c *Config, record stored.Device) {
 	d.twin, d.Present, d.left = record.Twin, record.Present, record.Left
 	d.Found = discovery.Device{
 		ID: record.ID, Identity: api.Identity(record.Identity), Shared: record.Shared,
-		Properties: record.Properties, Attachment: record.Attachment,
+		Properties: record.Properties, Attributes: record.Attributes, Attachment: record.Attachment,
 	}
 	for _, file := range record.Files {
 		d.Found.Nodes = append(d.Found.Nodes, discovery.Node(file))
@@ -118,7 +119,7 @@ func (inv *Inventory) restoreDevice(c *Config, record stored.Device) {
 		inv.useFiles(d)
 	}
 	for _, held := range record.Holds {
-		if h := inv.backend.RestoreHold(d, HoldKey{held.Resource, held.ID}); h != nil {
+		if h := inv.backends.restoreHold(d, HoldKey{held.Resource, held.ID, api.ResourceClaimReference(held.ResourceClaim)}); h != nil {
 			h.Slot, h.Pod, h.given, h.cdi = held.Slot, api.Key(held.Pod), held.Given, held.CDI
 		}
 	}

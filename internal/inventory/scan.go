@@ -196,17 +196,24 @@ func (inv *Inventory) usable(c *Config, devices []discovery.Device) []discovery.
 
 // cleaned makes a device's text valid UTF-8, which is all that the state file and the kubelet can carry.
 func cleaned(found discovery.Device) discovery.Device {
-	clean := func(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
 	found.ID = clean(found.ID)
 	found.Identity = api.Identity{Serial: clean(found.Identity.Serial), Port: cmp.Or(clean(found.Identity.Port), found.ID)}
-	for name, value := range found.Properties {
+	found.Properties, found.Attributes = cleanedMap(found.Properties), cleanedMap(found.Attributes)
+	return found
+}
+
+func clean(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
+
+// cleanedMap leaves the handler's map as it is.
+func cleanedMap(values map[string]string) map[string]string {
+	for name, value := range values {
 		if !utf8.ValidString(name) || !utf8.ValidString(value) {
-			found.Properties = maps.Clone(found.Properties)
-			delete(found.Properties, name)
-			found.Properties[clean(name)] = clean(value)
+			values = maps.Clone(values)
+			delete(values, name)
+			values[clean(name)] = clean(value)
 		}
 	}
-	return found
+	return values
 }
 
 func checkDevice(found discovery.Device) error {

@@ -99,28 +99,30 @@ const fenceBytes = 6
 // enterFacts writes what all nodes should agree on. Nodes that disagree must not overwrite each other for ever,
 // so the first in spec.nodes always writes its view, and the others only when their own has changed.
 func (inv *Inventory) enterFacts(d *Device, next *api.Instance) {
-	ours := facts{d.Config.Spec.Slots(), d.resource, d.properties()}
+	ours := facts{d.Config.Spec.Slots(), d.resource, d.properties(), d.Found.Attributes}
 	if inv.hasAkriNode(next) { // Its unforced applies would conflict for good with a changed value.
 		maps.Copy(ours.properties, next.Spec.BrokerProperties)
 	}
-	if ours.equal(facts{next.Spec.Capacity, next.Status.ResourceName, next.Spec.BrokerProperties}) || d.agreed == nil {
+	if ours.equal(facts{next.Spec.Capacity, next.Status.ResourceName, next.Spec.BrokerProperties, next.Status.Attributes}) || d.agreed == nil {
 		d.agreed = &ours
 	}
 	d.proposed = &ours
 	first := len(next.Spec.Nodes) > 0 && next.Spec.Nodes[0] == inv.options.Node
 	if d.Present && digestOf(next) == d.Digest && (first || !ours.equal(*d.agreed)) {
 		next.Spec.Capacity, next.Status.ResourceName, next.Spec.BrokerProperties = ours.capacity, ours.resource, ours.properties
+		next.Status.Attributes = ours.attributes
 	}
 }
 
 type facts struct {
-	capacity   int
-	resource   string
-	properties map[string]string
+	capacity               int
+	resource               string
+	properties, attributes map[string]string
 }
 
 func (f facts) equal(other facts) bool {
-	return f.capacity == other.capacity && f.resource == other.resource && maps.Equal(f.properties, other.properties)
+	return f.capacity == other.capacity && f.resource == other.resource &&
+		maps.Equal(f.properties, other.properties) && maps.Equal(f.attributes, other.attributes)
 }
 
 // enterHolds keeps each of this node's holds in the slot that it has, and gives the rest the lowest
@@ -130,7 +132,7 @@ func (inv *Inventory) enterHolds(d *Device, current, next *api.Instance, claimin
 	slots := map[HoldKey]string{}
 	for _, holder := range current.Status.Holders {
 		if holder.Node == node && api.UsageNode(current.Spec.DeviceUsage[holder.Slot]) == node {
-			slots[HoldKey{holder.Resource, holder.ID}] = holder.Slot
+			slots[keyOfHolder(holder)] = holder.Slot
 		}
 	}
 	var unplaced []*Hold

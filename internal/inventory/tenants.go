@@ -38,3 +38,8 @@ func (c *Config) restrict(entry configmap.Entry) {
 func (c *Config) MayGoToOtherNamespaces(resource string) bool {
 	return c.awaitsList || len(c.allowed) > 0 && resource != c.StoredName
 }
+
+// Allows reports whether pods of a namespace may have c's devices.
+func (c *Config) Allows(namespace string) bool {
+	return len(c.allowed) == 0 || namespace == c.Key.Namespace || slices.Contains(c.allowed, namespace)
+}

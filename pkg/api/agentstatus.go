@@ -105,6 +105,8 @@ const (
 	ReasonNameTaken          Reason = "ResourceNameTaken"
 	ReasonLimitExceeded      Reason = "LimitExceeded"
 	ReasonInstanceNotWritten Reason = "InstanceNotWritten"
+	ReasonDRAUnavailable     Reason = "DRAUnavailable"
+	ReasonSliceNotWritten    Reason = "ResourceSliceNotWritten"
 	ReasonNameNotStored      Reason = "ResourceNameNotStored"
 )
 

@@ -51,6 +51,11 @@ type ConfigurationSpec struct {
 	// +optional
 	Capacity *int `json:"capacity,omitempty"`
 
+	// Allocation is the API through which pods get the devices: DevicePlugin, the default, or DRA.
+	// After a change, pods that already have a device keep it, and count against the capacity.
+	// +optional
+	Allocation Allocation `json:"allocation,omitempty"`
+
 	// BrokerProperties are added to each device's properties, and override the handler's.
 	// +nullable
 	// +optional

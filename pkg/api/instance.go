@@ -89,6 +89,10 @@ type InstanceStatus struct {
 	// +optional
 	Mode string `json:"mode,omitempty"`
 
+	// Attributes are what a ResourceClaim can select the device by. They are set only with spec.allocation: DRA.
+	// +optional
+	Attributes map[string]string `json:"attributes,omitempty"`
+
 	// Holders has one entry for each taken slot.
 	// +optional
 	Holders []Holder `json:"holders,omitempty"`
@@ -109,9 +113,12 @@ type Holder struct {
 	// Slot is the key in deviceUsage.
 	Slot string `json:"slot"`
 	Node string `json:"node"`
-	// Resource and ID are what the kubelet allocated.
+	// Resource and ID are what the kubelet allocated. With DRA they are the DeviceClass and the name in the ResourceSlice.
 	Resource string `json:"resource"`
 	ID       string `json:"id"`
+	// ResourceClaim is set if the pod got the slot through DRA.
+	// +optional
+	ResourceClaim ResourceClaimReference `json:"resourceClaim,omitzero"`
 	// Pod is <namespace>/<name>, once the kubelet has recorded the grant.
 	// +optional
 	Pod string `json:"pod,omitempty"`

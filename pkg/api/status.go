@@ -13,6 +13,9 @@ const (
 	// ConditionRestricted is there only if the Configuration has spec.allowedNamespaces. It is True
 	// when the list is in force, and no pod of another namespace is left that requests the resources.
 	ConditionRestricted = "Restricted"
+	// ConditionPublished is there only with spec.allocation: DRA. It is True when the DeviceClass, the
+	// ResourceClaimTemplate and the shared devices' ResourceSlices are in place.
+	ConditionPublished = "Published"
 )
 
 // ConfigurationStatus is what Petiole made of a Configuration.
@@ -34,6 +37,10 @@ type Summary struct {
 	// +listMapKey=type
 	// +optional
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
+
+	// DeviceClassName is the DeviceClass that selects the devices, with spec.allocation: DRA.
+	// +optional
+	DeviceClassName string `json:"deviceClassName,omitempty"`
 
 	// Devices counts those that some node sees.
 	// +optional

@@ -60,6 +60,9 @@ func (s *ConfigurationSpec) Validate() []*FieldError {
 	if s.BrokerSpec != nil {
 		check("brokerSpec.labels", validateLabels(s.BrokerSpec.Labels))
 	}
+	if a := s.Allocation; a != "" && a != AllocationDevicePlugin && a != AllocationDRA {
+		check("allocation", fmt.Errorf("is %q; it must be %s or %s", a, AllocationDevicePlugin, AllocationDRA))
+	}
 	if policy := s.NodeLoss.Policy; policy != "" && policy != Release && policy != Hold {
 		check("nodeLoss.policy", fmt.Errorf("is %q; it must be %s or %s", policy, Release, Hold))
 	}

@@ -23,6 +23,8 @@ type Request struct {
 	Details string
 	// Properties are the resolved discoveryProperties. They may be secret.
 	Properties map[string][]byte
+	// Describe asks for each device's Attributes.
+	Describe bool
 }
 
 // NewRequest returns the request for a Configuration, with the properties that are given in place.
@@ -65,6 +67,9 @@ type Device struct {
 	// Shared devices can be seen from several nodes.
 	Shared     bool              `json:"shared,omitempty"`
 	Properties map[string]string `json:"properties,omitempty"`
+	// Attributes are what a ResourceClaim can select it by, such as its vendor. They are set only if the Request
+	// has Describe. Everyone may read them, so they hold no secret. A name is a C identifier of up to 32 characters.
+	Attributes map[string]string `json:"attributes,omitempty"`
 	// Nodes has the main device file first: the one that spec.containerPath renames.
 	Nodes  []Node  `json:"nodes,omitempty"`
 	Mounts []Mount `json:"mounts,omitempty"`

@@ -7,6 +7,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/petiole/petiole/pkg/api"
 )
 
 // Node is a Node's metadata. The rest, which is large, is not even transferred.
@@ -33,10 +35,14 @@ type PodMeta struct {
 	} `json:"annotations,omitzero"`
 }
 
+// Key returns the pod's namespace and name.
+func (m PodMeta) Key() api.Key { return api.Key{Namespace: m.Namespace, Name: m.Name} }
+
 // PodSpec holds a pod's containers.
 type PodSpec struct {
-	InitContainers []Container `json:"initContainers,omitempty"`
-	Containers     []Container `json:"containers"`
+	InitContainers []Container        `json:"initContainers,omitempty"`
+	Containers     []Container        `json:"containers"`
+	ResourceClaims []PodResourceClaim `json:"resourceClaims,omitempty"`
 }
 
 // PodStatus tells how far a pod has come.
@@ -46,6 +52,9 @@ type PodStatus struct {
 	StartTime             string            `json:"startTime,omitempty"`
 	InitContainerStatuses []ContainerStatus `json:"initContainerStatuses,omitempty"`
 	ContainerStatuses     []ContainerStatus `json:"containerStatuses,omitempty"`
+	// ResourceClaimStatuses name the ResourceClaims that were made from templates.
+	ResourceClaimStatuses       []PodResourceClaim     `json:"resourceClaimStatuses,omitempty"`
+	ExtendedResourceClaimStatus *ExtendedResourceClaim `json:"extendedResourceClaimStatus,omitempty"`
 }
 
 // ContainerStatus tells whether a container runs.
@@ -61,6 +70,7 @@ type ContainerState struct {
 
 // Container is what a container asks for.
 type Container struct {
+	Name string `json:"name,omitempty"`
 	// RestartPolicy is "Always" on an init container that is a sidecar.
 	RestartPolicy string             `json:"restartPolicy,omitempty"`
 	Resources     ContainerResources `json:"resources"`
@@ -70,6 +80,7 @@ type Container struct {
 type ContainerResources struct {
 	Limits   map[string]resource.Quantity `json:"limits,omitempty"`
 	Requests map[string]resource.Quantity `json:"requests,omitempty"`
+	Claims   []ContainerClaim             `json:"claims,omitempty"`
 }
 
 // Finished reports whether the pod's containers have ended for good.

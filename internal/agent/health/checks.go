@@ -30,6 +30,7 @@ var (
 	Instances      = &Check{"instances", api.ConditionAPISynced, string(api.ReasonInstanceNotWritten), false}
 	Shared         = &Check{"shared-instances", api.ConditionAPISynced, string(api.ReasonInstanceNotWritten), false}
 	Names          = &Check{"resource-names", api.ConditionAPISynced, string(api.ReasonNameNotStored), false}
+	Slices         = &Check{"resource-slices", api.ConditionAPISynced, string(api.ReasonSliceNotWritten), false}
 	References     = &Check{"references", api.ConditionAPISynced, "ReferenceNotRead", false}
 	Handlers       = &Check{"external-handlers", api.ConditionHandlersRegistered, "RegistrationFailing", false}
 	Release        = &Check{"release", api.ConditionAPISynced, "SlotsNotFreed", false}
@@ -43,6 +44,6 @@ func All() []*Check {
 	return []*Check{
 		Started, Configurations, Kubelet, PodResources, Checkpoint, State, Links, Specs, API,
 		Watches, Node, References, Handlers, Release,
-		Instances, Shared, Names, Counts, Sweep, Report,
+		Instances, Shared, Names, Slices, Counts, Sweep, Report,
 	}
 }

@@ -18,7 +18,7 @@ const (
 	Present
 )
 
-// Spec is one CDI device: all that one container gets from one Allocate.
+// Spec is one CDI device: all that one container gets from one Allocate, or from one request of a ResourceClaim.
 type Spec struct {
 	Name  string
 	State State

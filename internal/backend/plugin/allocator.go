@@ -2,7 +2,6 @@ package plugin
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/petiole/petiole/internal/backend"
@@ -11,11 +10,8 @@ import (
 	"github.com/petiole/petiole/pkg/deviceplugin"
 )
 
-// These are short because the kubelet admits no other pod meanwhile.
-const (
-	claimDeadline      = 3 * time.Second
-	crossCheckDeadline = time.Second
-)
+// crossCheckDeadline is short because the kubelet admits no other pod meanwhile.
+const crossCheckDeadline = time.Second
 
 // allocator answers the kubelet. Only a shared device takes a call to the API server.
 type allocator struct {
@@ -60,17 +56,9 @@ func (a *allocator) grant(ctx context.Context, resource string, ids []string) (d
 
 // claim completes a grant of shared devices with a conditional write to each one's Instance.
 func (a *allocator) claim(ctx context.Context, resource string, ids []string, devices []api.Key) error {
-	writeCtx, cancelWrites := context.WithTimeout(ctx, claimDeadline)
-	defer cancelWrites()
-	var err error
-	for _, key := range devices {
-		if err = a.host.Claim(writeCtx, key); err != nil {
-			err = fmt.Errorf("node %s could not claim %v: %w", a.host.Node, ids, err)
-			break
-		}
-	}
+	err := a.host.ClaimAll(ctx, devices)
 	// The inventory must learn the outcome even if the kubelet has stopped waiting.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), claimDeadline)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), backend.ClaimDeadline)
 	defer cancel()
 	return a.state.Try(ctx, func(s *loopState) error {
 		if err == nil {

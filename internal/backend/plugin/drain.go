@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/petiole/petiole/internal/backend"
 	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/pkg/kube"
 )
@@ -46,11 +47,20 @@ func (s *server) drain(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, drainLimit)
 	defer cancel()
 	for wait := schedulerLag; async.Sleep(ctx, wait, nil); wait = drainPoll {
-		if !s.holders.pods.anyArriving(s.counts.offers) {
+		if !anyArriving(s.holders.pods, s.counts.offers) {
 			break
 		}
 	}
 	return true
+}
+
+func anyArriving(pods *backend.Pods, offered func(resource string) bool) bool {
+	for _, pod := range pods.Snapshot() {
+		if isArriving(pod, offered) {
+			return true
+		}
+	}
+	return false
 }
 
 // isArriving reports whether a pod that wants an offered resource is still to be admitted.

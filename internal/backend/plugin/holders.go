@@ -40,7 +40,7 @@ type holderWatch struct {
 	client  *kube.Client
 	records *recordReader
 	kubelet *deviceplugin.PodResources
-	pods    *podWatch
+	pods    *backend.Pods
 	woken   async.Signal
 	// known is closed after the first look that knew the node's pods.
 	known     chan struct{}
@@ -58,7 +58,7 @@ func newHolderWatch(host backend.Host, state loop.Owned[*loopState], options Opt
 	return &holderWatch{
 		state: state, health: host.Health, client: host.Client, kubelet: kubelet,
 		records: &recordReader{pluginDir: options.PluginDir, kubelet: kubelet, health: host.Health},
-		pods:    newPodWatch(host.Client, host.Node), woken: async.NewSignal(), known: make(chan struct{}),
+		pods:    host.Pods, woken: async.NewSignal(), known: make(chan struct{}),
 	}, err
 }
 
@@ -104,7 +104,7 @@ func (w *holderWatch) look(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	view := offer.Holders{Begun: begun.mark, Pods: w.pods.snapshot(), Patience: recordPatience}
+	view := offer.Holders{Begun: begun.mark, Pods: podsOf(w.pods.Snapshot()), Patience: recordPatience}
 	view = w.records.read(ctx, view, begun.holding, w.unsettled.AwaitsRecord)
 	unexplained := w.apply(ctx, view)
 	if view.Pods == nil {
@@ -120,17 +120,33 @@ func (w *holderWatch) look(ctx context.Context) error {
 	if !w.unsettled.NeedsProof && !view.AllMirrored {
 		return nil
 	}
-	pods, err := w.pods.listUnfinished(ctx)
+	pods, err := w.pods.ListUnfinished(ctx)
 	if err != nil {
 		return fmt.Errorf("no slot can be freed without this node's pods: %w", err)
 	}
 	// A pod that the watch still shows stays, or its record would take the slot again.
 	for i := range pods {
-		view.Pods[kubeletUID(&pods[i])] = podOf(&pods[i])
+		view.Pods[backend.KubeletUID(&pods[i])] = podOf(&pods[i])
 	}
 	view.Proof = true
 	w.apply(ctx, view)
 	return nil
+}
+
+func podOf(pod *kube.Pod) offer.Pod {
+	return offer.Pod{Key: pod.Key(), Finished: pod.Finished(), Request: pod.Request, Runs: pod.Runs}
+}
+
+// podsOf keeps a nil snapshot nil.
+func podsOf(snapshot map[string]*kube.Pod) map[string]offer.Pod {
+	if snapshot == nil {
+		return nil
+	}
+	pods := make(map[string]offer.Pod, len(snapshot))
+	for uid, pod := range snapshot {
+		pods[uid] = podOf(pod)
+	}
+	return pods
 }
 
 // takeOverFromAkri searches all Instances for Akri's holds, since those lack the label that the agent's watch
@@ -147,7 +163,7 @@ func (w *holderWatch) takeOverFromAkri(ctx context.Context) error {
 // isAllMirrored asks the kubelet whether a static pod has ended, which its checkpoint may not show for ever.
 // That list can harm only a pod that is being admitted, so it waits until there is none.
 func (w *holderWatch) isAllMirrored(ctx context.Context, pods map[string]offer.Pod) bool {
-	if time.Since(w.staticsListedAt) < staticListGap || w.pods.anyArriving(isExtended) {
+	if time.Since(w.staticsListedAt) < staticListGap || anyArriving(w.pods, isExtended) {
 		return false
 	}
 	w.staticsListedAt = time.Now()
@@ -169,7 +185,9 @@ func (w *holderWatch) apply(ctx context.Context, view offer.Holders) (unexplaine
 	}
 	result, _ := loop.Ask(ctx, w.state, func(s *loopState) outcome { // It fails only at shutdown, or by a panic that has been reported.
 		unsettled := s.offers.SetHolders(view)
-		s.specs.noteStarts(view.Pods)
+		if s.specs.NoteApplied(s.offers, s.offers.SpecNames()) {
+			s.offers.NoteIgnoredSpecs(view.Pods)
+		}
 		return outcome{unsettled, s.offers.NeedsTakeover()}
 	})
 	w.unsettled = result.unsettled

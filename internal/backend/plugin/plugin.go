@@ -36,7 +36,7 @@ type server struct {
 
 // New makes the back end of an empty inventory.
 func New(host backend.Host, inv *inventory.Inventory, options Options) (backend.State, backend.Server, error) {
-	state := &loopState{options: options, offers: offer.New(inv, options.Offer), expiry: time.NewTimer(0)}
+	state := &loopState{options: options, offers: offer.New(inv, options.Offer), specs: host.Specs, expiry: time.NewTimer(0)}
 	owned := loop.Own(host.Loop, state)
 	holders, err := newHolderWatch(host, owned, options)
 	if err != nil {
@@ -44,15 +44,11 @@ func New(host backend.Host, inv *inventory.Inventory, options Options) (backend.
 	}
 	s := &server{health: host.Health, holders: holders}
 	s.tasks = health.Tasks{"holder watch": holders.run, "expiry": expireOnTime(owned, state.expiry.C)}
-	if host.CDI != nil {
-		state.specs = newSpecWriter(host, owned, state.offers)
-		s.tasks["CDI specs"] = state.specs.queue.Run
-		s.tasks["CDI sources"] = watchSpecSources(host, owned, state.specs.queue, options.NoInotify)
-	}
+	host.Specs.Add(state.offers)
+	host.Pods.OnChange(holders.wake)
 	if host.Client != nil {
-		s.sweeper = newSweeper(host, owned, holders.pods)
+		s.sweeper = newSweeper(host, owned)
 		s.tasks["dead names"] = s.sweeper.queue.Run
-		s.tasks["pod watch"] = func(ctx context.Context) { holders.pods.run(ctx, holders.wake) }
 	}
 	serving := deviceplugin.Options{
 		Dir:       options.PluginDir,

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/petiole/petiole/internal/agent/state"
+	"github.com/petiole/petiole/internal/backend"
 	"github.com/petiole/petiole/internal/backend/plugin/offer"
 	"github.com/petiole/petiole/internal/base/loop"
 	"github.com/petiole/petiole/internal/base/set"
@@ -27,15 +28,19 @@ type loopState struct {
 	plugins     *deviceplugin.Server
 	findHolders func()
 	// specs is nil where none can be written, and sweeper in an early agent.
-	specs   *specWriter
+	specs   *backend.Specs
 	sweeper *sweeper
 }
 
-// Restore also reads the kubelet's saved answers, which tell the links and specs that held devices need.
-func (s *loopState) Restore(file *state.File, restoreInventory func()) {
+func (s *loopState) Restoring(file *state.File) {
+	s.foreignNames.Add(file.ForeignNames...)
+	s.offers.Restoring(file.Inventory)
+}
+
+// Restored also reads the kubelet's saved answers, which tell the links and specs that held devices need.
+func (s *loopState) Restored(file *state.File) {
 	if file != nil {
-		s.foreignNames.Add(file.ForeignNames...)
-		s.offers.Restore(file.Inventory, restoreInventory)
+		s.offers.Restored(file.Inventory)
 	}
 	records, err := deviceplugin.ReadCheckpoint(s.options.PluginDir)
 	if err != nil {
@@ -55,12 +60,12 @@ func (s *loopState) Collect() {
 		s.offers.Repeat(*s.collected)
 	}
 	// What a spec's marker shows is lost when the spec changes.
-	s.specs.noteApplied(s.offers.ChangedSpecs())
+	s.specs.NoteApplied(s.offers, s.offers.ChangedSpecs())
 	s.collected = new(s.offers.Changes())
 }
 
 func (s *loopState) Apply() {
-	s.specs.set(s.collected.Specs)
+	s.specs.Write(s.offers, s.collected.Specs)
 	for _, resource := range s.collected.Resources {
 		if resource.Gone {
 			s.plugins.Remove(resource.Name)
@@ -79,13 +84,6 @@ func (s *loopState) Apply() {
 		s.expiry.Reset(time.Until(at))
 	}
 	s.collected = nil
-}
-
-func (s *loopState) Prune() {
-	if s.specs != nil {
-		s.specs.pruning = true
-		s.specs.queue.Add(struct{}{})
-	}
 }
 
 // expireOnTime returns the task that drops IDs once they have lingered long enough.

@@ -28,7 +28,7 @@ type sweeper struct {
 	state     loop.Owned[*loopState]
 	node      string
 	log       *slog.Logger
-	pods      *podWatch
+	pods      *backend.Pods
 	nodes     kube.Resource[nodeCounts]
 	queue     *work.Queue[struct{}]
 	scheduled atomic.Bool
@@ -41,8 +41,8 @@ type nodeCounts struct {
 	} `json:"status"`
 }
 
-func newSweeper(host backend.Host, state loop.Owned[*loopState], pods *podWatch) *sweeper {
-	s := &sweeper{state: state, node: host.Node, log: host.Log, pods: pods}
+func newSweeper(host backend.Host, state loop.Owned[*loopState]) *sweeper {
+	s := &sweeper{state: state, node: host.Node, log: host.Log, pods: host.Pods}
 	s.nodes = kube.NewResource[nodeCounts](host.Client, schema.GroupVersionResource{Version: "v1", Resource: "nodes"})
 	s.queue = work.NewQueue(host.Health.QueueOptions("dead names", health.Sweep, work.Options{}), s.sweep)
 	return s
@@ -70,7 +70,7 @@ func (s *sweeper) sweep(ctx context.Context, _ struct{}) (wrote bool, err error)
 	if len(unused) == 0 {
 		return false, err
 	}
-	pods, err := s.pods.listUnfinished(ctx)
+	pods, err := s.pods.ListUnfinished(ctx)
 	if err != nil {
 		return false, err
 	}

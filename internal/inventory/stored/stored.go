@@ -20,6 +20,8 @@ type Inventory struct {
 	NodeLabels     map[string]string `json:"nodeLabels"`
 	Runtime        Runtime           `json:"runtime,omitzero"`
 	Configurations []Configuration   `json:"configurations,omitempty"`
+	// ResourceClaims are the DRA back end's.
+	ResourceClaims []ResourceClaim `json:"resourceClaims,omitempty"`
 }
 
 // Runtime is the container runtime's version, and the way in which the last container got its device.
@@ -63,6 +65,7 @@ type Device struct {
 	Identity   Identity          `json:"identity,omitzero"`
 	Shared     bool              `json:"shared,omitempty"`
 	Properties map[string]string `json:"properties,omitempty"`
+	Attributes map[string]string `json:"attributes,omitempty"`
 	Files      []File            `json:"nodes,omitempty"`
 	Mounts     []Mount           `json:"mounts,omitempty"`
 	Attachment string            `json:"attachment,omitempty"`
@@ -106,6 +109,8 @@ type Hold struct {
 	Pod      Key    `json:"pod,omitzero"`
 	Given    string `json:"given,omitempty"`
 	CDI      bool   `json:"cdi,omitempty"`
+	// ResourceClaim is set on a hold of the DRA back end.
+	ResourceClaim Reference `json:"resourceClaim,omitzero"`
 }
 
 var digestForm = regexp.MustCompile(`^[0-9a-f]{6,32}$`)

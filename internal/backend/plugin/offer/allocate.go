@@ -98,8 +98,7 @@ func (o *Offers) checkGrant(d *inventory.Device, asked []ticket) error {
 	case !o.inventory.InStep(d):
 		return fmt.Errorf("%s is shared, and node %s cannot claim it until it is in step with the API server", d.Name, node)
 	case newcomers > o.inventory.Room(d):
-		return fmt.Errorf("%s on node %s has no free slot: its capacity is %d, and it is held by %s",
-			d.Name, node, c.Spec.Slots(), o.inventory.DescribeHolders(d))
+		return o.inventory.NoRoom(d)
 	}
 	return nil
 }

@@ -111,8 +111,8 @@ func (o *Offers) devicesOf(a *answer) (devices []*inventory.Device) {
 
 // answersOf returns those that name d. One with several of d's IDs repeats.
 func (o *Offers) answersOf(d *inventory.Device) (answers []*answer) {
-	for _, h := range d.Holds() {
-		answers = slices.AppendSeq(answers, maps.Values(o.holds[ticketOf(h.HoldKey)].answers))
+	for _, t := range ticketsOn(d) {
+		answers = slices.AppendSeq(answers, maps.Values(o.holds[t].answers))
 	}
 	return answers
 }

@@ -119,7 +119,7 @@ func (o *Offers) affords(name string, n need) bool {
 // fundPooled decides whether c may serve the pooled name that it has won.
 func (o *Offers) fundPooled(c *inventory.Config, name string) bool {
 	r := o.resources[name]
-	if name == "" || !c.Serving() || r != nil && r.inUse() || o.affords(name, pooledNeed) {
+	if name == "" || !c.Serving() || c.Spec.UsesDRA() || r != nil && r.inUse() || o.affords(name, pooledNeed) {
 		delete(o.budget.unfunded, c)
 		return true
 	}

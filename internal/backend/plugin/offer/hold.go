@@ -37,6 +37,16 @@ func (o *Offers) Mark() Mark { return o.grants }
 // Holding reports whether any ID is held.
 func (o *Offers) Holding() bool { return len(o.holds) > 0 }
 
+// ticketsOn returns the IDs that hold d. Another back end's holds only take up room.
+func ticketsOn(d *inventory.Device) (tickets []ticket) {
+	for _, h := range d.Holds() {
+		if h.ResourceClaim.UID == "" {
+			tickets = append(tickets, ticketOf(h.HoldKey))
+		}
+	}
+	return tickets
+}
+
 // holdOn returns the hold of t, if that is on d.
 func (o *Offers) holdOn(d *inventory.Device, t ticket) *hold {
 	if h := o.holds[t]; h != nil && h.Device == d {
@@ -88,7 +98,7 @@ func (o *Offers) RestoreHold(d *inventory.Device, key inventory.HoldKey) *invent
 	t := ticketOf(key)
 	_, ours := slotIndex(d, t.id)
 	isForeign := t.id != "" && !api.InDomains(t.resource, nil)
-	if !ours && !isForeign && !isAlias(d.Config, t) {
+	if key.ResourceClaim.UID != "" || !ours && !isForeign && !isAlias(d.Config, t) {
 		return nil
 	}
 	if o.holds[t] != nil || api.ValidateResourceName(t.resource) != nil || o.occupant(d.Config, t.resource) != nil {

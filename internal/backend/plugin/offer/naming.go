@@ -12,6 +12,7 @@ import (
 )
 
 // naming is a Configuration's part in the contest for pooled resource names, which are node-wide.
+// One that uses DRA takes part too, since its DeviceClass stands in for that name.
 type naming struct {
 	// wanted is the first choice, then the fallback if there is one.
 	wanted []string
@@ -173,7 +174,7 @@ func (o *Offers) assign(c *inventory.Config, name string) {
 // pin has the pooled resource exist even without devices, so that the kubelet refuses pods that are
 // bound to the node, instead of starting them with no device.
 func (o *Offers) pin(c *inventory.Config) {
-	if name := o.names[c.Key].resource; name != "" && c.Serving() && !o.names[c.Key].unfunded {
+	if name := o.names[c.Key].resource; name != "" && c.Serving() && !c.Spec.UsesDRA() && !o.names[c.Key].unfunded {
 		o.resourceFor(c, name).pinned = true
 	} else {
 		o.unpin(c)

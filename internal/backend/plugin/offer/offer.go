@@ -78,7 +78,7 @@ func New(inv *inventory.Inventory, options Options) *Offers {
 		holds:      map[ticket]*hold{},
 		answers:    map[string]*answer{},
 	}
-	inv.SetBackend(o)
+	inv.AddBackend(o)
 	return o
 }
 

@@ -75,7 +75,7 @@ func (o *Offers) ownResource(d *inventory.Device) string {
 // ownName is ownResource, whatever the budget.
 func (o *Offers) ownName(d *inventory.Device) string {
 	c := d.Config
-	if o.names[c.Key].resource == "" || c.Spec == nil || c.Spec.PerDeviceResources != nil && !*c.Spec.PerDeviceResources {
+	if o.names[c.Key].resource == "" || c.Spec == nil || c.Spec.UsesDRA() || c.Spec.PerDeviceResources != nil && !*c.Spec.PerDeviceResources {
 		return ""
 	}
 	name := api.DeviceResource(o.names[c.Key].resource, d.Digest)
@@ -99,7 +99,7 @@ func (o *Offers) offeredIn(d *inventory.Device) []string {
 // offered is true while new pods may be given d, if it has room.
 func (o *Offers) offered(d *inventory.Device) bool {
 	names := o.names[d.Config.Key]
-	return d.Offerable() && names.resource != "" && !names.unfunded
+	return d.Offerable() && !d.Config.Spec.UsesDRA() && names.resource != "" && !names.unfunded
 }
 
 // grantable is false while something other than its capacity keeps an offered device from new pods.
@@ -125,8 +125,8 @@ func (o *Offers) DeviceForgotten(d *inventory.Device) { delete(o.unnamed, d) }
 // healthy IDs as the device has free slots.
 func (o *Offers) wantedIDs(d *inventory.Device, offeredIn []string) map[ticket]bool {
 	want := make(map[ticket]bool, len(o.listed[d]))
-	for _, h := range d.Holds() {
-		want[ticketOf(h.HoldKey)] = true
+	for _, t := range ticketsOn(d) {
+		want[t] = true
 	}
 	count := o.idsFor(d, len(offeredIn))
 	for _, name := range offeredIn {
@@ -234,7 +234,7 @@ func (o *Offers) deviceOf(t ticket) *inventory.Device {
 func (o *Offers) Uses(name string) bool {
 	return !o.inventory.IsSynced() || o.resources[name] != nil || slices.ContainsFunc(slices.Collect(maps.Keys(o.contenders[name])),
 		func(c *inventory.Config) bool {
-			return o.names[c.Key].wanted[0] == name && (c.Selected || c.Spec == nil)
+			return o.names[c.Key].wanted[0] == name && !c.Spec.UsesDRA() && (c.Selected || c.Spec == nil)
 		})
 }
 

@@ -17,14 +17,17 @@ func (o *Offers) Save(saved *stored.Inventory) {
 	}
 }
 
-// Restore takes in this back end's fields, around a call that restores the inventory.
-func (o *Offers) Restore(saved stored.Inventory, restoreInventory func()) {
+// Restoring takes in this back end's fields, ahead of the inventory.
+func (o *Offers) Restoring(saved stored.Inventory) {
 	o.restored = true
 	for _, c := range saved.Configurations {
 		o.names[api.Key(c.Key)] = naming{lastResource: c.LastResource}
 	}
 	o.budget.restoring = true
-	restoreInventory()
+}
+
+// Restored follows the inventory.
+func (o *Offers) Restored(saved stored.Inventory) {
 	o.budget.restoring, o.budget.changed = false, true
 	// Devices that had a resource of their own come first, since pods may be waiting for those.
 	for _, c := range saved.Configurations {

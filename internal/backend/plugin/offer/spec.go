@@ -18,11 +18,9 @@ func (o *Offers) Spec(name string) cdi.Spec {
 		return cdi.Spec{Name: name, State: cdi.Unused}
 	}
 	devices := o.devicesOf(a)
-	switch {
-	case slices.ContainsFunc(devices, func(d *inventory.Device) bool { return !d.Present && (d.Verified || d.Found.ID != "") }):
-		return cdi.Spec{Name: name, State: cdi.Withdrawn}
-	case slices.ContainsFunc(devices, (*inventory.Device).MayBeRenumbered):
-		return cdi.Spec{Name: name, State: cdi.Undecided}
+	spec := cdi.SpecFor(name, a.token, devices)
+	if spec.State != cdi.Present {
+		return spec
 	}
 	given := deviceplugin.Grant{}
 	if a.grant != nil {
@@ -30,7 +28,7 @@ func (o *Offers) Spec(name string) cdi.Spec {
 	}
 	kept, others, contested := o.shareContainer(a)
 	now := o.inventory.Arrange(devices, kept, others)
-	spec := cdi.Spec{Name: name, State: cdi.Present, Version: o.versionOf(a), Env: changedVariables(given.Env, now.Env)}
+	spec.Env = changedVariables(given.Env, now.Env)
 	for _, file := range now.Files {
 		linked := slices.ContainsFunc(kept, func(k inventory.PlacedFile) bool { return k.Path == file.Path && !contested[k.At] })
 		spec.Files = append(spec.Files, cdi.File{
@@ -41,11 +39,6 @@ func (o *Offers) Spec(name string) cdi.Spec {
 	for _, mount := range now.Mounts {
 		if !slices.Contains(given.Mounts, deviceplugin.Mount(mount)) {
 			spec.Mounts = append(spec.Mounts, cdi.Mount(mount))
-		}
-	}
-	for _, d := range devices {
-		if d.Found.Attachment != "" {
-			spec.Attachments = append(spec.Attachments, d.Found.Attachment)
 		}
 	}
 	return spec
@@ -105,16 +98,6 @@ func changedVariables(given, now map[string]string) (variables []string) {
 	return variables
 }
 
-// versionOf changes with the holder, and with whatever makes a running container outdated.
-func (o *Offers) versionOf(a *answer) string {
-	const versionBytes = 6
-	parts := []string{a.token}
-	for _, d := range o.devicesOf(a) {
-		parts = append(parts, d.Fingerprint())
-	}
-	return api.Digest(strings.Join(parts, " "), "", versionBytes)
-}
-
 func (o *Offers) touchSpecs(d *inventory.Device) {
 	for _, a := range o.answersOf(d) {
 		o.pending.specs.Add(a.name)
@@ -144,7 +127,7 @@ func (o *Offers) Applied(name, version string) {
 		return
 	}
 	a.applied = version
-	current := version == o.versionOf(a)
+	current := version == cdi.Version(a.token, o.devicesOf(a))
 	for _, h := range o.holdsOf(a) {
 		o.inventory.StartedWithCDI(h.Hold, current)
 	}
