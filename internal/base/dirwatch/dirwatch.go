@@ -49,14 +49,20 @@ type Watcher struct {
 
 	mu     sync.Mutex
 	paths  map[string]*watched
-	dirs   map[int32][]string // A directory may be known under several names.
+	dirs   map[watchID][]string // A directory may be known under several names.
 	warned bool
 }
 
-// source gives the kernel's events for directories, each of which has a number.
+// watchID is how a source knows a directory: inotify by a number, and fsnotify by its name.
+type watchID struct {
+	number int32
+	dir    string
+}
+
+// source gives the kernel's events for directories.
 type source interface {
-	add(dir string) (watch int32, err error)
-	remove(watch int32)
+	add(dir string) (watch watchID, err error)
+	remove(watch watchID)
 	// read waits for events, or for close.
 	read() ([]event, error)
 	close()
@@ -70,7 +76,7 @@ type watched struct {
 }
 
 type event struct {
-	watch int32
+	watch watchID
 	name  string
 	// overflow means that events were lost; gone that the directory was removed, moved or unmounted.
 	overflow, gone bool
@@ -133,7 +139,7 @@ func (w *Watcher) readEvents(ctx context.Context) error {
 
 // arm watches each path that is a directory, and its nearest parent that exists.
 func (w *Watcher) arm() {
-	dirs := map[int32][]string{}
+	dirs := map[watchID][]string{}
 	tried := map[string]error{}
 	add := func(dir string) error {
 		if w.kernel == nil {
@@ -141,7 +147,7 @@ func (w *Watcher) arm() {
 		}
 		err, done := tried[dir]
 		if !done {
-			var watch int32
+			var watch watchID
 			watch, err = w.kernel.add(dir)
 			if err == nil {
 				dirs[watch] = append(dirs[watch], dir)

@@ -11,17 +11,13 @@ import (
 	"github.com/petiole/petiole/internal/base/async"
 )
 
-// notifier is the source on fsnotify, which knows directories by name.
+// notifier is the source on fsnotify.
 type notifier struct {
 	watcher *fsnotify.Watcher
 	writes  bool
 	// failed is raised by any of its errors, after each of which events may be lost.
 	failed   async.Signal
 	draining sync.WaitGroup
-
-	mu      sync.Mutex
-	watches map[string]int32
-	last    int32
 }
 
 func openFsnotify(writes bool) (source, error) {
@@ -29,7 +25,7 @@ func openFsnotify(writes bool) (source, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &notifier{watcher: watcher, writes: writes, failed: async.NewSignal(), watches: map[string]int32{}}
+	n := &notifier{watcher: watcher, writes: writes, failed: async.NewSignal()}
 	// fsnotify may hold its lock while it sends an error, so the goroutine that adds watches cannot be the one to take it.
 	n.draining.Go(func() {
 		for range watcher.Errors {
@@ -39,31 +35,16 @@ func openFsnotify(writes bool) (source, error) {
 	return n, nil
 }
 
-func (n *notifier) add(dir string) (int32, error) {
-	dir = filepath.Clean(dir)
-	n.mu.Lock()
-	defer n.mu.Unlock()
+func (n *notifier) add(dir string) (watchID, error) {
 	err := n.watcher.Add(dir)
 	if errors.Is(err, fsnotify.ErrClosed) {
-		return 0, fs.ErrNotExist // There is nothing left to watch for, or to warn of.
+		err = fs.ErrNotExist // There is nothing left to watch for, or to warn of.
 	}
-	if err == nil && n.watches[dir] == 0 {
-		n.last++
-		n.watches[dir] = n.last
-	}
-	return n.watches[dir], err
+	return watchID{dir: filepath.Clean(dir)}, err
 }
 
-func (n *notifier) remove(watch int32) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	for dir, number := range n.watches {
-		if number == watch {
-			delete(n.watches, dir)
-			_ = n.watcher.Remove(dir) // It fails only if the watch is gone already.
-		}
-	}
-}
+// remove fails only if the watch is gone already.
+func (n *notifier) remove(watch watchID) { _ = n.watcher.Remove(watch.dir) }
 
 func (n *notifier) close() {
 	_ = n.watcher.Close()
@@ -81,12 +62,10 @@ func (n *notifier) read() ([]event, error) {
 		if e.Op == fsnotify.Write && !n.writes {
 			return nil, nil
 		}
-		n.mu.Lock()
-		defer n.mu.Unlock()
 		// It may be about an entry of a watched directory, or about such a directory itself.
 		return []event{
-			{watch: n.watches[filepath.Dir(e.Name)], name: filepath.Base(e.Name)},
-			{watch: n.watches[e.Name], gone: e.Has(fsnotify.Remove | fsnotify.Rename)},
+			{watch: watchID{dir: filepath.Dir(e.Name)}, name: filepath.Base(e.Name)},
+			{watch: watchID{dir: e.Name}, gone: e.Has(fsnotify.Remove | fsnotify.Rename)},
 		}, nil
 	}
 }

@@ -38,18 +38,18 @@ func openInotify(writes bool) (source, error) {
 	return i, nil
 }
 
-func (i *inotify) add(dir string) (int32, error) {
+func (i *inotify) add(dir string) (watchID, error) {
 	var watch int
 	var err error
 	if i.raw.Control(func(fd uintptr) { watch, err = unix.InotifyAddWatch(int(fd), dir, i.mask) }) != nil {
-		return 0, fs.ErrNotExist // Closed: there is nothing left to watch for, or to warn of.
+		return watchID{}, fs.ErrNotExist // Closed: there is nothing left to watch for, or to warn of.
 	}
-	return int32(watch), os.NewSyscallError("inotify_add_watch", err)
+	return watchID{number: int32(watch)}, os.NewSyscallError("inotify_add_watch", err)
 }
 
 // remove fails only if the watch or the inotify instance is already gone.
-func (i *inotify) remove(watch int32) {
-	_ = i.raw.Control(func(fd uintptr) { _, _ = unix.InotifyRmWatch(int(fd), uint32(watch)) })
+func (i *inotify) remove(watch watchID) {
+	_ = i.raw.Control(func(fd uintptr) { _, _ = unix.InotifyRmWatch(int(fd), uint32(watch.number)) })
 }
 
 func (i *inotify) close() { _ = i.file.Close() }
@@ -61,7 +61,7 @@ func (i *inotify) read() ([]event, error) {
 		mask := binary.NativeEndian.Uint32(data[4:])
 		end := unix.SizeofInotifyEvent + int(binary.NativeEndian.Uint32(data[12:]))
 		events = append(events, event{
-			watch:    int32(binary.NativeEndian.Uint32(data)),
+			watch:    watchID{number: int32(binary.NativeEndian.Uint32(data))},
 			name:     string(bytes.TrimRight(data[unix.SizeofInotifyEvent:end], "\x00")),
 			overflow: mask&unix.IN_Q_OVERFLOW != 0,
 			gone:     mask&(unix.IN_IGNORED|unix.IN_MOVE_SELF) != 0,
