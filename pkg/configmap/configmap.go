@@ -3,6 +3,7 @@ package configmap
 
 import (
 	"cmp"
+	"maps"
 	"reflect"
 	"slices"
 	"time"
@@ -53,39 +54,30 @@ type Change struct {
 
 // Map holds the known Configurations. The zero value is empty. It is not safe for concurrent use.
 type Map struct {
-	entries map[api.Key]*Entry
+	entries map[api.Key]Entry
 }
 
 // Get returns the entry for key.
 func (m *Map) Get(key api.Key) (Entry, bool) {
-	if entry := m.entries[key]; entry != nil {
-		return *entry, true
-	}
-	return Entry{}, false
+	entry, found := m.entries[key]
+	return entry, found
 }
 
 // All returns the entries, oldest first.
-func (m *Map) All() []Entry {
-	entries := make([]Entry, 0, len(m.entries))
-	for _, entry := range m.entries {
-		entries = append(entries, *entry)
-	}
-	slices.SortFunc(entries, byAge)
-	return entries
-}
+func (m *Map) All() []Entry { return slices.SortedFunc(maps.Values(m.entries), byAge) }
 
 // Apply stores entry.
 func (m *Map) Apply(entry Entry) []Change {
 	if m.entries == nil {
-		m.entries = map[api.Key]*Entry{}
+		m.entries = map[api.Key]Entry{}
 	}
-	old := m.entries[entry.Key]
-	m.entries[entry.Key] = &entry
+	old, found := m.entries[entry.Key]
+	m.entries[entry.Key] = entry
 	switch {
-	case old == nil:
+	case !found:
 		return []Change{{Added, entry}}
 	case old.UID != entry.UID:
-		return []Change{{Deleted, *old}, {Added, entry}}
+		return []Change{{Deleted, old}, {Added, entry}}
 	case !old.sameAs(&entry):
 		return []Change{{Changed, entry}}
 	}
@@ -94,12 +86,12 @@ func (m *Map) Apply(entry Entry) []Change {
 
 // Delete removes the entry for key, unless a later object has taken its place.
 func (m *Map) Delete(key api.Key, uid types.UID) []Change {
-	old := m.entries[key]
-	if old == nil || old.UID != uid {
+	old, found := m.entries[key]
+	if !found || old.UID != uid {
 		return nil
 	}
 	delete(m.entries, key)
-	return []Change{{Deleted, *old}}
+	return []Change{{Deleted, old}}
 }
 
 // Replace makes snapshot the whole content. Deletions come first, then the rest from oldest to
@@ -109,15 +101,11 @@ func (m *Map) Replace(snapshot []Entry) []Change {
 	for i := range snapshot {
 		uids[snapshot[i].Key] = snapshot[i].UID
 	}
-	var gone []Entry
-	for key, old := range m.entries {
-		if uid, found := uids[key]; !found || uid != old.UID {
-			gone = append(gone, *old)
-		}
-	}
 	var changes []Change
-	for _, old := range slices.SortedFunc(slices.Values(gone), byAge) {
-		changes = append(changes, m.Delete(old.Key, old.UID)...)
+	for _, old := range m.All() {
+		if uid, found := uids[old.Key]; !found || uid != old.UID {
+			changes = append(changes, m.Delete(old.Key, old.UID)...)
+		}
 	}
 	for _, entry := range slices.SortedFunc(slices.Values(snapshot), byAge) {
 		changes = append(changes, m.Apply(entry)...)

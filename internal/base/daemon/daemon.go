@@ -15,6 +15,8 @@ import (
 	"sync"
 	"syscall"
 
+	"k8s.io/klog/v2"
+
 	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/internal/base/version"
 )
@@ -48,8 +50,9 @@ func (f *Flags) Parse(flags *flag.FlagSet, args []string, stdout, stderr io.Writ
 	flags.StringVar(&f.Kubeconfig, "kubeconfig", "", "a kubeconfig file (default: the pod's service account)")
 	flags.StringVar(&f.Listen, "listen", f.Listen, "the address of /metrics, /healthz and /readyz; empty for none")
 	showVersion := flags.Bool("version", false, "print the version and exit")
-	var logging logFlags
-	logging.register(flags)
+	var level slog.Level
+	flags.TextVar(&level, "log-level", slog.LevelInfo, "the least `level` to log: debug, info, warn or error")
+	format := flags.String("log-format", "text", "text or json")
 	flags.SetOutput(stderr)
 	switch err := flags.Parse(args); {
 	case errors.Is(err, flag.ErrHelp):
@@ -65,7 +68,23 @@ func (f *Flags) Parse(flags *flag.FlagSet, args []string, stdout, stderr io.Writ
 	if _, _, err := net.SplitHostPort(f.Listen); f.Listen != "" && err != nil {
 		return nil, fmt.Errorf("--listen: %w", err)
 	}
-	return logging.logger(stderr)
+	return newLogger(stderr, level, *format)
+}
+
+// newLogger also sends client-go's own log to it.
+func newLogger(out io.Writer, level slog.Level, format string) (*slog.Logger, error) {
+	options := &slog.HandlerOptions{Level: level}
+	var log *slog.Logger
+	switch format {
+	case "text":
+		log = slog.New(slog.NewTextHandler(out, options))
+	case "json":
+		log = slog.New(slog.NewJSONHandler(out, options))
+	default:
+		return nil, fmt.Errorf("--log-format is %q; it must be text or json", format)
+	}
+	klog.SetSlogLogger(log)
+	return log, nil
 }
 
 // Service is a daemon's work.

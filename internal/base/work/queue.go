@@ -142,7 +142,8 @@ func (q *Queue[K]) serve(ctx context.Context) {
 		}
 		var wrote bool
 		var err error
-		if panicErr := async.GuardFunc(func() { wrote, err = q.work(ctx, key) }); panicErr != nil {
+		panicErr := async.GuardFunc(func() { wrote, err = q.work(ctx, key) })
+		if panicErr != nil {
 			q.options.OnPanic(panicErr)
 			err = panicErr
 		}

@@ -7,6 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -20,6 +23,20 @@ const (
 	// ReasonEarlierPods is for a list that is in force, while pods that had a device before it run on.
 	ReasonEarlierPods = "EarlierPods"
 )
+
+// Standing reads the controller's verdict on a Configuration's present spec.allowedNamespaces. inForce means
+// that no pod of another namespace can get a device from now on, and lapsed that one can. With neither,
+// there is no new verdict, and the caller keeps to the last one that it read.
+func Standing(c *api.Configuration) (inForce, lapsed bool) {
+	verdict := meta.FindStatusCondition(c.Status.Conditions, api.ConditionRestricted)
+	switch {
+	case verdict == nil || verdict.Status == metav1.ConditionUnknown || verdict.Reason == ReasonRulesNotWritten:
+		return false, false
+	case verdict.Status == metav1.ConditionTrue || verdict.Reason == ReasonEarlierPods:
+		return verdict.ObservedGeneration == c.Generation, false
+	}
+	return false, true
+}
 
 // Obstacle is why a Configuration's list cannot be enforced as it is written.
 type Obstacle struct {
@@ -149,7 +166,8 @@ func (cluster Cluster) Plan() Plan {
 			// Configurations for different nodes may share a name, and then have to agree.
 			if owner := owners[name].by; !slices.Equal(ruleOf(owner).namespaces(), ruleOf(c).namespaces()) {
 				plan.Obstacles[c.Key()] = Obstacle{api.ReasonNameTaken, fmt.Sprintf(
-					"%s also belongs to the older Configuration %s, which decides who may use it; allow the same namespaces, or choose another name", name, owner.Key())}
+					"%s also belongs to the older Configuration %s, which decides who may use it; allow the same namespaces, or choose another name",
+					name, owner.Key())}
 				break
 			} else if obstacle, found := plan.Obstacles[owner.Key()]; found {
 				plan.Obstacles[c.Key()] = obstacle
@@ -189,7 +207,9 @@ func (p Plan) shrink(owners map[string]candidate) {
 	}
 	latestFirst := slices.SortedFunc(maps.Keys(names), func(a, b *api.Configuration) int { return byAge(b, a) })
 	listSize := func(c *api.Configuration) int { return len(p.Rules[names[c][0]]) - len(c.Key().String()) }
-	longestFirst := slices.SortedStableFunc(slices.Values(latestFirst), func(a, b *api.Configuration) int { return cmp.Compare(listSize(b), listSize(a)) })
+	longestFirst := slices.SortedStableFunc(slices.Values(latestFirst), func(a, b *api.Configuration) int {
+		return cmp.Compare(listSize(b), listSize(a))
+	})
 	excess := p.Rules.size() - MaxBytes
 	full := fmt.Sprintf("the rules of all Configurations are over %d KiB, ", MaxBytes>>10)
 	for _, c := range longestFirst {
@@ -198,7 +218,8 @@ func (p Plan) shrink(owners map[string]candidate) {
 			for _, name := range names[c] {
 				p.Rules[name] = Rule(c.Key().String())
 			}
-			p.Obstacles[c.Key()] = Obstacle{api.ReasonLimitExceeded, full + "so only this one's own namespace is allowed, and no slot is offered; shorten the lists"}
+			p.Obstacles[c.Key()] = Obstacle{api.ReasonLimitExceeded, full +
+				"so only this one's own namespace is allowed, and no slot is offered; shorten the lists"}
 		}
 	}
 	for _, c := range latestFirst {
@@ -209,6 +230,7 @@ func (p Plan) shrink(owners map[string]candidate) {
 			excess -= entrySize(name, p.Rules[name])
 			delete(p.Rules, name)
 		}
-		p.Obstacles[c.Key()] = Obstacle{api.ReasonLimitExceeded, full + "so this one has none, and any namespace may use it; restrict fewer Configurations"}
+		p.Obstacles[c.Key()] = Obstacle{api.ReasonLimitExceeded, full +
+			"so this one has none, and any namespace may use it; restrict fewer Configurations"}
 	}
 }
