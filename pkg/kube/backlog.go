@@ -1,7 +1,7 @@
 package kube
 
 import (
-	"container/list"
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -50,30 +50,25 @@ type series struct {
 	notBefore time.Time
 	// failure is how its last write went.
 	failure failure
-	// place is in the backlog's waiting list or its idle list.
-	place   *list.Element
-	waiting bool
 }
+
+func (s *series) waiting() bool { return slices.ContainsFunc(s.entries, (*entry).waiting) }
 
 // write is a copy of an entry, to send while more repeats come in.
 type write struct {
 	entry
-	topic  topic
 	series *series
 	source *entry
 }
 
 // backlog decides which Event to write when. It does no I/O, and is not safe for concurrent use.
 type backlog struct {
-	topics        map[topic]*series
-	waiting, idle list.List
-	entries       int
-	lost          int
+	topics map[topic]*series
+	// order has every series. One goes to the back when it starts to wait, and after each try to write it.
+	order   []*series
+	entries int
+	lost    int
 }
-
-func newBacklog() *backlog { return &backlog{topics: map[topic]*series{}} }
-
-func seriesAt(place *list.Element) *series { return place.Value.(*series) }
 
 func (b *backlog) add(about topic, message string, now time.Time) {
 	s := b.topics[about]
@@ -81,13 +76,13 @@ func (b *backlog) add(about topic, message string, now time.Time) {
 		s = &series{topic: about, writes: rate.NewLimiter(rate.Every(topicRefill), topicBurst)}
 		b.topics[about] = s
 	}
+	if !s.waiting() {
+		b.moveToBack(s)
+	}
 	b.entries -= len(s.entries)
 	e := s.entryFor(message, now)
 	b.entries += len(s.entries)
 	e.last, e.count = now, min(e.count, math.MaxInt32-1)+1
-	if !s.waiting {
-		b.move(s, true)
-	}
 	for b.entries > maxEntries {
 		b.forget(b.firstToDrop())
 	}
@@ -113,15 +108,14 @@ func (s *series) entryFor(message string, now time.Time) *entry {
 
 // firstToDrop is the oldest series with nothing to send, or else the oldest that is no warning.
 func (b *backlog) firstToDrop() *series {
-	if b.idle.Len() > 0 {
-		return seriesAt(b.idle.Front())
+	if i := slices.IndexFunc(b.order, func(s *series) bool { return !s.waiting() }); i >= 0 {
+		return b.order[i]
 	}
-	for place := b.waiting.Front(); place != nil; place = place.Next() {
-		if s := seriesAt(place); !s.topic.warning && place != b.waiting.Back() {
-			return s
-		}
+	butNewest := b.order[:len(b.order)-1]
+	if i := slices.IndexFunc(butNewest, func(s *series) bool { return !s.topic.warning }); i >= 0 {
+		return b.order[i]
 	}
-	return seriesAt(b.waiting.Front())
+	return b.order[0]
 }
 
 func (b *backlog) forget(s *series) {
@@ -134,33 +128,24 @@ func (b *backlog) forget(s *series) {
 }
 
 func (b *backlog) dequeue(s *series) {
-	if s.place != nil {
-		b.waiting.Remove(s.place) // A list ignores an element of another.
-		b.idle.Remove(s.place)
-		s.place = nil
+	if i := slices.Index(b.order, s); i >= 0 {
+		b.order = slices.Delete(b.order, i, i+1)
 	}
 }
 
-// move puts a series at the back of a list.
-func (b *backlog) move(s *series, waiting bool) {
+func (b *backlog) moveToBack(s *series) {
 	b.dequeue(s)
-	s.waiting = waiting
-	if waiting {
-		s.place = b.waiting.PushBack(s)
-	} else {
-		s.place = b.idle.PushBack(s)
-	}
+	b.order = append(b.order, s)
 }
 
 // next returns a write that is due, or else how long to wait for one.
 func (b *backlog) next(now time.Time) (*write, time.Duration) {
-	for b.idle.Len() > 0 && now.Sub(seriesAt(b.idle.Front()).quietFrom) > topicMemory {
-		b.forget(seriesAt(b.idle.Front()))
-	}
 	wait := topicMemory
 	var due *series
-	for place := b.waiting.Front(); place != nil; place = place.Next() {
-		s := seriesAt(place)
+	for _, s := range b.order {
+		if !s.waiting() {
+			continue
+		}
 		if delay := max(s.untilEarned(1, now), s.notBefore.Sub(now)); delay > 0 {
 			wait = min(wait, delay)
 		} else if s.failure == noFailure {
@@ -171,10 +156,19 @@ func (b *backlog) next(now time.Time) (*write, time.Duration) {
 		}
 	}
 	if due == nil {
+		b.forgetQuiet(now)
 		return nil, wait
 	}
 	e := due.mostUrgent(due.untilEarned(2, now) > 0)
-	return &write{entry: *e, topic: due.topic, series: due, source: e}, 0
+	return &write{entry: *e, series: due, source: e}, 0
+}
+
+func (b *backlog) forgetQuiet(now time.Time) {
+	for _, s := range b.topics {
+		if !s.waiting() && now.Sub(s.quietFrom) > topicMemory {
+			b.forget(s)
+		}
+	}
 }
 
 // untilEarned is how long it takes until the topic may make this many writes.
@@ -197,28 +191,25 @@ func (s *series) mostUrgent(lastWrite bool) *entry {
 			behind = e
 		}
 	}
-	if unseen != nil {
-		return unseen
-	}
-	return behind
+	return cmp.Or(unseen, behind)
 }
 
 // finish ends a write that was stored, or refused for good.
 func (b *backlog) finish(w *write, stored bool, now time.Time) {
 	s := w.series
-	if s.place == nil {
+	if b.topics[s.topic] != s { // It was dropped meanwhile.
 		return
 	}
 	w.source.sent, w.source.stored = w.count, w.stored || stored
 	s.writes.ReserveN(now, 1)
 	s.quietFrom = now.Add(s.untilEarned(topicBurst, now))
-	b.move(s, slices.ContainsFunc(s.entries, (*entry).waiting))
+	b.moveToBack(s)
 }
 
 // postpone lets all other topics go before a write that failed.
 func (b *backlog) postpone(w *write, until time.Time) {
-	if w.series.place != nil {
+	if b.topics[w.series.topic] == w.series {
 		w.series.notBefore = until
-		b.move(w.series, true)
+		b.moveToBack(w.series)
 	}
 }

@@ -1,3 +1,5 @@
+// Package kube talks with the API server: typed requests, watches that never give up, an
+// availability probe and Events. It links neither k8s.io/api nor the typed clientset.
 package kube
 
 import (
@@ -6,14 +8,19 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"net/http"
 	"net/url"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/version"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/petiole/petiole/internal/base/text"
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -34,6 +41,28 @@ type Client struct {
 	pauses   pauses
 	watches  watchSet
 	warnings serverWarnings
+}
+
+// LoadConfig reads a kubeconfig file, or the pod's service account if kubeconfig is empty.
+func LoadConfig(kubeconfig string) (*rest.Config, error) {
+	if kubeconfig == "" {
+		config, err := rest.InClusterConfig()
+		if err != nil {
+			return nil, fmt.Errorf("no kubeconfig was given, and the pod's service account cannot be used: %w", err)
+		}
+		return config, nil
+	}
+	// clientcmd's one-call loaders would turn to the service account if the file were empty.
+	rules := &clientcmd.ClientConfigLoadingRules{ExplicitPath: kubeconfig}
+	file, err := rules.Load()
+	if err != nil {
+		return nil, fmt.Errorf("reading the kubeconfig: %w", err)
+	}
+	config, err := clientcmd.NewNonInteractiveClientConfig(*file, "", &clientcmd.ConfigOverrides{}, rules).ClientConfig()
+	if err != nil {
+		return nil, fmt.Errorf("kubeconfig %s: %w", kubeconfig, err)
+	}
+	return config, nil
 }
 
 // NewClient does not contact the server. config.Timeout, if set, replaces the 10 s that a call may
@@ -105,4 +134,25 @@ func akriResource(name string) schema.GroupVersionResource {
 
 func coreResource(name string) schema.GroupVersionResource {
 	return schema.GroupVersionResource{Version: "v1", Resource: name}
+}
+
+const maxWarnings, maxWarningBytes = 100, 1024
+
+// serverWarnings logs each Warning header of the API server once.
+type serverWarnings struct {
+	mu     sync.Mutex
+	logged map[string]bool
+}
+
+func (w *serverWarnings) log(log *slog.Logger, header http.Header) {
+	warnings, _ := utilnet.ParseWarningHeaders(header["Warning"])
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, warning := range warnings {
+		message := text.Cut(warning.Text, maxWarningBytes)
+		if !w.logged[message] && len(w.logged) < maxWarnings {
+			w.logged[message] = true
+			log.Warn("the API server sent a warning", "warning", message)
+		}
+	}
 }

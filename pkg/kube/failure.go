@@ -67,7 +67,7 @@ func classify(err error) failure {
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return failureCertificate
 	}
-	if _, ok := errors.AsType[*unreachableError](err); ok {
+	if IsUnanswered(err) {
 		return failureUnreachable
 	}
 	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {

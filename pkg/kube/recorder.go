@@ -1,16 +1,23 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strings"
 	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/internal/base/text"
+	"github.com/petiole/petiole/pkg/api"
 )
 
 const (
@@ -56,7 +63,7 @@ type Recorder struct {
 	wake    async.Signal
 
 	mu      sync.Mutex
-	backlog *backlog
+	backlog backlog
 }
 
 // NewRecorder returns a recorder that keeps Notices until Run sends them.
@@ -66,7 +73,7 @@ func NewRecorder(c *Client, options RecorderOptions) (*Recorder, error) {
 	}
 	return &Recorder{
 		client: c, events: NewResource[coreEvent](c, coreResource("events")), options: options,
-		wake: async.NewSignal(), backlog: newBacklog(),
+		wake: async.NewSignal(), backlog: backlog{topics: map[topic]*series{}},
 	}, nil
 }
 
@@ -100,7 +107,7 @@ func (r *Recorder) Run(ctx context.Context) {
 		}
 		kind := classify(err)
 		if err != nil && kind != shown && kind != next.series.failure {
-			r.client.log.Warn("cannot write an Event", "reason", next.topic.reason, "object", next.topic.about.Name, "error", err)
+			r.client.log.Warn("cannot write an Event", "reason", next.series.topic.reason, "object", next.series.topic.about.Name, "error", err)
 		}
 		shown = kind
 		r.mu.Lock()
@@ -144,4 +151,64 @@ func worthRetrying(err error) bool {
 	default:
 		return !apierrors.HasStatusCause(err, "NamespaceTerminating")
 	}
+}
+
+// coreEvent is a core/v1 Event.
+type coreEvent struct {
+	metav1.TypeMeta    `json:",inline"`
+	metav1.ObjectMeta  `json:"metadata"`
+	Message            string      `json:"message"`
+	Count              int32       `json:"count"`
+	InvolvedObject     Reference   `json:"involvedObject"`
+	Type               string      `json:"type"`
+	Reason             string      `json:"reason"`
+	FirstTimestamp     metav1.Time `json:"firstTimestamp"`
+	LastTimestamp      metav1.Time `json:"lastTimestamp"`
+	Source             eventSource `json:"source"`
+	ReportingComponent string      `json:"reportingComponent"`
+	ReportingInstance  string      `json:"reportingInstance"`
+}
+
+type eventSource struct {
+	Component string `json:"component,omitempty"`
+	Host      string `json:"host,omitempty"`
+}
+
+func (r *Recorder) send(ctx context.Context, w *write) error {
+	topic := w.series.topic
+	key := api.Key{Namespace: cmp.Or(topic.about.Namespace, metav1.NamespaceDefault), Name: w.name}
+	last := metav1.NewTime(w.last)
+	patch := Object{"message": w.message, "count": w.count, "lastTimestamp": last}.JSON()
+	if w.stored {
+		// Events expire, so the one to patch may be gone.
+		if err := r.events.MergePatch(ctx, key, patch, ""); !apierrors.IsNotFound(err) {
+			return err
+		}
+	}
+	event := &coreEvent{
+		TypeMeta:       metav1.TypeMeta{APIVersion: "v1", Kind: "Event"},
+		ObjectMeta:     metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name},
+		InvolvedObject: topic.about, Type: "Normal", Reason: topic.reason, Message: w.message,
+		Count: w.count, FirstTimestamp: metav1.NewTime(w.first), LastTimestamp: last,
+		Source:             eventSource{Component: r.options.Component, Host: r.options.Node},
+		ReportingComponent: r.options.Component, ReportingInstance: r.options.Node,
+	}
+	if topic.warning {
+		event.Type = "Warning"
+	}
+	_, err := r.events.Create(ctx, event)
+	if apierrors.IsAlreadyExists(err) {
+		return r.events.MergePatch(ctx, key, patch, "") // An earlier try was stored, and its reply lost.
+	}
+	return err
+}
+
+// eventName is valid whatever the object is called. It sorts by time, and differs between nodes.
+func eventName(object string, now time.Time) string {
+	suffix := fmt.Sprintf(".%x%04x", uint64(now.UnixNano()), rand.N(1<<16)) //nolint:gosec // It needs no secrecy.
+	prefix := strings.TrimRight(object[:min(len(object), validation.DNS1123SubdomainMaxLength-len(suffix))], ".-")
+	if len(validation.IsDNS1123Subdomain(prefix)) > 0 {
+		prefix = "event"
+	}
+	return prefix + suffix
 }

@@ -162,7 +162,7 @@ func TestARefusedEventHoldsUpNoOther(t *testing.T) {
 }
 
 func TestAFullBacklogKeepsWarningsAndTheNewest(t *testing.T) {
-	b, now := newBacklog(), time.Now()
+	b, now := backlog{topics: map[topic]*series{}}, time.Now()
 	warning := topic{warning: true, reason: "Failed"}
 	b.add(warning, "", now)
 	for i := range maxEntries + 100 {
@@ -177,7 +177,22 @@ func TestAFullBacklogKeepsWarningsAndTheNewest(t *testing.T) {
 		b.finish(w, true, now)
 	}
 	b.next(now.Add(2 * topicMemory))
-	equal(t, "left after a quiet time", len(b.topics)+b.entries+b.idle.Len()+b.waiting.Len(), 0)
+	equal(t, "left after a quiet time", len(b.topics)+b.entries+len(b.order), 0)
+}
+
+func TestATopicThatIsDroppedDuringItsWriteStaysDropped(t *testing.T) {
+	b, now := backlog{topics: map[topic]*series{}}, time.Now()
+	about := topic{reason: "Failed"}
+	b.add(about, "first", now)
+	inFlight, _ := b.next(now)
+	b.forget(inFlight.series)
+	b.add(about, "second", now)
+	b.postpone(inFlight, now.Add(time.Hour))
+	b.finish(inFlight, true, now)
+
+	equal(t, "series in line", len(b.order), 1)
+	w, _ := b.next(now)
+	equal(t, "the next message", w.message, "second")
 }
 
 func TestEventNamesAreValid(t *testing.T) {

@@ -61,15 +61,10 @@ func (r Resource[T]) Post(ctx context.Context, key api.Key, subresource string, 
 
 // Delete removes an object if it meets the preconditions. What it owns follows in the background.
 func (r Resource[T]) Delete(ctx context.Context, key api.Key, preconditions metav1.Preconditions) error {
-	// Left to its default, a Job would orphan its pods.
-	policy := metav1.DeletePropagationBackground
-	body, err := json.Marshal(metav1.DeleteOptions{
-		TypeMeta:      metav1.TypeMeta{APIVersion: "v1", Kind: "DeleteOptions"},
-		Preconditions: &preconditions, PropagationPolicy: &policy,
-	})
-	if err != nil {
-		return err
-	}
+	body := Object{
+		"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": preconditions,
+		"propagationPolicy": metav1.DeletePropagationBackground, // Left to its default, a Job would orphan its pods.
+	}.JSON()
 	return r.client.do(ctx, request{verb: verbDelete, gvr: r.gvr, key: key, body: body}, discard)
 }
 
@@ -109,4 +104,28 @@ func (r Resource[T]) accept(metadata string) string {
 		return metadata
 	}
 	return acceptJSON
+}
+
+// Object is the JSON body of a merge patch, or of a request whose Go type is not linked. Each value is a
+// further Object or anything else that encodes as JSON. In a patch, nil removes the field.
+type Object map[string]any
+
+// Set puts value at a path of fields, and makes the Objects on the way.
+func (o Object) Set(value any, path ...string) {
+	for _, name := range path[:len(path)-1] {
+		if o[name] == nil {
+			o[name] = Object{}
+		}
+		o = o[name].(Object)
+	}
+	o[path[len(path)-1]] = value
+}
+
+// JSON panics on a value that cannot be encoded, which is a bug in the caller.
+func (o Object) JSON() []byte {
+	body, err := json.Marshal(o)
+	if err != nil {
+		panic(err)
+	}
+	return body
 }
