@@ -22,9 +22,12 @@ func run(ctx context.Context, args []string, getenv func(string) string, stdout,
 	var options controller.Options
 	common := daemon.Flags{Listen: "127.0.0.1:9744"}
 	flags := flag.NewFlagSet("controller", flag.ContinueOnError)
-	flags.StringVar(&options.Namespace, "namespace", cmp.Or(getenv("POD_NAMESPACE"), "petiole-system"), "the namespace of the lease and of the agents' pods")
-	flags.StringVar(&options.AgentSelector, "agent-selector", "app.kubernetes.io/name=petiole-agent", "the label selector of the agents' pods; empty if agents run outside pods")
-	flags.StringVar(&options.Deployment, "deployment", "", "the controller's own Deployment; if that is deleted, the controller marks every status as it stops")
+	flags.StringVar(&options.Namespace, "namespace", cmp.Or(getenv("POD_NAMESPACE"), "petiole-system"),
+		"the namespace of the lease and of the agents' pods")
+	flags.StringVar(&options.AgentSelector, "agent-selector", "app.kubernetes.io/name=petiole-agent",
+		"the label selector of the agents' pods; empty if agents run outside pods")
+	flags.StringVar(&options.Deployment, "deployment", "",
+		"the controller's own Deployment; if that is deleted, the controller marks every status as it stops")
 	flags.Func("namespaces", "the `namespaces` whose Configurations are served, with commas between (default: all)", func(value string) error {
 		options.Namespaces = text.Split(value)
 		return nil

@@ -16,7 +16,6 @@ import (
 	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/internal/base/work"
 	"github.com/petiole/petiole/internal/contract"
-	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 	"github.com/petiole/petiole/pkg/kube"
 )
@@ -66,7 +65,7 @@ func New(options Options) (*Controller, error) {
 	}
 	c := &Controller{options: options, recorder: recorder}
 	c.availability.Store(&kube.Availability{Status: metav1.ConditionUnknown})
-	c.metrics = newMetrics(c.caches, c.availability.Load)
+	c.metrics = newMetrics(c.leading.Load, c.availability.Load)
 	return c, nil
 }
 
@@ -87,14 +86,7 @@ func (c *Controller) Run(ctx context.Context) error {
 	work.Spawn(ctx, &running, probe.Run, c.panicked)
 	work.Spawn(ctx, &running, c.recorder.Run, c.panicked)
 	newElector(c.options).run(ctx, c.lead)
-
-	ctx = context.WithoutCancel(ctx)
-	deployment := api.Key{Namespace: c.options.Namespace, Name: c.options.Deployment}
-	if deployment.Name != "" && isUninstalled(ctx, c.options.Client, deployment) {
-		if err := markUninstalled(ctx, c.options.Client); err != nil {
-			c.options.Log.Warn("Petiole is uninstalled, but some status still says what was true before", "error", err)
-		}
-	}
+	markIfUninstalled(context.WithoutCancel(ctx), c.options)
 	return nil
 }
 
@@ -106,13 +98,6 @@ func (c *Controller) lead(ctx context.Context) {
 	t.run(ctx, c.availability.Load)
 	c.leading.Store(nil)
 	c.options.Log.Info("standing by")
-}
-
-func (c *Controller) caches() *caches {
-	if t := c.leading.Load(); t != nil {
-		return t.caches
-	}
-	return nil
 }
 
 func (c *Controller) viewChanged() {

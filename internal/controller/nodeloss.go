@@ -15,7 +15,9 @@ import (
 
 	"github.com/petiole/petiole/internal/base/text"
 	"github.com/petiole/petiole/internal/contract"
+	"github.com/petiole/petiole/internal/controller/akri"
 	"github.com/petiole/petiole/internal/controller/pass"
+	"github.com/petiole/petiole/internal/controller/view"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/kube"
 )
@@ -27,13 +29,43 @@ const (
 	joinTime = 30 * time.Second
 )
 
+// liveness tells which nodes count as alive under one Configuration's spec.nodeLoss.
+type liveness struct {
+	*view.Nodes
+	clock  *view.Clock
+	writer *pass.Writer
+	loss   api.NodeLoss
+}
+
+// IsLost is true for a Node that is deleted, or that has not been ready for the grace time.
+// During that time it asks for a pass at its end.
+func (l *liveness) IsLost(name string) bool {
+	node := l.Named(name)
+	if node == nil || node.Ready || l.loss.Policy == api.Hold {
+		return node == nil
+	}
+	return !l.writer.Waiting(l.loss.Grace() - (l.clock.Now() - node.UnreadySince))
+}
+
+// hasLost is IsLost for a shared device. No other node can use a local one, so it stays for as long as its Node does.
+func (l *liveness) hasLost(name string, device *api.Instance) bool {
+	return l.Named(name) == nil || device.Spec.Shared && l.IsLost(name)
+}
+
+// SeenBy returns the nodes that see a device and count as alive.
+func (l *liveness) SeenBy(device *api.Instance) []string {
+	if device.Status.Presence == api.Absent && !akri.Sees(device) {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(device.Spec.Nodes), func(name string) bool { return l.hasLost(name, device) })
+}
+
 // releaser frees the shared slots of lost nodes, and removes the Instances that nobody sees or holds.
 type releaser struct {
 	instanceAPI kube.Resource[api.Instance]
 	nodeAPI     kube.Resource[kube.Node]
 	nodes       *liveness
 	writer      *pass.Writer
-	events      pass.Events
 	// releasedAt is when a node was last taken out of an Instance.
 	releasedAt pass.Notes[membership, time.Time]
 }
@@ -88,7 +120,7 @@ func (r *releaser) isAbandoned(device *api.Instance) bool {
 	return !contract.SeenByAnyone(device.Labels) || !r.writer.Waiting(joinTime-time.Since(device.CreationTimestamp.Time))
 }
 
-func (r *releaser) release(ctx context.Context, operation pass.Operation, device *api.Instance, lost []string, change func() error) {
+func (r *releaser) release(ctx context.Context, operation *pass.Operation, device *api.Instance, lost []string, change func() error) {
 	r.writer.CleanUp(operation.On(device.Name), func() error {
 		// The watch of Nodes may be behind that of Instances.
 		for _, name := range lost {
@@ -106,7 +138,7 @@ func (r *releaser) release(ctx context.Context, operation pass.Operation, device
 			*r.releasedAt.Of(membership{device.Name, name}) = time.Now()
 		}
 		if len(lost) > 0 && device.Spec.Shared {
-			r.events.Warn("NodeLost", fmt.Sprintf("%s is gone or has not been ready for %s, so its slots of %s are free again",
+			r.writer.Events.Warn("NodeLost", fmt.Sprintf("%s is gone or has not been ready for %s, so its slots of %s are free again",
 				text.Some(lost), r.nodes.loss.Grace(), device.Name))
 		}
 		return nil

@@ -62,22 +62,20 @@ func (r *reconciler) reconcile(ctx context.Context, key api.Key) (wrote bool, er
 func (r *reconciler) stepsFor(key api.Key, config *api.Configuration, hasDevices bool) *steps {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	var uid types.UID
+	if config != nil {
+		uid = config.UID
+	}
 	s := r.steps[key]
-	if s == nil || s.uid != uidOf(config) {
+	if s == nil || s.uid != uid {
 		s = r.newSteps(key, config)
+		s.uid = uid
 		r.steps[key] = s
 	}
 	if config == nil && !hasDevices {
 		delete(r.steps, key)
 	}
 	return s
-}
-
-func uidOf(config *api.Configuration) types.UID {
-	if config == nil {
-		return ""
-	}
-	return config.UID
 }
 
 // steps are those of one Configuration's passes. Losing what they remember costs at most a repeated wait.

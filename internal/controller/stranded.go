@@ -28,7 +28,6 @@ type evictor struct {
 	nodes    *liveness
 	clock    *view.Clock
 	writer   *pass.Writer
-	events   pass.Events
 	stranded pass.Notes[holderKey, stranding]
 }
 
@@ -93,8 +92,8 @@ func (e *evictor) keptRunning(ctx context.Context, holder api.Holder, note *stra
 			return nil
 		})
 	}
-	if wait := note.readAgainAt - e.clock.Now(); !note.keptRunning && wait > 0 {
-		e.writer.Revisit(wait)
+	if !note.keptRunning {
+		e.writer.Revisit(note.readAgainAt - e.clock.Now())
 	}
 	return note.keptRunning
 }
@@ -131,8 +130,9 @@ func (e *evictor) evict(ctx context.Context, holder api.Holder, cause string, no
 	}
 	warn := func(reason, message string) {
 		note.handled = true
-		e.events.Warn(reason, "pod "+holder.Pod+" "+message)
-		e.events.Recorder.Record(kube.Notice{Warning: true, Reason: reason, Message: "this pod " + message, About: podReference(pod)})
+		e.writer.Events.Warn(reason, "pod "+holder.Pod+" "+message)
+		about := kube.Reference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}
+		e.writer.Events.Recorder.Record(kube.Notice{Warning: true, Reason: reason, Message: "this pod " + message, About: about})
 	}
 	_, stillNeeds := containersWith(pod, corev1.ResourceName(holder.Resource))
 	switch owner := metav1.GetControllerOfNoCopy(pod); {
@@ -166,8 +166,8 @@ func containersWith(pod *corev1.Pod, resource corev1.ResourceName) (running stri
 		if _, has := container.Resources.Limits[resource]; !has {
 			continue
 		}
-		keptRunningce := i < len(pod.Spec.InitContainers) && container.RestartPolicy == nil
-		stillNeeds = stillNeeds || !keptRunningce || pod.Status.Phase == corev1.PodPending
+		runsOnce := i < len(pod.Spec.InitContainers) && container.RestartPolicy == nil
+		stillNeeds = stillNeeds || !runsOnce || pod.Status.Phase == corev1.PodPending
 		for _, status := range statuses {
 			if status.Name == container.Name && status.State.Running != nil {
 				running += status.ContainerID + " "
@@ -175,8 +175,4 @@ func containersWith(pod *corev1.Pod, resource corev1.ResourceName) (running stri
 		}
 	}
 	return running, stillNeeds
-}
-
-func podReference(pod *corev1.Pod) kube.Reference {
-	return kube.Reference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}
 }

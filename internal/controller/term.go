@@ -19,34 +19,22 @@ import (
 	"github.com/petiole/petiole/pkg/kube"
 )
 
-// caches is what the controller knows of the cluster. Each part gets only the stores that it reads.
-type caches struct {
+// term is one stretch of leadership. It builds the controller's parts and connects them, and no part refers to it.
+// It starts with empty stores, so nothing that another leader did can be missed.
+type term struct {
+	options  Options
+	recorder *kube.Recorder
+	onPanic  func(error)
+	// viewChanged is raised by what may concern every Configuration.
+	viewChanged async.Signal
+
+	// These are what the controller knows of the cluster. Each part gets only the stores that it reads.
 	clock          *view.Clock
 	configurations *view.Store[api.Configuration]
 	instances      *view.Store[api.Instance]
 	nodes          *view.Nodes
 	agents         *agents
 	brokers        *broker.Cache
-}
-
-func newCaches(agentPods kube.Selector) *caches {
-	nodes := &view.Nodes{}
-	return &caches{
-		clock: &view.Clock{}, nodes: nodes, agents: newAgents(nodes, agentPods), brokers: broker.NewCache(),
-		configurations: view.NewStore(func(c *api.Configuration) api.Key { return view.GroupKey(c.Namespace, c.Name) }),
-		instances:      view.NewStore(func(i *api.Instance) api.Key { return view.GroupKey(i.Namespace, i.Spec.ConfigurationName) }),
-	}
-}
-
-// term is one stretch of leadership. It builds the controller's parts and connects them, and no part refers to it.
-// It starts with empty caches, so nothing that another leader did can be missed.
-type term struct {
-	options  Options
-	recorder *kube.Recorder
-	onPanic  func(error)
-	caches   *caches
-	// viewChanged is raised by what may concern every Configuration.
-	viewChanged async.Signal
 
 	reconciler *reconciler
 	statuses   *statusWriter
@@ -55,32 +43,37 @@ type term struct {
 }
 
 func newTerm(options Options, recorder *kube.Recorder, onPanic func(error)) *term {
-	c := newCaches(kube.Selector{Namespace: options.Namespace, Labels: options.AgentSelector})
-	t := &term{options: options, recorder: recorder, onPanic: onPanic, caches: c, viewChanged: async.NewSignal()}
+	t := &term{
+		options: options, recorder: recorder, onPanic: onPanic, viewChanged: async.NewSignal(),
+		clock: &view.Clock{}, nodes: &view.Nodes{}, brokers: broker.NewCache(),
+		configurations: view.NewStore(func(c *api.Configuration) api.Key { return view.GroupKey(c.Namespace, c.Name) }),
+		instances:      view.NewStore(func(i *api.Instance) api.Key { return view.GroupKey(i.Namespace, i.Spec.ConfigurationName) }),
+	}
+	t.agents = newAgents(t.nodes, kube.Selector{Namespace: options.Namespace, Labels: options.AgentSelector})
 
 	t.reconciler = &reconciler{
-		clock: c.clock, configurations: c.configurations, instances: c.instances, newSteps: t.newSteps, steps: map[api.Key]*steps{},
+		clock: t.clock, configurations: t.configurations, instances: t.instances, newSteps: t.newSteps, steps: map[api.Key]*steps{},
 	}
 	passes := work.Options{Workers: passWorkers, Burst: pass.Burst, Interval: pass.Interval}
 	t.reconciler.queue = work.NewQueue(t.queueOptions("reconciling", passes), t.reconciler.reconcile)
 
 	t.statuses = &statusWriter{
-		api: options.Client.Configurations(), clock: c.clock, configurations: c.configurations, countAgents: c.agents.statuses.Len,
+		api: options.Client.Configurations(), clock: t.clock, configurations: t.configurations, countAgents: t.agents.statuses.Len,
 		wanted: map[api.Key]*wantedStatus{},
 	}
 	writes := work.Options{Workers: statusWorkers, Burst: statusBurst, Interval: statusInterval}
 	t.statuses.queue = work.NewQueue(t.queueOptions("writing a status", writes), t.statuses.write)
 
 	t.rejections = &rejections{
-		podAPI: view.Pods(options.Client), nodeAPI: options.Client.Nodes(), clock: c.clock, configurations: c.configurations,
-		instances: c.instances, pods: view.NewStore[rejectedPod](nil), log: options.Log,
+		podAPI: view.Pods(options.Client), nodeAPI: options.Client.Nodes(), clock: t.clock, configurations: t.configurations,
+		instances: t.instances, pods: view.NewStore[rejectedPod](nil), log: options.Log,
 	}
 	t.rejections.removals = work.NewQueue(t.queueOptions("removing a rejected pod", work.Options{}), t.rejections.remove)
 	t.rejections.exhausted = work.NewQueue(t.queueOptions("lowering a Node's count", work.Options{}), t.rejections.lowerCount)
 
 	t.gatekeeper = tenants.New(tenants.Options{
 		Client: options.Client, Namespace: options.Namespace, Served: options.Namespaces, Log: options.Log,
-		Configurations: c.configurations, Instances: c.instances, Clock: c.clock, OnVerdict: t.reconciler.queue.Add,
+		Configurations: t.configurations, Instances: t.instances, Clock: t.clock, OnVerdict: t.reconciler.queue.Add,
 		Queue: t.queueOptions("keeping the tenants' rules", work.Options{Burst: pass.Burst, Interval: pass.Interval}),
 	})
 	return t
@@ -88,19 +81,19 @@ func newTerm(options Options, recorder *kube.Recorder, onPanic func(error)) *ter
 
 // newSteps builds the steps of one Configuration's passes. config is nil if only its Instances are left.
 func (t *term) newSteps(key api.Key, config *api.Configuration) *steps {
-	client, c := t.options.Client, t.caches
+	client := t.options.Client
 	events := pass.Events{Recorder: t.recorder, Config: config}
-	writer := pass.NewWriter(c.clock, events, t.options.Log.With("configuration", key.String()))
-	nodes := &liveness{Nodes: c.nodes, clock: c.clock, writer: writer}
+	writer := pass.NewWriter(t.clock, events, t.options.Log.With("configuration", key.String()))
+	nodes := &liveness{Nodes: t.nodes, clock: t.clock, writer: writer}
 	return &steps{
-		uid: uidOf(config), writer: writer, nodes: nodes, handlers: t.options.Handlers,
+		writer: writer, nodes: nodes, handlers: t.options.Handlers,
 		served:     contract.ServesNamespace(t.options.Namespaces, key.Namespace),
-		finalizers: akri.Finalizers{Client: client, Writer: writer, MayRunAkri: c.agents.missingOn},
-		releaser:   releaser{instanceAPI: client.Instances(), nodeAPI: client.Nodes(), nodes: nodes, writer: writer, events: events},
-		brokers:    broker.NewRunner(key, client, c.brokers, nodes, writer),
-		evictor:    evictor{podAPI: view.Pods(client), nodes: nodes, clock: c.clock, writer: writer, events: events},
+		finalizers: akri.Finalizers{Client: client, Writer: writer, MayRunAkri: t.agents.missingOn},
+		releaser:   releaser{instanceAPI: client.Instances(), nodeAPI: client.Nodes(), nodes: nodes, writer: writer},
+		brokers:    broker.NewRunner(key, client, t.brokers, nodes, writer),
+		evictor:    evictor{podAPI: view.Pods(client), nodes: nodes, clock: t.clock, writer: writer},
 		summarizer: summarizer{
-			namespaces: t.options.Namespaces, nodes: nodes, agents: c.agents.states, restricted: t.gatekeeper.Condition,
+			namespaces: t.options.Namespaces, nodes: nodes, agents: t.agents.states, restricted: t.gatekeeper.Condition,
 			events: events, announced: map[string]string{},
 		},
 		publish: func(config *api.Configuration, summary *api.Summary) { t.statuses.set(key, config, summary) },
@@ -123,16 +116,16 @@ func (t *term) queueOptions(what string, options work.Options) work.Options {
 }
 
 func (t *term) watches() []view.Watch {
-	client, c, reconcile := t.options.Client, t.caches, t.reconciler.queue.Add
+	client, reconcile := t.options.Client, t.reconciler.queue.Add
 	watches := []view.Watch{
-		view.NewWatch(client.Configurations(), kube.Selector{}, c.configurations, view.TrimConfiguration,
-			c.configurations.NotifyGroups(reconcile), t.gatekeeper.ConfigurationChanged),
-		view.NewWatch(client.Instances(), kube.Selector{}, c.instances, view.Untrimmed,
-			c.instances.NotifyGroups(reconcile), t.gatekeeper.InstanceChanged),
-		c.nodes.Watch(client, c.clock, t.viewChanged.Raise),
+		view.NewWatch(client.Configurations(), kube.Selector{}, t.configurations, view.TrimConfiguration,
+			t.configurations.NotifyGroups(reconcile), t.gatekeeper.ConfigurationChanged),
+		view.NewWatch(client.Instances(), kube.Selector{}, t.instances, view.Untrimmed,
+			t.instances.NotifyGroups(reconcile), t.gatekeeper.InstanceChanged),
+		t.nodes.Watch(client, t.clock, t.viewChanged.Raise),
 		t.rejections.watch(),
 	}
-	return slices.Concat(watches, c.agents.watches(client, reconcile, t.viewChanged.Raise), c.brokers.Watches(client, reconcile))
+	return slices.Concat(watches, t.agents.watches(client, reconcile, t.viewChanged.Raise), t.brokers.Watches(client, reconcile))
 }
 
 // run works until ctx ends.
@@ -158,7 +151,7 @@ func (t *term) run(ctx context.Context, availability func() *kube.Availability) 
 
 // setSynced starts or stops the clock. While it runs, every part looks at everything again.
 func (t *term) setSynced(synced bool) {
-	changed := t.caches.clock.Set(synced)
+	changed := t.clock.Set(synced)
 	if changed {
 		t.options.Log.Info("the view of the cluster changed", "synced", synced)
 	}
@@ -168,7 +161,7 @@ func (t *term) setSynced(synced bool) {
 	t.reconciler.queue.Unpark()
 	t.rejections.removals.Unpark()
 	t.gatekeeper.Recheck()
-	for _, key := range slices.Concat(t.caches.configurations.GroupKeys(), t.caches.instances.GroupKeys()) {
+	for _, key := range slices.Concat(t.configurations.GroupKeys(), t.instances.GroupKeys()) {
 		t.reconciler.queue.Add(key)
 	}
 }

@@ -23,11 +23,18 @@ const (
 	checkTimeout = 3 * time.Second
 )
 
-// markUninstalled leaves no status that reads healthy when the controller stops for good. Nobody would ever correct it.
-func markUninstalled(ctx context.Context, client *kube.Client) error {
+// markIfUninstalled leaves no status that reads healthy when the controller stops for good. Nobody would ever correct it.
+func markIfUninstalled(ctx context.Context, options Options) {
+	client := options.Client
+	if options.Deployment == "" || !isUninstalled(ctx, client, api.Key{Namespace: options.Namespace, Name: options.Deployment}) {
+		return
+	}
 	ctx, cancel := context.WithTimeout(ctx, markTimeout)
 	defer cancel()
-	return errors.Join(markConfigurations(ctx, client.Configurations()), removeAgentStatuses(ctx, client.AgentStatuses()))
+	err := errors.Join(markConfigurations(ctx, client.Configurations()), removeAgentStatuses(ctx, client.AgentStatuses()))
+	if err != nil {
+		options.Log.Warn("Petiole is uninstalled, but some status still says what was true before", "error", err)
+	}
 }
 
 // isUninstalled reports whether the controller's own Deployment is deleted.

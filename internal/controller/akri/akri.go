@@ -93,15 +93,9 @@ func (f Finalizers) isNeeded(node string, object metav1.Object) bool {
 	return f.MayRunAkri(node) && (deleted == nil || f.Writer.Waiting(CleanupTime-time.Since(deleted.Time)))
 }
 
-// managed is an object's metadata with its field managers, which the usual types drop.
+// managed has an object's field managers. The client drops them from a type that embeds its metadata.
 type managed struct {
-	Metadata struct {
-		ResourceVersion string   `json:"resourceVersion"`
-		Finalizers      []string `json:"finalizers"`
-		ManagedFields   []struct {
-			Manager string `json:"manager"`
-		} `json:"managedFields"`
-	} `json:"metadata"`
+	Metadata metav1.ObjectMeta `json:"metadata"`
 }
 
 // removeFrom knows that the finalizer X is Akri's if the object has the field manager X-fin.

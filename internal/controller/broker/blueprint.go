@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -36,17 +37,15 @@ const (
 // blueprint is a Configuration's decoded workloads. Each may be nil.
 type blueprint struct {
 	config                                *api.Configuration
-	broker                                api.BrokerSpec
+	broker                                *api.BrokerSpec
 	pod                                   *corev1.PodSpec
 	job                                   *batchv1.JobSpec
 	instanceService, configurationService *corev1.ServiceSpec
 }
 
 func newBlueprint(config *api.Configuration) (*blueprint, error) {
-	b, spec := &blueprint{config: config}, &config.Spec
-	if spec.BrokerSpec != nil {
-		b.broker = *spec.BrokerSpec
-	}
+	spec := &config.Spec
+	b := &blueprint{config: config, broker: cmp.Or(spec.BrokerSpec, &api.BrokerSpec{})}
 	err := errors.Join(
 		decode("brokerSpec.brokerPodSpec", b.broker.BrokerPodSpec, &b.pod),
 		decode("brokerSpec.brokerJobSpec", b.broker.BrokerJobSpec, &b.job),
@@ -74,12 +73,7 @@ func decode[T any](field string, raw *runtime.RawExtension, into **T) error {
 }
 
 func (b *blueprint) raw() []byte {
-	for _, raw := range []*runtime.RawExtension{b.broker.BrokerPodSpec, b.broker.BrokerJobSpec} {
-		if raw != nil {
-			return raw.Raw
-		}
-	}
-	return nil
+	return cmp.Or(b.broker.BrokerPodSpec, b.broker.BrokerJobSpec, &runtime.RawExtension{}).Raw
 }
 
 // hash covers inputs only, so that a new release of the controller restarts nothing.
@@ -129,7 +123,9 @@ func union(layers ...map[string]string) map[string]string {
 }
 
 func (b *blueprint) brokerLabels(device *api.Instance) map[string]string {
-	return map[string]string{controllerLabel: api.Group, configurationLabel: api.ShortName(b.config.Name), instanceLabel: api.ShortName(device.Name)}
+	return map[string]string{
+		controllerLabel: api.Group, configurationLabel: api.ShortName(b.config.Name), instanceLabel: api.ShortName(device.Name),
+	}
 }
 
 func (b *blueprint) newPod(device *api.Instance, node string) *corev1.Pod {
@@ -203,12 +199,8 @@ func fillPlaceholder(spec *corev1.PodSpec, resource string) {
 
 // pinTo adds the node to each of the user's terms, since terms are ORed.
 func pinTo(spec *corev1.PodSpec, node string) {
-	if spec.Affinity == nil {
-		spec.Affinity = &corev1.Affinity{}
-	}
-	if spec.Affinity.NodeAffinity == nil {
-		spec.Affinity.NodeAffinity = &corev1.NodeAffinity{}
-	}
+	spec.Affinity = cmp.Or(spec.Affinity, &corev1.Affinity{})
+	spec.Affinity.NodeAffinity = cmp.Or(spec.Affinity.NodeAffinity, &corev1.NodeAffinity{})
 	required := &spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
 	if *required == nil || len((*required).NodeSelectorTerms) == 0 {
 		*required = &corev1.NodeSelector{NodeSelectorTerms: make([]corev1.NodeSelectorTerm, 1)}

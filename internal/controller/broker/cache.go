@@ -2,12 +2,10 @@ package broker
 
 import (
 	"cmp"
-	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/petiole/petiole/internal/controller/view"
 	"github.com/petiole/petiole/pkg/api"
@@ -19,8 +17,8 @@ type Cache struct {
 	pods     *view.Store[corev1.Pod]
 	jobs     *view.Store[batchv1.Job]
 	services *view.Store[corev1.Service]
-	// jobFailures are grouped by Job.
-	jobFailures *view.Store[jobFailure]
+	// jobFailures say why a Job cannot create a pod. They are grouped by Job.
+	jobFailures *view.Store[corev1.Event]
 }
 
 // NewCache returns an empty Cache.
@@ -29,7 +27,7 @@ func NewCache() *Cache {
 		pods:        view.NewStore(func(pod *corev1.Pod) api.Key { return labelledGroup(pod) }),
 		jobs:        view.NewStore(func(job *batchv1.Job) api.Key { return labelledGroup(job) }),
 		services:    view.NewStore(serviceGroup),
-		jobFailures: view.NewStore(func(failure *jobFailure) api.Key { return failure.job }),
+		jobFailures: view.NewStore(involvedJob),
 	}
 }
 
@@ -37,8 +35,8 @@ func NewCache() *Cache {
 func (c *Cache) Watches(client *kube.Client, changed func(api.Key)) []view.Watch {
 	events := kube.NewResource[corev1.Event](client, corev1.SchemeGroupVersion.WithResource("events"))
 	failedCreate := kube.Selector{Fields: "reason=FailedCreate,involvedObject.kind=Job"}
-	failures := view.NewWatch(events, failedCreate, c.jobFailures, trimEvent, func(before, after *jobFailure) {
-		if job := c.jobs.Get(cmp.Or(after, before).job); job != nil {
+	failures := view.NewWatch(events, failedCreate, c.jobFailures, view.Untrimmed, func(before, after *corev1.Event) {
+		if job := c.jobs.Get(involvedJob(cmp.Or(after, before))); job != nil {
 			changed(labelledGroup(job))
 		}
 	})
@@ -86,6 +84,10 @@ func serviceGroup(service *corev1.Service) api.Key {
 	return labelledGroup(service)
 }
 
+func involvedJob(event *corev1.Event) api.Key {
+	return api.Key{Namespace: event.InvolvedObject.Namespace, Name: event.InvolvedObject.Name}
+}
+
 func trimPod(item kube.Item[corev1.Pod]) *corev1.Pod {
 	if pod := item.Object; pod != nil {
 		return &corev1.Pod{ObjectMeta: pod.ObjectMeta, Spec: corev1.PodSpec{NodeName: pod.Spec.NodeName}, Status: pod.Status}
@@ -99,21 +101,4 @@ func trimJob(item kube.Item[batchv1.Job]) *batchv1.Job {
 		return &batchv1.Job{ObjectMeta: job.ObjectMeta, Spec: spec, Status: job.Status}
 	}
 	return nil
-}
-
-// jobFailure is an Event that says why a Job cannot create a pod.
-type jobFailure struct {
-	job     api.Key
-	uid     types.UID
-	message string
-	at      time.Time
-}
-
-func trimEvent(item kube.Item[corev1.Event]) *jobFailure {
-	event := item.Object
-	if event == nil {
-		return nil
-	}
-	about := event.InvolvedObject
-	return &jobFailure{api.Key{Namespace: about.Namespace, Name: about.Name}, about.UID, event.Message, event.LastTimestamp.Time}
 }

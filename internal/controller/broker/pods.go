@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
@@ -18,32 +17,7 @@ import (
 	"github.com/petiole/petiole/internal/base/text"
 	"github.com/petiole/petiole/internal/controller/pass"
 	"github.com/petiole/petiole/pkg/api"
-	"github.com/petiole/petiole/pkg/kube"
 )
-
-// podRunner gives each device the right number of broker pods, on the right nodes.
-type podRunner struct {
-	api      kube.Resource[corev1.Pod]
-	nodes    Nodes
-	progress *Progress
-
-	// backoffs are by the pod's name. lastFailures are by the device's, since a successor may be on another node.
-	backoffs     pass.Notes[string, backoff]
-	lastFailures pass.Notes[string, lastFailure]
-
-	// These belong to the present pass. load counts the Configuration's pods by their node label.
-	config *api.Configuration
-	load   map[string]int
-}
-
-func (r *podRunner) begin(config *api.Configuration, pods []*corev1.Pod) {
-	r.backoffs.Prune(func(b *backoff) bool { return time.Since(b.at) < 2*maxBackoff })
-	r.lastFailures.Prune(nil)
-	r.config, r.load = config, map[string]int{}
-	for _, pod := range pods {
-		r.load[pod.Labels[targetNodeLabel]]++
-	}
-}
 
 func (b *blueprint) wantedPods(device *api.Instance) int {
 	switch {
@@ -55,18 +29,18 @@ func (b *blueprint) wantedPods(device *api.Instance) int {
 	return min(device.Spec.Capacity, cmp.Or(b.broker.MaxPerDevice, device.Spec.Capacity))
 }
 
-// run reports whether the device is to have broker pods.
-func (r *podRunner) run(ctx context.Context, b *blueprint, device *api.Instance, pods []*corev1.Pod) bool {
-	nodes, want := r.nodes.SeenBy(device), b.wantedPods(device)
+// runPods gives a device the right number of broker pods, on the right nodes. It reports whether it is to have any.
+func (r *Runner) runPods(ctx context.Context, device *api.Instance, pods []*corev1.Pod) bool {
+	nodes, want := r.nodes.SeenBy(device), r.blueprint.wantedPods(device)
 	if len(nodes) == 0 {
 		want = 0
 	}
-	kept, vacant, stopping := r.removeSurplus(ctx, pods, nodes, want)
+	kept, vacant, stopping := r.removeSurplusPods(ctx, pods, nodes, want)
 	if want == 0 {
 		return false
 	}
-	version, startingBefore := b.version(device), r.progress.starting
-	canMove := sync.OnceValue(func() bool { return slices.ContainsFunc(vacant, func(name string) bool { return r.fits(b, name) }) })
+	version, startingBefore := r.blueprint.version(device), r.progress.starting
+	canMove := sync.OnceValue(func() bool { return slices.ContainsFunc(vacant, func(name string) bool { return r.fits(name) }) })
 	for _, pod := range kept {
 		r.supervise(ctx, device, version, pod, canMove)
 	}
@@ -74,7 +48,7 @@ func (r *podRunner) run(ctx context.Context, b *blueprint, device *api.Instance,
 		r.progress.starting++
 	}
 	if present := len(kept) + stopping; present < want {
-		r.add(ctx, b, device, vacant, present, want)
+		r.addPods(ctx, device, vacant, present, want)
 	}
 	if r.progress.starting > startingBefore {
 		r.showLastFailure(device, version.Hash)
@@ -82,9 +56,9 @@ func (r *podRunner) run(ctx context.Context, b *blueprint, device *api.Instance,
 	return true
 }
 
-// removeSurplus keeps up to want pods, one on each of the nodes, and deletes the others. vacant are the nodes
+// removeSurplusPods keeps up to want pods, one on each of the nodes, and deletes the others. vacant are the nodes
 // without a kept pod, and stopping counts the deleted pods that still have the device.
-func (r *podRunner) removeSurplus(ctx context.Context, pods []*corev1.Pod, nodes []string, want int,
+func (r *Runner) removeSurplusPods(ctx context.Context, pods []*corev1.Pod, nodes []string, want int,
 ) (kept []*corev1.Pod, vacant []string, stopping int) {
 	byLabel := map[string]string{}
 	for _, name := range nodes {
@@ -97,7 +71,7 @@ func (r *podRunner) removeSurplus(ctx context.Context, pods []*corev1.Pod, nodes
 			kept = append(kept, pod)
 			continue
 		}
-		remove(ctx, r.progress, pass.DeletePod, r.api, pod)
+		remove(ctx, r.progress, pass.DeletePod, r.podAPI, pod)
 		if pod.Spec.NodeName != "" && !r.nodes.IsLost(pod.Spec.NodeName) {
 			stopping++
 		}
@@ -117,11 +91,11 @@ func deletionPriority(pod *corev1.Pod) int {
 	return 0
 }
 
-// add creates the missing pods on the best of the vacant nodes.
-func (r *podRunner) add(ctx context.Context, b *blueprint, device *api.Instance, vacant []string, present, want int) {
+// addPods creates the missing pods on the best of the vacant nodes.
+func (r *Runner) addPods(ctx context.Context, device *api.Instance, vacant []string, present, want int) {
 	nodes := vacant
 	if device.Spec.Shared {
-		nodes = slices.DeleteFunc(slices.Clone(vacant), func(name string) bool { return !r.fits(b, name) })
+		nodes = slices.DeleteFunc(slices.Clone(vacant), func(name string) bool { return !r.fits(name) })
 		if len(nodes)+present == 0 {
 			r.progress.fail(fault{reasonUnschedulable, fmt.Sprintf(
 				"no node that sees %s is ready and fits the broker's selectors and tolerations; it is seen by %s",
@@ -130,15 +104,15 @@ func (r *podRunner) add(ctx context.Context, b *blueprint, device *api.Instance,
 		r.rank(device, nodes)
 	}
 	for _, name := range nodes[:min(len(nodes), want-present)] {
-		pod := b.newPod(device, name)
+		pod := r.blueprint.newPod(device, name)
 		r.load[api.ShortName(name)]++
-		create(ctx, r.progress, pass.CreatePod.On(pod.Name), r.api, pod)
+		create(ctx, r.progress, pass.CreatePod.On(pod.Name), r.podAPI, pod)
 	}
 }
 
 // rank sorts the best node for a broker first. One that was just given a pod stays first until
 // the view shows that pod, so that no second is made elsewhere.
-func (r *podRunner) rank(device *api.Instance, nodes []string) {
+func (r *Runner) rank(device *api.Instance, nodes []string) {
 	justGivenFirst := func(node string) int {
 		if r.progress.writer.MaybeDone(pass.CreatePod.On(podName(device, node))) {
 			return 0
@@ -152,14 +126,14 @@ func (r *podRunner) rank(device *api.Instance, nodes []string) {
 	})
 }
 
-func (r *podRunner) fits(b *blueprint, name string) bool {
+func (r *Runner) fits(name string) bool {
 	node := r.nodes.Named(name)
 	if node == nil || !node.Ready {
 		return false
 	}
-	affinity := nodeaffinity.GetRequiredNodeAffinity(&corev1.Pod{Spec: *b.pod})
+	affinity := nodeaffinity.GetRequiredNodeAffinity(&corev1.Pod{Spec: *r.blueprint.pod})
 	selected, err := affinity.Match(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: node.Labels}})
-	_, repelled := scheduling.FindMatchingUntoleratedTaint(logr.Discard(), node.Taints, b.pod.Tolerations,
+	_, repelled := scheduling.FindMatchingUntoleratedTaint(logr.Discard(), node.Taints, r.blueprint.pod.Tolerations,
 		func(taint *corev1.Taint) bool { return taint.Effect != corev1.TaintEffectPreferNoSchedule }, true)
 	return (selected || err != nil) && !repelled // The API server explains a faulty selector better.
 }

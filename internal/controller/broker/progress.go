@@ -36,10 +36,6 @@ type Progress struct {
 	starting int
 }
 
-func (p *Progress) reset(hasValidSpec bool) {
-	*p = Progress{writer: p.writer, hasValidSpec: hasValidSpec}
-}
-
 func (p *Progress) fail(f fault) { p.faults = append(p.faults, f) }
 
 // Stalled adds the fault that writes get no answer, such as from an admission webhook that hangs.
@@ -80,7 +76,7 @@ func create[T any](ctx context.Context, p *Progress, action pass.Action, resourc
 }
 
 // remove deletes exactly this object, and no later one of the same name.
-func remove[T any](ctx context.Context, p *Progress, operation pass.Operation, resource kube.Resource[T], object metav1.Object) {
+func remove[T any](ctx context.Context, p *Progress, operation *pass.Operation, resource kube.Resource[T], object metav1.Object) {
 	if object.GetDeletionTimestamp() == nil {
 		p.write(operation.On(object.GetName()), func() error {
 			return resource.Delete(ctx, view.KeyOf(object), metav1.Preconditions{UID: new(object.GetUID())})
@@ -89,7 +85,7 @@ func remove[T any](ctx context.Context, p *Progress, operation pass.Operation, r
 }
 
 // annotate writes only if the object has another value.
-func annotate[T any](ctx context.Context, p *Progress, operation pass.Operation, resource kube.Resource[T],
+func annotate[T any](ctx context.Context, p *Progress, operation *pass.Operation, resource kube.Resource[T],
 	object metav1.Object, name, value string,
 ) {
 	if object.GetAnnotations()[name] != value {

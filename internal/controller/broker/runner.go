@@ -3,7 +3,10 @@ package broker
 
 import (
 	"context"
+	"time"
 
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -25,35 +28,43 @@ type Nodes interface {
 
 // Runner looks after the brokers of one Configuration.
 type Runner struct {
-	key      api.Key
-	cache    *Cache
-	progress *Progress
-	pods     podRunner
-	jobs     jobRunner
-	services serviceRunner
+	key         api.Key
+	cache       *Cache
+	nodes       Nodes
+	podAPI      kube.Resource[corev1.Pod]
+	jobAPI      kube.Resource[batchv1.Job]
+	serviceAPI  kube.Resource[corev1.Service]
+	instanceAPI kube.Resource[api.Instance]
+
 	// blueprint is the last one that could be decoded.
 	blueprint *blueprint
+	// backoffs are by the pod's name. lastFailures are by the device's, since a successor may be on another node.
+	backoffs     pass.Notes[string, backoff]
+	lastFailures pass.Notes[string, lastFailure]
+
+	// These belong to the present pass. load counts the Configuration's pods by their node label.
+	config   *api.Configuration
+	load     map[string]int
+	progress *Progress
 }
 
 // NewRunner returns the Runner for the group key of cache.
 func NewRunner(key api.Key, client *kube.Client, cache *Cache, nodes Nodes, writer *pass.Writer) *Runner {
-	progress := &Progress{writer: writer}
 	return &Runner{
-		key: key, cache: cache, progress: progress,
-		pods:     podRunner{api: view.Pods(client), nodes: nodes, progress: progress},
-		jobs:     jobRunner{api: jobAPI(client), instances: client.Instances(), failures: cache.jobFailures, nodes: nodes, progress: progress},
-		services: serviceRunner{api: serviceAPI(client), cached: cache.services, progress: progress},
+		key: key, cache: cache, nodes: nodes, progress: &Progress{writer: writer},
+		podAPI: view.Pods(client), jobAPI: jobAPI(client), serviceAPI: serviceAPI(client), instanceAPI: client.Instances(),
 	}
 }
 
 // Run is the brokers' step of a pass. It follows valid, the last version of config that passed validation,
 // and changes nothing if that is nil.
 func (r *Runner) Run(ctx context.Context, config, valid *api.Configuration, devices []*api.Instance) *Progress {
-	r.progress.reset(valid != nil)
+	*r.progress = Progress{writer: r.progress.writer, hasValidSpec: valid != nil}
 	if valid == nil {
 		return r.progress
 	}
-	if decoded, err := newBlueprint(valid); err != nil {
+	decoded, err := newBlueprint(valid)
+	if err != nil {
 		r.progress.fail(fault{reasonSpecInvalid, err.Error()})
 	} else {
 		r.blueprint = decoded
@@ -63,19 +74,24 @@ func (r *Runner) Run(ctx context.Context, config, valid *api.Configuration, devi
 	}
 	allPods := r.cache.pods.Group(r.key)
 	pods, jobs := byOwner(allPods), byOwner(r.cache.jobs.Group(r.key))
-	r.pods.begin(config, allPods)
+	r.backoffs.Prune(func(b *backoff) bool { return time.Since(b.at) < 2*maxBackoff })
+	r.lastFailures.Prune(nil)
+	r.config, r.load = config, map[string]int{}
+	for _, pod := range allPods {
+		r.load[pod.Labels[targetNodeLabel]]++
+	}
 	var served []*api.Instance
 	for _, device := range devices {
 		if device.DeletionTimestamp != nil {
 			continue
 		}
-		hasPods := r.pods.run(ctx, r.blueprint, device, pods[device.UID])
-		hasJob := r.jobs.run(ctx, r.blueprint, device, jobs[device.UID], pods)
+		hasPods := r.runPods(ctx, device, pods[device.UID])
+		hasJob := r.runJob(ctx, device, jobs[device.UID], pods)
 		if hasPods || hasJob {
 			served = append(served, device)
 		}
 	}
-	r.services.run(ctx, r.blueprint, devices, served)
+	r.runServices(ctx, devices, served)
 	return r.progress
 }
 

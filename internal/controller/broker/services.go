@@ -11,23 +11,16 @@ import (
 	"github.com/petiole/petiole/internal/controller/pass"
 	"github.com/petiole/petiole/internal/controller/view"
 	"github.com/petiole/petiole/pkg/api"
-	"github.com/petiole/petiole/pkg/kube"
 )
 
-// serviceRunner keeps a Service for as long as its device has brokers or is to have some, so that
-// its address outlasts a rollout.
-type serviceRunner struct {
-	api      kube.Resource[corev1.Service]
-	cached   *view.Store[corev1.Service]
-	progress *Progress
-}
-
-// run takes all of the Configuration's devices, and those among them that are served by a broker.
-func (r *serviceRunner) run(ctx context.Context, b *blueprint, devices, served []*api.Instance) {
+// runServices keeps a Service for as long as its device has brokers or is to have some, so that its address
+// outlasts a rollout. It takes all of the Configuration's devices, and those among them that a broker serves.
+func (r *Runner) runServices(ctx context.Context, devices, served []*api.Instance) {
+	b := r.blueprint
 	wanted := map[string]bool{}
 	serve := func(service *corev1.Service) {
 		wanted[service.Name] = true
-		r.apply(ctx, service)
+		r.applyService(ctx, service)
 	}
 	if spec := b.config.Spec.InstanceServiceSpec; b.instanceService != nil {
 		for _, device := range served {
@@ -37,19 +30,19 @@ func (r *serviceRunner) run(ctx context.Context, b *blueprint, devices, served [
 	if spec := b.config.Spec.ConfigurationServiceSpec; b.configurationService != nil && len(served) > 0 {
 		serve(b.newService(b.configurationService, spec.Raw, api.KindConfiguration, b.config, configurationLabel))
 	}
-	existing := r.cached.Group(view.GroupKey(b.config.Namespace, b.config.Name))
-	for _, service := range slices.Concat(existing, akri.UnadoptedServices(r.cached, b.config.Namespace, devices, serviceName)) {
+	unadopted := akri.UnadoptedServices(r.cache.services, r.key.Namespace, devices, serviceName)
+	for _, service := range slices.Concat(r.cache.services.Group(r.key), unadopted) {
 		if !wanted[service.Name] && Owns(service) {
-			remove(ctx, r.progress, pass.DeleteService, r.api, service)
+			remove(ctx, r.progress, pass.DeleteService, r.serviceAPI, service)
 		}
 	}
 }
 
-// apply edits in place, so that the API server keeps the addresses and ports that it gave out.
-func (r *serviceRunner) apply(ctx context.Context, want *corev1.Service) {
-	current, owner := r.cached.Get(view.KeyOf(want)), want.OwnerReferences[0]
+// applyService edits in place, so that the API server keeps the addresses and ports that it gave out.
+func (r *Runner) applyService(ctx context.Context, want *corev1.Service) {
+	current, owner := r.cache.services.Get(view.KeyOf(want)), want.OwnerReferences[0]
 	if current == nil || !Owns(current) || metav1.GetControllerOfNoCopy(current).Name != owner.Name {
-		create(ctx, r.progress, pass.CreateService.On(want.Name), r.api, want)
+		create(ctx, r.progress, pass.CreateService.On(want.Name), r.serviceAPI, want)
 		return
 	}
 	if current.Annotations[hashAnnotation] == want.Annotations[hashAnnotation] && metav1.GetControllerOfNoCopy(current).UID == owner.UID {
@@ -58,7 +51,7 @@ func (r *serviceRunner) apply(ctx context.Context, want *corev1.Service) {
 	want.UID, want.ResourceVersion, want.Finalizers = current.UID, current.ResourceVersion, current.Finalizers
 	want.Labels, want.Annotations = union(current.Labels, want.Labels), union(current.Annotations, want.Annotations)
 	r.progress.write(pass.UpdateService.On(want.Name), func() error {
-		_, err := r.api.Update(ctx, want)
+		_, err := r.serviceAPI.Update(ctx, want)
 		return err
 	})
 }

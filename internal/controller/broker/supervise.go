@@ -41,19 +41,17 @@ type lastFailure struct {
 }
 
 // supervise reports on a broker that is on a right node, and replaces it if need be. canMove says whether another node would do.
-func (r *podRunner) supervise(ctx context.Context, device *api.Instance, version akri.BrokerVersion, pod *corev1.Pod, canMove func() bool) {
+func (r *Runner) supervise(ctx context.Context, device *api.Instance, version akri.BrokerVersion, pod *corev1.Pod, canMove func() bool) {
 	progress, writer := r.progress, r.progress.writer
 	upToDate := version.Keeps(pod.Annotations[hashAnnotation])
 	if upToDate {
-		annotate(ctx, progress, pass.AdoptBroker, r.api, pod, hashAnnotation, version.Hash)
+		annotate(ctx, progress, pass.AdoptBroker, r.podAPI, pod, hashAnnotation, version.Hash)
 	}
 	state := diagnose(pod)
 	if wait := r.untilOffered(device); wait > 0 && state.reason == reasonUnschedulable && view.SchedulerLacks(pod, akri.ResourceName(device)) {
 		state.fault, state.recheck = fault{}, wait
 	}
-	if state.recheck > 0 {
-		writer.Revisit(state.recheck)
-	}
+	writer.Revisit(state.recheck)
 	if !state.ready || state.ended || pod.DeletionTimestamp != nil {
 		progress.starting++
 	}
@@ -62,7 +60,7 @@ func (r *podRunner) supervise(ctx context.Context, device *api.Instance, version
 	case pod.DeletionTimestamp != nil:
 	case !upToDate:
 		progress.starting++
-		remove(ctx, progress, pass.DeletePod, r.api, pod)
+		remove(ctx, progress, pass.DeletePod, r.podAPI, pod)
 	case state.ended || stuck && age >= stuckFor:
 		*r.lastFailures.Of(device.Name) = lastFailure{version.Hash, state.fault}
 		r.deleteAfterBackoff(ctx, pod, version.Hash)
@@ -83,7 +81,7 @@ func (r *podRunner) supervise(ctx context.Context, device *api.Instance, version
 }
 
 // untilOffered returns how much longer the agents may rightly take to offer a device.
-func (r *podRunner) untilOffered(device *api.Instance) (wait time.Duration) {
+func (r *Runner) untilOffered(device *api.Instance) (wait time.Duration) {
 	if device.Spec.Shared {
 		wait = sharedOfferDelay + schedulingGrace - time.Since(device.CreationTimestamp.Time)
 	}
@@ -99,7 +97,7 @@ func (r *podRunner) untilOffered(device *api.Instance) (wait time.Duration) {
 }
 
 // deleteAfterBackoff waits twice as long for each pod of the same name that has failed before.
-func (r *podRunner) deleteAfterBackoff(ctx context.Context, pod *corev1.Pod, hash string) {
+func (r *Runner) deleteAfterBackoff(ctx context.Context, pod *corev1.Pod, hash string) {
 	last := r.backoffs.Of(pod.Name)
 	if last.hash != hash {
 		*last = backoff{hash: hash}
@@ -111,12 +109,12 @@ func (r *podRunner) deleteAfterBackoff(ctx context.Context, pod *corev1.Pod, has
 	const maxDoublings = 10
 	wait := min(minBackoff<<min(last.count-1, maxDoublings), maxBackoff)
 	if !r.progress.writer.Waiting(wait - time.Since(last.at)) {
-		remove(ctx, r.progress, pass.DeletePod, r.api, pod)
+		remove(ctx, r.progress, pass.DeletePod, r.podAPI, pod)
 	}
 }
 
 // showLastFailure keeps the last pod's failure in the status until its successor runs steadily.
-func (r *podRunner) showLastFailure(device *api.Instance, hash string) {
+func (r *Runner) showLastFailure(device *api.Instance, hash string) {
 	if last := r.lastFailures.Of(device.Name); last.hash == hash && last.fault.reason != "" {
 		r.progress.fail(last.fault)
 	}

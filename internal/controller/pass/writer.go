@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -27,6 +28,44 @@ const (
 	maxClashes = 30
 )
 
+// Operation is a kind of request. Operations are told apart by their address: the wording is only for people.
+type Operation struct{ wording string }
+
+// The operations of a pass.
+var (
+	CreatePod        = &Operation{"create pod"}
+	DeletePod        = &Operation{"delete pod"}
+	ReadPod          = &Operation{"read pod"}
+	EvictPod         = &Operation{"evict pod"}
+	CreateJob        = &Operation{"create Job"}
+	DeleteJob        = &Operation{"delete Job"}
+	NoteJob          = &Operation{"note the Job of"}
+	ForgetJob        = &Operation{"forget the Job of"}
+	AdoptBroker      = &Operation{"adopt"}
+	CreateService    = &Operation{"create Service"}
+	UpdateService    = &Operation{"update Service"}
+	DeleteService    = &Operation{"delete Service"}
+	ReleaseInstance  = &Operation{"release Instance"}
+	DeleteInstance   = &Operation{"delete Instance"}
+	RemoveFinalizers = &Operation{"remove the finalizers of"}
+)
+
+// Action identifies a request from one pass to the next.
+type Action struct {
+	Operation *Operation
+	// Object is the name of what the request is about.
+	Object string
+	// Detail, if set, tells requests about the same object apart.
+	Detail string
+}
+
+// On returns the Action that applies o to the named object.
+func (o *Operation) On(object string) Action { return Action{Operation: o, Object: object} }
+
+func (a Action) String() string {
+	return strings.TrimSpace(a.Operation.wording + " " + a.Object + " " + a.Detail)
+}
+
 // attempt is the outcome of the last try of an Action.
 type attempt struct {
 	at      time.Time
@@ -39,8 +78,9 @@ type attempt struct {
 
 // Writer makes the requests of one Configuration's passes, and knows when the next pass is due.
 type Writer struct {
+	// Events are about the Configuration.
+	Events Events
 	clock  *view.Clock
-	events Events
 	log    *slog.Logger
 
 	attempts Notes[Action, attempt]
@@ -55,7 +95,7 @@ type Writer struct {
 
 // NewWriter returns a Writer that makes no request while clock is stopped.
 func NewWriter(clock *view.Clock, events Events, log *slog.Logger) *Writer {
-	return &Writer{clock: clock, events: events, log: log}
+	return &Writer{clock: clock, Events: events, log: log}
 }
 
 // Begin starts a pass.
@@ -67,19 +107,16 @@ func (w *Writer) Begin() {
 // Result returns how soon another pass is due, or 0 if none is, and the outage that this one has met, if any.
 func (w *Writer) Result() (next time.Duration, outage error) { return w.next, w.outage }
 
-// Revisit asks for another pass within delay.
+// Revisit asks for another pass within delay. It ignores a delay that has run out.
 func (w *Writer) Revisit(delay time.Duration) {
-	delay = max(delay, time.Millisecond)
-	if w.next == 0 || delay < w.next {
-		w.next = delay
+	if delay > 0 && (w.next == 0 || delay < w.next) {
+		w.next = max(delay, time.Millisecond)
 	}
 }
 
 // Waiting reports whether some time is left. If so, it asks for a pass at the end of that time.
 func (w *Writer) Waiting(left time.Duration) bool {
-	if left > 0 {
-		w.Revisit(left)
-	}
+	w.Revisit(left)
 	return left > 0
 }
 
@@ -145,7 +182,7 @@ func (w *Writer) CleanUp(action Action, request func() error) {
 	refusal := w.Write(action, request)
 	if refusal != nil && (before == nil || refusal.Error() != before.Error()) {
 		w.log.Warn("refused", "error", refusal)
-		w.events.Warn("CleanupRefused", refusal.Error())
+		w.Events.Warn("CleanupRefused", refusal.Error())
 	}
 }
 

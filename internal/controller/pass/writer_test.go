@@ -23,9 +23,9 @@ func TestAttemptsAreFoundWhateverTheirWording(t *testing.T) {
 		}
 		write(CreatePod.On("a"))
 
-		original := wording
-		defer func() { wording = original }()
-		wording = nil // Now all operations read the same.
+		original := *DeletePod
+		defer func() { *DeletePod = original }()
+		*DeletePod = *CreatePod // Now both operations read the same.
 		w.Begin()
 		if !w.MaybeDone(CreatePod.On("a")) || w.MaybeDone(CreatePod.On("b")) || w.MaybeDone(DeletePod.On("a")) {
 			t.Error("the attempt is lost, or taken for another")
@@ -42,12 +42,4 @@ func TestAttemptsAreFoundWhateverTheirWording(t *testing.T) {
 			t.Error("the attempt outlasts a pass that did not ask for it")
 		}
 	})
-}
-
-func TestEveryOperationHasAWording(t *testing.T) {
-	for operation := range RemoveFinalizers + 1 {
-		if wording[operation] == "" {
-			t.Errorf("operation %d has none", operation)
-		}
-	}
 }

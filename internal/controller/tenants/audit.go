@@ -95,7 +95,8 @@ func (a *audit) condition() metav1.Condition {
 		others = fmt.Sprintf(", like up to %d more", len(a.earlier)-1)
 	}
 	return pass.Condition(metav1.ConditionFalse, tenancy.ReasonEarlierPods, fmt.Sprintf(
-		"pod %s requests %s and was admitted before the list was in force%s; delete it, or allow its namespace", first.key(), first.resource, others))
+		"pod %s requests %s and was admitted before the list was in force%s; delete it, or allow its namespace",
+		first.key(), first.resource, others))
 }
 
 // search lists the cluster's pods once for all new audits that are due. It stops those that could still get a device.
@@ -172,7 +173,8 @@ func forbiddenResources(pod kube.Pod, rules tenancy.Rules) map[api.Key]string {
 // stop fails a pod that no kubelet has admitted yet, as a kubelet would. Agents offer nothing while it
 // waits, since an Allocate does not say which pod it is for.
 func (r *auditor) stop(ctx context.Context, pod earlierPod, owner api.Key) error {
-	message := fmt.Sprintf("the resource %s belongs to Configuration %s, whose spec.allowedNamespaces does not list %s", pod.resource, owner, pod.Namespace)
+	message := fmt.Sprintf("the resource %s belongs to Configuration %s, whose spec.allowedNamespaces does not list %s",
+		pod.resource, owner, pod.Namespace)
 	patch := kube.Object{
 		"metadata": kube.Object{"uid": pod.UID},
 		"status":   kube.Object{"phase": "Failed", "reason": "NamespaceNotAllowed", "message": message},

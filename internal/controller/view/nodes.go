@@ -13,14 +13,9 @@ import (
 // nodeObject is as much of a Node as is decoded.
 type nodeObject struct {
 	metav1.ObjectMeta `json:"metadata"`
-	Spec              struct {
-		Taints []corev1.Taint `json:"taints"`
-	} `json:"spec"`
-	Status struct {
-		Conditions []struct {
-			Type   corev1.NodeConditionType `json:"type"`
-			Status corev1.ConditionStatus   `json:"status"`
-		} `json:"conditions"`
+	Spec              corev1.NodeSpec `json:"spec"`
+	Status            struct {
+		Conditions []corev1.NodeCondition `json:"conditions"`
 	} `json:"status"`
 }
 
