@@ -4,6 +4,7 @@ package details
 import (
 	"reflect"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -16,6 +17,7 @@ import (
 const (
 	maxWarnings     = 20
 	maxMessageBytes = 400
+	maxQuotedBytes  = 80
 )
 
 var (
@@ -113,3 +115,34 @@ func syntaxError(fault *Error, source string) error {
 	}
 	return fault.Errorf("%s", message)
 }
+
+type (
+	// Error is a fault or a warning in the details.
+	Error = yamlnode.Error
+	// Position is a place in the details' own text. An exported struct field of this type needs no tag,
+	// and receives the place of the struct's mapping.
+	Position = yamlnode.Position
+)
+
+// Text is a string that knows where it was written. Line is 0 if it was not.
+type Text struct {
+	Position
+	Value string
+	// start is the column of Value's first character, if the line has Value letter for letter.
+	start int
+}
+
+// Word returns Value without the space around it.
+func (t Text) Word() string { return strings.TrimSpace(t.Value) }
+
+// Within returns the place of Value's character at column, or the Text's own if escapes or line
+// breaks hide that.
+func (t Text) Within(column int) Position {
+	if t.start == 0 {
+		return t.Position
+	}
+	return Position{Line: t.Line, Column: t.start + column - 1}
+}
+
+// Quote makes a value short and safe enough for a message.
+func Quote(value string) string { return strconv.Quote(text.Cut(value, maxQuotedBytes)) }

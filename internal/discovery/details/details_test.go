@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/petiole/petiole/internal/discovery/details"
+	"github.com/petiole/petiole/pkg/discovery"
 )
 
 type unit struct {
@@ -98,22 +99,25 @@ func TestOnlyAHarmlessKeyMayBeMisspelt(t *testing.T) {
 }
 
 func TestUnknownKeysReadLeniently(t *testing.T) {
-	_, warnings, err := details.Decode[settings]("group_recursive: true\nrules: []\nusb:\n- vendr: a\n  \"colour\\e\": b\n", details.Lenient)
+	lenient := details.Parser[settings](func(r *details.Reader, request discovery.Request) settings {
+		r.Mode = details.Lenient
+		return details.Read[settings](r, request.Details)
+	})
+	texts, err := lenient.Validate("group_recursive: true\nrules: []\nusb:\n- vendr: a\n  \"colour\\e\": b\n")
 	want := []string{
 		`line 1, column 1: unknown key "group_recursive" is ignored; did you mean "groupRecursive"?`,
 		`line 2, column 1: unknown key "rules" is ignored; did you mean "udevRules"?`,
 		`line 4, column 3: unknown key "vendr" in usb[0] is ignored; did you mean "vendor"?`,
 		`line 5, column 3: unknown key "colour\x1b" in usb[0] is ignored; the keys are vendor, product`,
 	}
-	texts, err := details.AsText(warnings, err)
 	if err != nil || !reflect.DeepEqual(texts, want) {
-		t.Errorf("got %q, %v", warnings, err)
+		t.Errorf("got %q, %v", texts, err)
 	}
 	var many strings.Builder
 	for i := range 100 {
 		fmt.Fprintf(&many, "k%d: 1\n", i)
 	}
-	_, warnings, _ = details.Decode[settings](many.String(), details.Lenient)
+	_, warnings, _ := details.Decode[settings](many.String(), details.Lenient)
 	if len(warnings) != 21 || warnings[20].Error() != "and 80 more unknown keys" {
 		t.Errorf("got %q", warnings)
 	}
@@ -135,8 +139,9 @@ func TestTextKnowsItsColumns(t *testing.T) {
 
 func TestPermissions(t *testing.T) {
 	for written, want := range map[string]string{"": "rwm", "WR": "rw", "mrw": "rwm", "m": "m", "rr": "", "rx": ""} {
-		if got, err := details.Permissions(details.Text{Value: written}); got != want || (err != nil) != (want == "") {
-			t.Errorf("%q: got %q, %v", written, got, err)
+		var r details.Reader
+		if got := r.Permissions(details.Text{Value: written}); got != want || (r.Err != nil) != (want == "") {
+			t.Errorf("%q: got %q, %v", written, got, r.Err)
 		}
 	}
 }
@@ -146,10 +151,32 @@ func TestSeconds(t *testing.T) {
 	for written, want := range map[string]time.Duration{
 		"": time.Hour, "1": time.Second, "60": time.Minute, "0": refused, "61": refused, "1.5": refused, "5s": refused,
 	} {
-		got, err := details.Seconds("wait", details.Text{Value: written}, time.Hour, 1, 60)
-		if got != want || (err != nil) != (want == refused) {
-			t.Errorf("%q: got %v, %v", written, got, err)
+		var r details.Reader
+		got := r.Seconds("wait", details.Text{Value: written}, time.Hour, 1, 60)
+		if got != want || (r.Err != nil) != (want == refused) {
+			t.Errorf("%q: got %v, %v", written, got, r.Err)
 		}
+	}
+}
+
+func TestGrace(t *testing.T) {
+	for written, want := range map[string]time.Duration{"": time.Minute, "0": 0, "  5  ": 5 * time.Second, "-1": -1, "5s": -1, "99999999999": -1} {
+		var r details.Reader
+		got := r.Grace(details.Text{Value: written})
+		if (r.Err != nil) != (want < 0) || r.Err == nil && got != want {
+			t.Errorf("%q: got %v, %v", written, got, r.Err)
+		}
+	}
+}
+
+func TestReaderKeepsTheFirstErrorAndTheWarningsBeforeIt(t *testing.T) {
+	var r details.Reader
+	r.Warnf(details.Position{}, "before")
+	r.Failf(details.Position{Line: 2}, "first")
+	r.Failf(details.Position{Line: 1}, "second")
+	r.Warnf(details.Position{}, "after")
+	if got := fmt.Sprint(r.Warnings, r.Err); got != "[before] line 2: first" {
+		t.Errorf("got %s", got)
 	}
 }
 

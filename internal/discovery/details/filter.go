@@ -45,32 +45,29 @@ type Filter struct {
 	items   []func(string) bool
 }
 
-// Compile checks the filter that is written under the key name. s may be nil.
-func (s *FilterSpec) Compile(name string, compare Comparison) (filter Filter, warnings []error, err error) {
+// Filter reads the filter that is written under key. s may be nil.
+func (r *Reader) Filter(key string, s *FilterSpec, compare Comparison) Filter {
 	if s == nil {
-		return Filter{}, nil, nil
+		return Filter{}
 	}
-	switch strings.ToLower(strings.TrimSpace(s.Action.Value)) {
-	case "", "include":
-		filter.include = true
-	case "exclude":
-	default:
-		return Filter{}, nil, s.Action.Errorf("%s.action is %s; it must be Include or Exclude", name, Quote(s.Action.Value))
-	}
-	if filter.include && s.Items == nil {
-		return Filter{}, nil, s.At.Errorf("%s.items is required: the list of values to include", name)
+	action := strings.ToLower(s.Action.Word())
+	filter := Filter{include: action == "" || action == "include"}
+	switch {
+	case !filter.include && action != "exclude":
+		r.Failf(s.Action.Position, "%s.action is %s; it must be Include or Exclude", key, Quote(s.Action.Value))
+	case filter.include && s.Items == nil:
+		r.Failf(s.At, "%s.items is required: the list of values to include", key)
+	case filter.include && len(s.Items) == 0:
+		r.Warnf(s.At, "%s includes no items, so no device passes; to pass all, remove it or use action: Exclude", key)
 	}
 	for i, item := range s.Items {
 		matches, err := compare(item.Value)
 		if err != nil {
-			return Filter{}, nil, item.Errorf("%s.items[%d] is %s; %v", name, i, Quote(item.Value), err)
+			r.Failf(item.Position, "%s.items[%d] is %s; %v", key, i, Quote(item.Value), err)
 		}
 		filter.items = append(filter.items, matches)
 	}
-	if filter.include && len(filter.items) == 0 {
-		warnings = append(warnings, s.At.Errorf("%s includes no items, so no device passes; to pass all, remove it or use action: Exclude", name))
-	}
-	return filter, warnings, nil
+	return filter
 }
 
 // Active is false if the filter passes everything.

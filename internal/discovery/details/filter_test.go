@@ -15,7 +15,9 @@ func compile(t *testing.T, source string, compare details.Comparison) (details.F
 	if err != nil {
 		t.Fatal(err)
 	}
-	return settings.F.Compile("f", compare)
+	var r details.Reader
+	filter := r.Filter("f", settings.F, compare)
+	return filter, r.Warnings, r.Err
 }
 
 func TestFilterPasses(t *testing.T) {

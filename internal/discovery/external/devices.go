@@ -76,9 +76,10 @@ func checkDevice(sent *protocol.Device) (discovery.Device, error) {
 		if err != nil {
 			return device, err
 		}
-		permissions, err := details.Permissions(details.Text{Value: spec.Permissions})
-		if err != nil {
-			return device, err
+		var r details.Reader
+		permissions := r.Permissions(details.Text{Value: spec.Permissions})
+		if r.Err != nil {
+			return device, r.Err
 		}
 		device.Nodes = append(device.Nodes, discovery.Node{
 			Role: container, Path: host, ContainerPath: container, Permissions: permissions, Common: true,

@@ -21,36 +21,24 @@ const (
 	PaceInterval = 20 * time.Millisecond
 )
 
-// Parser turns a request into a query of type Q. Only Discover gives it the request's properties.
-type Parser[Q any] func(discovery.Request, details.Mode) (query Q, warnings []error, err error)
-
 // Hub is a [discovery.Handler] whose work runs from the first Discover call until the last has returned.
 type Hub[Q any] struct {
-	parse Parser[Q]
-	work  func(context.Context, *Session[Q]) error
+	details.Parser[Q]
+	work func(context.Context, *Session[Q]) error
 
 	mu      sync.Mutex
 	current *Session[Q]
 }
 
 // New returns a Hub for work, which must return when its context ends.
-func New[Q any](parse Parser[Q], work func(context.Context, *Session[Q]) error) *Hub[Q] {
-	return &Hub[Q]{parse: parse, work: work}
-}
-
-// Validate implements [discovery.Handler].
-func (h *Hub[Q]) Validate(source string) ([]string, error) { return details.AsText(h.Check(source)) }
-
-// Check is Validate, with warnings that keep their positions.
-func (h *Hub[Q]) Check(source string) ([]error, error) {
-	_, warnings, err := h.parse(discovery.Request{Details: source}, details.Strict)
-	return warnings, err
+func New[Q any](parse details.Parser[Q], work func(context.Context, *Session[Q]) error) *Hub[Q] {
+	return &Hub[Q]{Parser: parse, work: work}
 }
 
 // Discover reports what the work sends for the request. It returns nil when ctx ends. If the work fails or
 // panics it returns that error, and the next call starts the work again.
 func (h *Hub[Q]) Discover(ctx context.Context, request discovery.Request, report func(discovery.Result)) error {
-	query, _, err := h.parse(request, details.Lenient)
+	query, err := h.Parse(request)
 	if err != nil {
 		return err
 	}
@@ -75,7 +63,7 @@ func (h *Hub[Q]) enter(ctx context.Context, member *Member[Q]) *Session[Q] {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.current == nil || h.current.ctx.Err() != nil {
-		session := &Session[Q]{hub: h, changed: async.NewSignal(), changes: map[*Member[Q]]bool{}}
+		session := &Session[Q]{hub: h, changed: async.NewSignal(), members: map[*Member[Q]]bool{}}
 		session.pace = rate.NewLimiter(rate.Every(PaceInterval), paceBurst)
 		session.ctx, session.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
 		session.Go(func(ctx context.Context) error {
@@ -86,22 +74,16 @@ func (h *Hub[Q]) enter(ctx context.Context, member *Member[Q]) *Session[Q] {
 		})
 		h.current = session
 	}
-	h.current.members++
-	h.current.changes[member] = true
+	h.current.members[member] = true
 	h.current.changed.Raise()
 	return h.current
 }
 
 func (h *Hub[Q]) leave(session *Session[Q], member *Member[Q]) {
 	h.mu.Lock()
-	if session.changes[member] {
-		delete(session.changes, member)
-	} else {
-		session.changes[member] = false
-	}
+	delete(session.members, member)
 	session.changed.Raise()
-	session.members--
-	last := session.members == 0
+	last := len(session.members) == 0
 	if last {
 		session.cancel(nil)
 		if h.current == session {
@@ -122,10 +104,7 @@ type Session[Q any] struct {
 	running sync.WaitGroup
 	changed async.Signal
 	pace    *rate.Limiter
-
-	// Guarded by hub.mu.
-	members int
-	changes map[*Member[Q]]bool // True for one that joined, false for one that left.
+	members map[*Member[Q]]bool // Guarded by hub.mu.
 }
 
 // Go runs more work. Its error or panic ends the session.
@@ -144,18 +123,23 @@ func (s *Session[Q]) Pace() bool { return s.pace.Wait(s.ctx) == nil }
 // Changed delivers when a member has joined or left.
 func (s *Session[Q]) Changed() <-chan struct{} { return s.changed }
 
-// Changes returns who has joined and left since the last call.
-func (s *Session[Q]) Changes() (joined, left []*Member[Q]) {
-	s.hub.mu.Lock()
-	defer s.hub.mu.Unlock()
-	for member, present := range s.changes {
-		if present {
-			joined = append(joined, member)
-		} else {
-			left = append(left, member)
+// Track updates the work's own state for each member: it calls start for those that have joined, and deletes
+// those that have left. It returns the states of both.
+func Track[Q, S any](session *Session[Q], states map[*Member[Q]]S, start func(*Member[Q]) S) (joined, left []S) {
+	session.hub.mu.Lock()
+	defer session.hub.mu.Unlock()
+	for member, state := range states {
+		if !session.members[member] {
+			left = append(left, state)
+			delete(states, member)
 		}
 	}
-	clear(s.changes)
+	for member := range session.members {
+		if _, known := states[member]; !known {
+			states[member] = start(member)
+			joined = append(joined, states[member])
+		}
+	}
 	return joined, left
 }
 

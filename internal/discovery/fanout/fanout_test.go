@@ -18,20 +18,19 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func parseDetails(request discovery.Request, _ details.Mode) (string, []error, error) {
-	return request.Details, nil, nil
-}
+func parseDetails(_ *details.Reader, request discovery.Request) string { return request.Details }
 
 func TestOneMemberHarmsOnlyItself(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		hub := New(parseDetails, func(ctx context.Context, session *Session[string]) error {
+			members := map[*Member[string]]*Member[string]{}
 			for {
 				select {
 				case <-ctx.Done():
 					return nil
 				case <-session.Changed():
 				}
-				joined, _ := session.Changes()
+				joined, _ := Track(session, members, func(member *Member[string]) *Member[string] { return member })
 				for _, member := range joined {
 					member.Guard(func() {
 						if member.Query == "bad" {

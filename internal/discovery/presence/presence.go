@@ -4,20 +4,7 @@ package presence
 import (
 	"iter"
 	"time"
-
-	"github.com/petiole/petiole/internal/discovery/details"
 )
-
-const (
-	// DefaultGrace applies where the details have no graceSeconds.
-	DefaultGrace = time.Minute
-	maxGrace     = 365 * 24 * time.Hour
-)
-
-// Grace reads the details key graceSeconds.
-func Grace(written details.Text) (time.Duration, error) {
-	return details.Seconds("graceSeconds", written, DefaultGrace, 0, int(maxGrace/time.Second))
-}
 
 // Set has the devices that are present. Call Saw for each reply, then end each scan with Scanned or Failed.
 // It has no timers, and is not safe for concurrent use.

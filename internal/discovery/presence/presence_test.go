@@ -5,7 +5,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/petiole/petiole/internal/discovery/details"
 	"github.com/petiole/petiole/internal/discovery/presence"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
@@ -36,15 +35,6 @@ func TestGraceTime(t *testing.T) {
 			if _, kept := set.Get("plc"); kept == last || (len(gone) == 1) != last || len(maps.Collect(set.All())) != 1-len(gone) {
 				t.Errorf("%s: after scan %d kept is %v and gone is %v", scans, i, kept, gone)
 			}
-		}
-	}
-}
-
-func TestGraceSetting(t *testing.T) {
-	for written, want := range map[string]time.Duration{"": time.Minute, "0": 0, "  5  ": 5 * time.Second, "-1": -1, "5s": -1, "99999999999": -1} {
-		got, err := presence.Grace(details.Text{Value: written})
-		if (err != nil) != (want < 0) || err == nil && got != want {
-			t.Errorf("%q: got %v, %v", written, got, err)
 		}
 	}
 }

@@ -5,11 +5,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"fmt"
-	"maps"
 	"path/filepath"
-	"reflect"
-	"slices"
 	"strings"
 	"time"
 
@@ -47,25 +43,19 @@ type Options struct {
 // New returns a handler that reports one device for each description.
 func New(options Options) discovery.Handler { return fanout.New(options.parse, options.watch) }
 
-func (o Options) parse(request discovery.Request, mode details.Mode) ([]discovery.Device, []error, error) {
-	settings, warnings, err := details.Decode[struct {
+func (o Options) parse(r *details.Reader, request discovery.Request) []discovery.Device {
+	settings := details.Read[struct {
 		Descriptions []details.Text `yaml:"descriptions"`
-	}](request.Details, mode)
-	switch count := len(settings.Descriptions); {
-	case err != nil:
-		return nil, warnings, err
-	case settings.Descriptions == nil:
-		return nil, warnings, details.Missing("descriptions is required: a list with one text for each device")
-	case count > api.MaxDevices:
-		excess := settings.Descriptions[api.MaxDevices]
-		return nil, warnings, excess.Errorf("there are %d descriptions; the limit is %d", count, api.MaxDevices)
+	}](r, request.Details)
+	if settings.Descriptions == nil {
+		r.Failf(details.Position{}, "descriptions is required: a list with one text for each device")
 	}
 	var devices []discovery.Device
 	seen := map[string]bool{}
-	for i, description := range settings.Descriptions {
+	for i, description := range r.AtMost("descriptions", settings.Descriptions, api.MaxDevices) {
 		id := description.Value
 		if id == "" || len(id) > maxDescriptionBytes || strings.ContainsRune(id, 0) {
-			return nil, warnings, description.Errorf("descriptions[%d] must have 1 to %d bytes, and no NUL", i, maxDescriptionBytes)
+			r.Failf(description.Position, "descriptions[%d] must have 1 to %d bytes, and no NUL", i, maxDescriptionBytes)
 		}
 		if seen[id] {
 			continue
@@ -79,9 +69,9 @@ func (o Options) parse(request discovery.Request, mode details.Mode) ([]discover
 		})
 	}
 	if repeats := len(settings.Descriptions) - len(devices); repeats > 0 {
-		warnings = append(warnings, fmt.Errorf("equal descriptions are one device, so %d of them add nothing", repeats))
+		r.Warnf(details.Position{}, "equal descriptions are one device, so %d of them add nothing", repeats)
 	}
-	return devices, warnings, nil
+	return devices
 }
 
 func (o Options) watch(ctx context.Context, session *fanout.Session[[]discovery.Device]) error {
@@ -96,7 +86,7 @@ func (o Options) watch(ctx context.Context, session *fanout.Session[[]discovery.
 	timer := time.NewTimer(backstop)
 	defer timer.Stop()
 
-	members := map[*fanout.Member[[]discovery.Device]]bool{}
+	members := map[*fanout.Member[[]discovery.Device]]*discovery.Result{}
 	hidden := availability(file)
 	for {
 		select {
@@ -114,18 +104,11 @@ func (o Options) watch(ctx context.Context, session *fanout.Session[[]discovery.
 		if before != nil && hidden == nil && async.Sleep(ctx, rewrite, nil) {
 			hidden = availability(file)
 		}
-		joined, left := session.Changes()
-		for _, member := range left {
-			delete(members, member)
-		}
-		for _, member := range joined {
-			members[member] = true
-		}
-		if !reflect.DeepEqual(before, hidden) {
-			joined = slices.Collect(maps.Keys(members))
-		}
-		for _, member := range joined {
-			member.Send(*cmp.Or(hidden, &discovery.Result{Devices: member.Query}))
+		fanout.Track(session, members, func(member *fanout.Member[[]discovery.Device]) *discovery.Result {
+			return &discovery.Result{Devices: member.Query}
+		})
+		for member, online := range members {
+			member.Send(*cmp.Or(hidden, online))
 		}
 	}
 }

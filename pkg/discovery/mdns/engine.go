@@ -2,6 +2,8 @@ package mdns
 
 import (
 	"context"
+	"iter"
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -45,7 +47,7 @@ func (o Options) run(ctx context.Context, session *fanout.Session[*query]) error
 		case <-ctx.Done():
 		case <-session.Changed():
 			due = time.Now()
-			e.changeMembers(session.Changes())
+			e.changeMembers(session)
 		case <-e.network.Changed():
 			due = time.Now()
 			e.syncNetwork()
@@ -66,22 +68,11 @@ func (o Options) run(ctx context.Context, session *fanout.Session[*query]) error
 	return nil
 }
 
-func (e *engine) changeMembers(joined, left []*fanout.Member[*query]) {
-	for _, member := range left {
-		delete(e.members, member)
-	}
-	for _, member := range joined {
-		e.members[member] = newWatcher(member.Query)
-	}
+func (e *engine) changeMembers(session *fanout.Session[*query]) {
+	joined, _ := fanout.Track(session, e.members, func(member *fanout.Member[*query]) *watcher { return newWatcher(member.Query) })
 	e.syncNetwork()
 	for iface, c := range e.caches {
-		var types []dnswire.Name
-		for _, member := range joined {
-			if member.Query.interfaces.Has(iface.Name) {
-				types = append(types, member.Query.types...)
-			}
-		}
-		c.restart(types, time.Now()) // Even with no types, this drops the records that nobody wants.
+		c.restart(typesOn(iface, slices.Values(joined)), time.Now()) // Even with no types, this drops the records that nobody wants.
 	}
 }
 
@@ -98,7 +89,7 @@ func (e *engine) syncNetwork() {
 			caches[iface] = newCache()
 		}
 		if slices.Contains(fresh, iface) {
-			caches[iface].restart(e.typesOn(iface), time.Now())
+			caches[iface].restart(typesOn(iface, maps.Values(e.members)), time.Now())
 		}
 	}
 	for iface := range e.caches {
@@ -109,9 +100,9 @@ func (e *engine) syncNetwork() {
 	e.caches = caches
 }
 
-func (e *engine) typesOn(iface multicast.Interface) []dnswire.Name {
+func typesOn(iface multicast.Interface, watchers iter.Seq[*watcher]) []dnswire.Name {
 	var types []dnswire.Name
-	for _, w := range e.members {
+	for w := range watchers {
 		if w.interfaces.Has(iface.Name) {
 			types = append(types, w.types...)
 		}
@@ -140,7 +131,7 @@ func (e *engine) hear(now time.Time) (due time.Time) {
 func (e *engine) advance(now time.Time) (next time.Time) {
 	for iface, c := range e.caches {
 		if !c.due.IsZero() && !now.Before(c.due) {
-			c.sweep(e.typesOn(iface), now)
+			c.sweep(typesOn(iface, maps.Values(e.members)), now)
 			for _, message := range c.queries(now) {
 				e.network.Send(iface, message)
 			}

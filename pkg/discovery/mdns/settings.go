@@ -1,17 +1,14 @@
 package mdns
 
 import (
-	"cmp"
 	"errors"
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/petiole/petiole/internal/discovery/details"
 	"github.com/petiole/petiole/internal/discovery/network/dnswire"
 	"github.com/petiole/petiole/internal/discovery/network/multicast"
-	"github.com/petiole/petiole/internal/discovery/presence"
 	"github.com/petiole/petiole/pkg/discovery"
 )
 
@@ -42,42 +39,34 @@ type query struct {
 	timeout, grace  time.Duration
 }
 
-func parse(request discovery.Request, mode details.Mode) (*query, []error, error) {
-	s, warnings, err := details.Decode[settings](request.Details, mode)
-	if err != nil {
-		return nil, warnings, err
+func parse(r *details.Reader, request discovery.Request) *query {
+	s := details.Read[settings](r, request.Details)
+	return &query{
+		types:      readTypes(r, s.ServiceTypes),
+		names:      r.Filter("names", s.Names, compareName),
+		txt:        r.Filter("txt", s.TXT, compareTXT),
+		ips:        r.Filter("ipAddresses", s.IPAddresses, details.CompareAddress),
+		timeout:    r.ScanTime(s.Timeout, usualScanTime),
+		interfaces: multicast.Select(r, s.Interfaces),
+		grace:      r.Grace(s.Grace),
 	}
-	if len(s.ServiceTypes) == 0 {
-		return nil, warnings, details.Missing("serviceTypes is required: a list of types such as _ipp._tcp")
-	}
-	q := &query{}
-	var faults [6]error
-	var notes [4][]error
-	q.types, faults[0] = readTypes(s.ServiceTypes)
-	q.names, notes[0], faults[1] = s.Names.Compile("names", compareName)
-	q.txt, notes[1], faults[2] = s.TXT.Compile("txt", compareTXT)
-	q.ips, notes[2], faults[3] = s.IPAddresses.Compile("ipAddresses", details.CompareAddress)
-	q.timeout, notes[3], faults[4] = multicast.ScanTime(s.Timeout, usualScanTime)
-	q.interfaces, faults[5] = multicast.Select(s.Interfaces)
-	q.grace, err = presence.Grace(s.Grace)
-	return q, slices.Concat(warnings, slices.Concat(notes[:]...)), cmp.Or(cmp.Or(faults[:]...), err)
 }
 
-func readTypes(written []details.Text) ([]dnswire.Name, error) {
-	if len(written) > maxTypes {
-		return nil, written[maxTypes].Errorf("there are %d serviceTypes; the limit is %d", len(written), maxTypes)
+func readTypes(r *details.Reader, written []details.Text) []dnswire.Name {
+	if len(written) == 0 {
+		r.Failf(details.Position{}, "serviceTypes is required: a list of types such as _ipp._tcp")
 	}
 	var types []dnswire.Name
-	for i, item := range written {
-		word := strings.TrimSuffix(strings.TrimSuffix(strings.ToLower(strings.TrimSpace(item.Value)), "."), ".local")
+	for i, item := range r.AtMost("serviceTypes", written, maxTypes) {
+		word := strings.TrimSuffix(strings.TrimSuffix(strings.ToLower(item.Word()), "."), ".local")
 		labels := strings.Split(word+".local", ".")
 		if !typePattern.MatchString(word) || len(labels[0]) > 63 {
-			return nil, item.Errorf("serviceTypes[%d] is %s; it must be like _ipp._tcp, or _color._sub._ipp._tcp for a subtype",
+			r.Failf(item.Position, "serviceTypes[%d] is %s; it must be like _ipp._tcp, or _color._sub._ipp._tcp for a subtype",
 				i, details.Quote(item.Value))
 		}
 		types = append(types, dnswire.NewName(labels...))
 	}
-	return types, nil
+	return types
 }
 
 // baseType strips a subtype.

@@ -55,7 +55,7 @@ func (o Options) run(ctx context.Context, session *fanout.Session[*query]) error
 		case <-ctx.Done():
 		case <-timer.C:
 		case <-session.Changed():
-			e.changeMembers(session.Changes())
+			e.changeMembers(session)
 		case <-e.network.Changed():
 			e.syncNetwork()
 		case <-e.network.Ready():
@@ -69,12 +69,9 @@ func (o Options) run(ctx context.Context, session *fanout.Session[*query]) error
 	return nil
 }
 
-func (e *engine) changeMembers(joined, left []*fanout.Member[*query]) {
-	for _, member := range left {
-		delete(e.members, member)
-	}
-	for _, member := range joined {
-		e.members[member] = newWatcher(member.Query)
+func (e *engine) changeMembers(session *fanout.Session[*query]) {
+	joined, _ := fanout.Track(session, e.members, func(member *fanout.Member[*query]) *watcher { return newWatcher(member.Query) })
+	if len(joined) > 0 {
 		e.scanSoon()
 	}
 	e.syncNetwork()

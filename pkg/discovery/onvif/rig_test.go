@@ -53,12 +53,12 @@ type testHandler struct {
 func newHandler(tb testing.TB) *testHandler {
 	tb.Helper()
 	h := &testHandler{interval: time.Hour}
-	h.Handler = fanout.New(func(request discovery.Request, mode details.Mode) (*query, []error, error) {
-		q, warnings, err := parse(request, mode)
-		if err == nil && !strings.Contains(request.Details, "scanIntervalSeconds") {
+	h.Handler = fanout.New(func(r *details.Reader, request discovery.Request) *query {
+		q := parse(r, request)
+		if !strings.Contains(request.Details, "scanIntervalSeconds") {
 			q.interval = h.interval
 		}
-		return q, warnings, err
+		return q
 	}, Options{Log: slog.New(slog.DiscardHandler)}.run)
 	return h
 }

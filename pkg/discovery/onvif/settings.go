@@ -10,7 +10,6 @@ import (
 	"github.com/petiole/petiole/internal/discovery/details"
 	"github.com/petiole/petiole/internal/discovery/network/multicast"
 	"github.com/petiole/petiole/internal/discovery/network/wsdiscovery"
-	"github.com/petiole/petiole/internal/discovery/presence"
 	"github.com/petiole/petiole/pkg/discovery"
 )
 
@@ -47,86 +46,46 @@ type query struct {
 	loginWarnings []string
 }
 
-func parse(request discovery.Request, mode details.Mode) (*query, []error, error) {
-	s, warnings, err := details.Decode[settings](request.Details, mode)
-	if err != nil {
-		return nil, warnings, err
+func parse(r *details.Reader, request discovery.Request) *query {
+	s := details.Read[settings](r, request.Details)
+	q := &query{
+		ips:        r.Filter("ipAddresses", s.IPAddresses, details.CompareAddress),
+		macs:       r.Filter("macAddresses", s.MACAddresses, compareMAC),
+		scopes:     r.Filter("scopes", s.Scopes, details.CompareExact),
+		uuids:      r.Filter("uuids", s.UUIDs, compareUUID),
+		grace:      r.Grace(s.Grace),
+		interval:   r.Seconds("scanIntervalSeconds", s.Interval, defaultInterval, 1, maxIntervalSeconds),
+		timeout:    r.ScanTime(s.Timeout, time.Second),
+		multicast:  s.Multicast == nil || *s.Multicast,
+		interfaces: multicast.Select(r, s.Interfaces),
 	}
-	q := &query{multicast: s.Multicast == nil || *s.Multicast}
-	for _, f := range []struct {
-		name    string
-		spec    *details.FilterSpec
-		compare details.Comparison
-		into    *details.Filter
-	}{
-		{"ipAddresses", s.IPAddresses, details.CompareAddress, &q.ips},
-		{"macAddresses", s.MACAddresses, compareMAC, &q.macs},
-		{"scopes", s.Scopes, details.CompareExact, &q.scopes},
-		{"uuids", s.UUIDs, compareUUID, &q.uuids},
-	} {
-		var more []error
-		*f.into, more, err = f.spec.Compile(f.name, f.compare)
-		if err != nil {
-			return nil, warnings, err
-		}
-		warnings = append(warnings, more...)
-	}
-	more, err := q.readTimes(s)
-	warnings = append(warnings, more...)
-	if err != nil {
-		return nil, warnings, err
-	}
-	q.interfaces, err = multicast.Select(s.Interfaces)
-	if err != nil {
-		return nil, warnings, err
-	}
-	if err := q.readAddresses(s.Addresses); err != nil {
-		return nil, warnings, err
-	}
+	q.readAddresses(r, s.Addresses)
 	if !q.multicast && len(q.addresses) == 0 {
-		return nil, warnings, details.Missing("with multicast: false, addresses is required: a list of the cameras' IP addresses")
+		r.Failf(details.Position{}, "with multicast: false, addresses is required: a list of the cameras' IP addresses")
 	}
 	q.logins, q.loginWarnings = readLogins(request.Properties)
-	return q, warnings, nil
+	return q
 }
 
-func (q *query) readTimes(s settings) (warnings []error, err error) {
-	q.grace, err = presence.Grace(s.Grace)
-	if err != nil {
-		return nil, err
-	}
-	q.interval, err = details.Seconds("scanIntervalSeconds", s.Interval, defaultInterval, 1, maxIntervalSeconds)
-	if err != nil {
-		return nil, err
-	}
-	q.timeout, warnings, err = multicast.ScanTime(s.Timeout, time.Second)
-	return warnings, err
-}
-
-func (q *query) readAddresses(written []details.Text) error {
-	if len(written) > maxAddresses {
-		return written[maxAddresses].Errorf("there are %d addresses; the limit is %d", len(written), maxAddresses)
-	}
+func (q *query) readAddresses(r *details.Reader, written []details.Text) {
 	q.listed = map[netip.Addr]bool{}
-	for i, item := range written {
-		word := strings.TrimSpace(item.Value)
-		target, err := netip.ParseAddrPort(word)
+	for i, item := range r.AtMost("addresses", written, maxAddresses) {
+		target, err := netip.ParseAddrPort(item.Word())
 		if err != nil {
-			address, _ := netip.ParseAddr(word)
+			address, _ := netip.ParseAddr(item.Word())
 			target = netip.AddrPortFrom(address, wsdiscovery.Port)
 		}
 		address := target.Addr().Unmap()
 		if !address.IsValid() || address.IsMulticast() || address.IsUnspecified() || target.Port() == 0 {
 			// The item is not quoted, as it may be a URL with a password.
-			return item.Errorf("addresses[%d] must be one camera's IP address, such as 192.0.2.10; add a UDP port only if it is not %d",
+			r.Failf(item.Position, "addresses[%d] must be one camera's IP address, such as 192.0.2.10; add a UDP port only if it is not %d",
 				i, wsdiscovery.Port)
 		}
 		if address.Is6() && address.IsLinkLocalUnicast() && address.Zone() == "" {
-			return item.Errorf("addresses[%d] is link-local, so it needs an interface, as in %s%%eth0", i, address)
+			r.Failf(item.Position, "addresses[%d] is link-local, so it needs an interface, as in %s%%eth0", i, address)
 		}
 		q.addresses, q.listed[address] = append(q.addresses, netip.AddrPortFrom(address, target.Port())), true
 	}
-	return nil
 }
 
 func compareUUID(item string) (func(string) bool, error) {

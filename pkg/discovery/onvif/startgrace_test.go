@@ -80,9 +80,10 @@ func TestLostRepliesAtTheStartChangeNoProperty(t *testing.T) {
 }
 
 func TestACameraThatIsLeftOutIsWaitedForOnce(t *testing.T) {
-	q, _, err := parse(discovery.Request{Details: "macAddresses: {items: [00:00:5e:00:53:01]}"}, details.Strict)
-	if err != nil {
-		t.Fatal(err)
+	var reader details.Reader
+	q := parse(&reader, discovery.Request{Details: "macAddresses: {items: [00:00:5e:00:53:01]}"})
+	if reader.Err != nil {
+		t.Fatal(reader.Err)
 	}
 	w, asked, now := newWatcher(q), newInquiries(nil), time.Unix(1e9, 0)
 	asked.all[inquiryKey{uuid: "a"}] = &inquiry{tried: true, answered: true, facts: facts{macs: []string{"00:00:5e:00:53:02"}}}
@@ -99,9 +100,10 @@ func TestACameraThatIsLeftOutIsWaitedForOnce(t *testing.T) {
 }
 
 func TestAnIPv6ReplyAloneDoesNotRuleACameraOut(t *testing.T) {
-	q, _, err := parse(discovery.Request{Details: "ipAddresses: {items: [192.0.2.0/24]}"}, details.Strict)
-	if err != nil {
-		t.Fatal(err)
+	var reader details.Reader
+	q := parse(&reader, discovery.Request{Details: "ipAddresses: {items: [192.0.2.0/24]}"})
+	if reader.Err != nil {
+		t.Fatal(reader.Err)
 	}
 	w, now := newWatcher(q), time.Unix(1e9, 0)
 	w.beginScan(now, nil, nil)

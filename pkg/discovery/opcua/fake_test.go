@@ -40,7 +40,7 @@ func newFake() *fakeNetwork {
 }
 
 func (f *fakeNetwork) handler() *handler {
-	return &handler{log: slog.New(slog.DiscardHandler), network: f}
+	return &handler{Parser: parse, log: slog.New(slog.DiscardHandler), network: f}
 }
 
 func (f *fakeNetwork) locked(work func()) {

@@ -32,6 +32,7 @@ type Options struct {
 }
 
 type handler struct {
+	details.Parser[*settings]
 	log     *slog.Logger
 	network network
 	replies replies
@@ -43,21 +44,12 @@ func New(options Options) (discovery.Handler, error) {
 	if options.Log == nil {
 		return nil, errors.New("the opcua handler needs a logger")
 	}
-	return &handler{log: options.Log, network: hostNetwork{}}, nil
-}
-
-// Validate implements [discovery.Handler].
-func (h *handler) Validate(source string) ([]string, error) { return details.AsText(h.Check(source)) }
-
-// Check is Validate, with warnings that keep their positions.
-func (h *handler) Check(source string) ([]error, error) {
-	_, warnings, err := parseSettings(source, details.Strict)
-	return warnings, err
+	return &handler{Parser: parse, log: options.Log, network: hostNetwork{}}, nil
 }
 
 // Discover implements [discovery.Handler].
 func (h *handler) Discover(ctx context.Context, request discovery.Request, report func(discovery.Result)) error {
-	wanted, _, err := parseSettings(request.Details, details.Lenient)
+	wanted, err := h.Parse(request)
 	if err != nil {
 		return err
 	}

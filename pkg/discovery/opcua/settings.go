@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/petiole/petiole/internal/discovery/details"
-	"github.com/petiole/petiole/internal/discovery/presence"
+	"github.com/petiole/petiole/pkg/discovery"
 )
 
 const (
@@ -35,45 +35,32 @@ type settings struct {
 	interval, grace time.Duration
 }
 
-func parseSettings(source string, mode details.Mode) (*settings, []error, error) {
-	w, warnings, err := details.Decode[written](source, mode)
-	if err != nil {
-		return nil, warnings, err
-	}
-	if w.Method == nil {
-		return nil, warnings, details.Missing("opcuaDiscoveryMethod.standard is required, with the list discoveryUrls")
-	}
+func parse(r *details.Reader, request discovery.Request) *settings {
+	w := details.Read[written](r, request.Details)
 	urls := []details.Text{{Value: defaultURL}}
-	if w.Method.Standard != nil && w.Method.Standard.URLs != nil {
+	if w.Method == nil {
+		r.Failf(details.Position{}, "opcuaDiscoveryMethod.standard is required, with the list discoveryUrls")
+	} else if w.Method.Standard != nil && w.Method.Standard.URLs != nil {
 		urls = w.Method.Standard.URLs
 	}
-	if len(urls) > maxURLs {
-		return nil, warnings, urls[maxURLs].Errorf("there are %d discoveryUrls; the limit is %d", len(urls), maxURLs)
-	}
 	if len(urls) == 0 {
-		warnings = append(warnings, details.Missing("discoveryUrls is empty, so no server is asked"))
+		r.Warnf(details.Position{}, "discoveryUrls is empty, so no server is asked")
 	}
-	s := &settings{clientAndServer: w.ClientAndServer}
-	for i, url := range urls {
+	var locations []location
+	for i, url := range r.AtMost("discoveryUrls", urls, maxURLs) {
 		at, err := parseLocation(url.Value)
 		if err != nil { // The URL may hold a password, so it is not repeated.
-			return nil, warnings, url.Errorf("discoveryUrls[%d] %v", i, err)
+			r.Failf(url.Position, "discoveryUrls[%d] %v", i, err)
 		}
-		s.urls = append(s.urls, at)
+		locations = append(locations, at)
 	}
 	// Where two URLs lead to one server the first counts, and reordering the list must not change which.
-	slices.SortFunc(s.urls, func(a, b location) int { return strings.Compare(a.url, b.url) })
-	s.urls = slices.Compact(s.urls)
-
-	s.interval, err = details.Seconds("scanIntervalSeconds", w.Interval, defaultInterval, 1, maxIntervalSeconds)
-	if err != nil {
-		return nil, warnings, err
+	slices.SortFunc(locations, func(a, b location) int { return strings.Compare(a.url, b.url) })
+	return &settings{
+		urls:            slices.Compact(locations),
+		interval:        r.Seconds("scanIntervalSeconds", w.Interval, defaultInterval, 1, maxIntervalSeconds),
+		grace:           r.Grace(w.Grace),
+		names:           r.Filter("applicationNames", w.Names, details.CompareExact),
+		clientAndServer: w.ClientAndServer,
 	}
-	s.grace, err = presence.Grace(w.Grace)
-	if err != nil {
-		return nil, warnings, err
-	}
-	names, more, err := w.Names.Compile("applicationNames", details.CompareExact)
-	s.names = names
-	return s, append(warnings, more...), err
 }

@@ -66,13 +66,7 @@ func (h handler) run(ctx context.Context, session *fanout.Session[[]group]) erro
 
 // pass serves the searches that are due, and returns when the next is.
 func (e *engine) pass(now time.Time) time.Time {
-	joined, left := e.session.Changes()
-	for _, member := range left {
-		delete(e.searches, member)
-	}
-	for _, member := range joined {
-		e.searches[member] = &search{member: member}
-	}
+	_, left := fanout.Track(e.session, e.searches, func(member *fanout.Member[[]group]) *search { return &search{member: member} })
 	rescan := !now.Before(e.rescanAt)
 	if rescan {
 		e.rescanAt = now.Add(e.options.rescan)

@@ -145,15 +145,11 @@ func (e *engine) pass() time.Time {
 }
 
 func (e *engine) admit() {
-	joined, left := e.session.Changes()
-	for _, member := range left {
-		e.searches[member].ended = true
-		delete(e.searches, member)
+	joined, left := fanout.Track(e.session, e.searches, newSearch)
+	for _, s := range left {
+		s.ended = true
 	}
-	for _, member := range joined {
-		e.searches[member] = newSearch(member)
-		e.waiting = append(e.waiting, e.searches[member])
-	}
+	e.waiting = append(e.waiting, joined...)
 	switch {
 	case e.failure != nil:
 		e.waiting = nil // The sweep after the next good scan covers all.

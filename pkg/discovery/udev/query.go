@@ -60,90 +60,81 @@ type selector struct {
 	wholeUnit bool
 }
 
-func parse(request discovery.Request, mode details.Mode) (*query, []error, error) {
-	s, warnings, err := details.Decode[settings](request.Details, mode)
+func parse(r *details.Reader, request discovery.Request) *query {
+	s := details.Read[settings](r, request.Details)
 	switch count := len(s.Rules) + len(s.USB); {
-	case err != nil:
-		return nil, warnings, err
 	case s.Rules == nil && s.USB == nil:
-		return nil, warnings, details.Missing("udevRules or usb is required")
+		r.Failf(details.Position{}, "udevRules or usb is required")
 	case count == 0:
-		warnings = append(warnings, details.Missing("there are no rules, so no device will be found"))
+		r.Warnf(details.Position{}, "there are no rules, so no device will be found")
 	case count > maxSelectors:
-		return nil, warnings, details.Position{}.Errorf("udevRules and usb have %d entries; the limit is %d", count, maxSelectors)
+		r.Failf(details.Position{}, "udevRules and usb have %d entries; the limit is %d", count, maxSelectors)
+		return nil
 	}
-	q := &query{grouped: s.GroupRecursive, busDir: s.USBBusFolder}
-	q.permissions, err = details.Permissions(s.Permissions)
-	if err != nil {
-		return nil, warnings, err
-	}
+	q := &query{grouped: s.GroupRecursive, busDir: s.USBBusFolder, permissions: r.Permissions(s.Permissions)}
 	for i, unit := range s.USB {
 		name := fmt.Sprintf("usb[%d]", i)
-		rule, err := unit.rule(name)
-		if err != nil {
-			return nil, warnings, err
-		}
-		q.selectors = append(q.selectors, selector{name: name, rule: rule, wholeUnit: true})
+		q.selectors = append(q.selectors, selector{name: name, rule: unit.rule(r, name), wholeUnit: true})
 	}
-	if err := q.addRules(s.Rules); err != nil {
-		return nil, warnings, err
-	}
-	return q, warnings, q.readProperties(request.Properties)
+	q.addRules(r, s.Rules)
+	q.readProperties(r, request.Properties)
+	return q
 }
 
-func (q *query) addRules(sources []details.Text) error {
+func (q *query) addRules(r *details.Reader, sources []details.Text) {
 	size := 0
 	for i, source := range sources {
 		name := fmt.Sprintf("udevRules[%d]", i)
 		rule, err := udevrule.Parse(source.Value)
 		if fault, ok := errors.AsType[*udevrule.Error](err); ok {
-			return source.Within(fault.Column).Errorf("%s: %v", name, fault)
+			r.Failf(source.Within(fault.Column), "%s: %v", name, fault)
+			return
 		}
 		size += rule.Size()
 		if size > maxRulesSize {
-			return source.Errorf("%s: the rules so far are too large as regular expressions; use fewer wildcards and repeats", name)
+			r.Failf(source.Position, "%s: the rules so far are too large as regular expressions; use fewer wildcards and repeats", name)
+			return
 		}
 		if term := rule.DatabaseTerm(); term != nil && q.databaseTerm == "" {
 			q.databaseTerm = name + ": " + showTerm(term)
 		}
 		q.selectors = append(q.selectors, selector{name: name, rule: rule})
 	}
-	return nil
 }
 
-func (u usbSettings) rule(name string) (*udevrule.Rule, error) {
-	var ids [2]string
-	for i, field := range [...]details.Text{u.Vendor, u.Product} {
-		key, id := [...]string{"vendor", "product"}[i], strings.ToLower(strings.TrimSpace(field.Value))
-		switch {
-		case id == "" && key == "vendor":
-			return nil, u.Errorf("%s needs a vendor: the first four digits of the ID that lsusb shows", name)
-		case id == "":
-		case !usbID.MatchString(id):
-			return nil, field.Errorf("%s.%s is %s; it must be four hexadecimal digits, such as 0403", name, key, details.Quote(field.Value))
-		default:
-			ids[i] = fmt.Sprintf("%04s", strings.TrimPrefix(id, "0x"))
-		}
+func (u usbSettings) rule(r *details.Reader, name string) *udevrule.Rule {
+	if u.Vendor.Word() == "" {
+		r.Failf(u.Position, "%s needs a vendor: the first four digits of the ID that lsusb shows", name)
 	}
-	serial := strings.TrimSpace(u.Serial.Value)
+	vendor, product := readID(r, name+".vendor", u.Vendor), readID(r, name+".product", u.Product)
+	serial, port := u.Serial.Word(), u.Port.Word()
 	if len(serial) > maxSerialBytes {
-		return nil, u.Serial.Errorf("%s.serial has %d bytes; the limit is %d", name, len(serial), maxSerialBytes)
+		r.Failf(u.Serial.Position, "%s.serial has %d bytes; the limit is %d", name, len(serial), maxSerialBytes)
 	}
-	port := strings.TrimSpace(u.Port.Value)
 	if port != "" && !usbPort.MatchString(port) {
-		return nil, u.Port.Errorf("%s.port is %s; it must be the kernel's name for the socket, such as 1-2.1, "+
+		r.Failf(u.Port.Position, "%s.port is %s; it must be the kernel's name for the socket, such as 1-2.1, "+
 			"or status.identity.port up to the socket, such as pci-0000:00:14.0/usb2-2.1", name, details.Quote(port))
 	}
-	return udevrule.USB(udevrule.Unit{Vendor: ids[0], Product: ids[1], Serial: serial, Port: port}), nil
+	return udevrule.USB(udevrule.Unit{Vendor: vendor, Product: product, Serial: serial, Port: port})
+}
+
+func readID(r *details.Reader, key string, written details.Text) string {
+	id := strings.ToLower(written.Word())
+	if id == "" {
+		return ""
+	}
+	if !usbID.MatchString(id) {
+		r.Failf(written.Position, "%s is %s; it must be four hexadecimal digits, such as 0403", key, details.Quote(written.Value))
+	}
+	return fmt.Sprintf("%04s", strings.TrimPrefix(id, "0x"))
 }
 
 // readProperties takes Akri's two discoveryProperties. They may be secret, so errors do not quote them.
-func (q *query) readProperties(properties map[string][]byte) error {
+func (q *query) readProperties(r *details.Reader, properties map[string][]byte) {
 	name := strings.TrimSpace(string(properties["devicePluginResourceName"]))
 	if !resourceName.MatchString(name) {
-		return errors.New("the discovery property devicePluginResourceName must be a resource name, such as example.com/stick")
+		r.Failf(details.Position{}, "the discovery property devicePluginResourceName must be a resource name, such as example.com/stick")
 	}
 	q.resourceSuffix = strings.ToUpper(strings.NewReplacer(".", "_", "/", "_").Replace(name))
 	q.vfio = strings.EqualFold(strings.TrimSpace(string(properties["vfioPassthrough"])), "true")
-	return nil
 }

@@ -20,20 +20,17 @@ const (
 type Selection struct{ patterns []string }
 
 // Select reads the details key interfaces: names, or patterns such as eth*.
-func Select(written []details.Text) (Selection, error) {
+func Select(r *details.Reader, written []details.Text) Selection {
 	var s Selection
-	if len(written) > maxPatterns {
-		return s, written[maxPatterns].Errorf("there are %d interfaces; the limit is %d", len(written), maxPatterns)
-	}
-	for i, item := range written {
-		pattern := strings.TrimSpace(item.Value)
+	for i, item := range r.AtMost("interfaces", written, maxPatterns) {
+		pattern := item.Word()
 		if _, err := path.Match(pattern, ""); err != nil || pattern == "" || strings.ContainsAny(pattern, "/ ,") {
-			return s, item.Errorf("interfaces[%d] is %s; it must be one name such as eth0, or a pattern such as en*",
+			r.Failf(item.Position, "interfaces[%d] is %s; it must be one name such as eth0, or a pattern such as en*",
 				i, details.Quote(item.Value))
 		}
 		s.patterns = append(s.patterns, pattern)
 	}
-	return s, nil
+	return s
 }
 
 // Has reports whether the interface is chosen.
