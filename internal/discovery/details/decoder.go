@@ -37,7 +37,8 @@ func (d *decoder) decode(node *yaml.Node, out reflect.Value, name string) error 
 	case kind == reflect.Struct && out.Type() != reflect.TypeFor[Text]():
 		return d.structure(node, out, name)
 	case node.Kind == yaml.MappingNode:
-		return yamlnode.At(node).Errorf(`%s must be a single value, not a mapping; put text that has ": " or starts with { in single quotes`, name)
+		return yamlnode.At(node).Errorf(
+			`%s must be a single value, not a mapping; put text that has ": " or starts with { in single quotes`, name)
 	case node.Kind == yaml.SequenceNode:
 		return yamlnode.At(node).Errorf("%s must be a single value, not a list; put text that starts with [ in single quotes", name)
 	}
@@ -150,7 +151,8 @@ func checkCommas(node *yaml.Node, name string) error {
 	unquoted := func(item *yaml.Node) bool { return item.Kind == yaml.ScalarNode && item.Style == 0 }
 	for i := 1; i < len(node.Content); i++ {
 		if unquoted(node.Content[i-1]) && unquoted(node.Content[i]) {
-			return yamlnode.At(node.Content[i]).Errorf("%s: within [ ] a comma starts a new item, so %s would match by itself; put each whole item in single quotes",
+			return yamlnode.At(node.Content[i]).Errorf(
+				"%s: within [ ] a comma starts a new item, so %s would match by itself; put each whole item in single quotes",
 				name, Quote(node.Content[i].Value))
 		}
 	}

@@ -90,7 +90,8 @@ func (r *Reader) Permissions(written Text) string {
 	letters := cmp.Or(strings.ToLower(written.Word()), all)
 	chosen := slices.DeleteFunc([]rune(all), func(letter rune) bool { return !strings.ContainsRune(letters, letter) })
 	if len(chosen) != len(letters) {
-		r.Failf(written.Position, "permissions is %s; it must be a choice of r (read), w (write) and m (mknod), such as rw", Quote(written.Value))
+		r.Failf(written.Position, "permissions is %s; it must be a choice of r (read), w (write) and m (mknod), such as rw",
+			Quote(written.Value))
 		return ""
 	}
 	return string(chosen)

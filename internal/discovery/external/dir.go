@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 
 	"github.com/petiole/petiole/internal/discovery/external/protocol"
+	"github.com/petiole/petiole/internal/discovery/host/hostfs"
 )
 
 // secureDir closes the directory to all but its owner, since a handler can have any host path mounted in a pod.
@@ -40,7 +41,7 @@ func checkOwner(dir string) (fs.FileMode, error) {
 		return 0, err
 	case info.Mode()&fs.ModeSticky != 0:
 		return 0, fmt.Errorf("%s is a directory that users share; handlers need one of their own", dir)
-	case !isOurs(info):
+	case !hostfs.IsOurs(info):
 		return 0, fmt.Errorf("%s belongs to another user; it must belong to user %d", dir, os.Geteuid())
 	}
 	return info.Mode(), nil

@@ -12,6 +12,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/internal/base/text"
 	"github.com/petiole/petiole/internal/discovery/details"
 	"github.com/petiole/petiole/internal/discovery/external/protocol"
@@ -20,6 +21,8 @@ import (
 const (
 	maxNameBytes     = 253
 	maxEndpointBytes = 512
+	// listenWithin is how long after registering a handler may begin to listen. Akri's handlers do both at once.
+	listenWithin = 5 * time.Second
 )
 
 // endpoint is one program that serves a name. The Registry's lock guards all but target and Network.
@@ -51,13 +54,6 @@ func (t target) dial(ctx context.Context) (*protocol.Client, error) {
 
 func isPlain(s string, limit int) bool {
 	return s != "" && len(s) <= limit && utf8.ValidString(s) && text.Printable(s) == s
-}
-
-func checkName(name string) error {
-	if !isPlain(name, maxNameBytes) {
-		return fmt.Errorf("its name must be 1 to %d bytes of printable text", maxNameBytes)
-	}
-	return nil
 }
 
 func locate(registered record, dir string) (target, error) {
@@ -100,4 +96,72 @@ func locateSocket(written, dir string) (target, error) {
 		return target{}, fmt.Errorf("its socket's path has %d bytes; the limit is %d", len(path), protocol.MaxSocketPath)
 	}
 	return target{"unix", path}, nil
+}
+
+const untilItRegisters = "its address may be another program's by now, and is not dialled until it registers again; " +
+	"restart the handler if this lasts"
+
+var (
+	errNotRegisteredAgain = errors.New("it registered before the agent's restart: " + untilItRegisters)
+	errHungUp             = errors.New("it has hung up, or does not speak gRPC: " + untilItRegisters)
+)
+
+// connection is the only one that is made for a NETWORK registration. A later one could reach the
+// next pod to have that address, which would be sent Secrets and could name host mounts.
+type connection struct {
+	// dialled is closed once client or err is set.
+	dialled chan struct{}
+	client  *protocol.Client
+	err     error
+
+	// users counts its streams, and its endpoint until that registers again. The Registry's lock guards it.
+	users  int
+	hangUp context.CancelFunc
+}
+
+// run makes the connection, and keeps it until ctx ends.
+func (c *connection) run(ctx context.Context, to target) {
+	c.err = async.Guard(func() error { return c.dial(ctx, to) })
+	close(c.dialled)
+	if c.err == nil {
+		<-ctx.Done()
+		c.client.Close()
+	}
+}
+
+func (c *connection) dial(ctx context.Context, to target) error {
+	ctx, cancel := context.WithTimeout(ctx, listenWithin)
+	defer cancel()
+	for {
+		client, err := to.dial(ctx)
+		if err == nil {
+			client.Handshake()
+			c.client = client
+			return nil
+		}
+		if !async.Sleep(ctx, firstRetry, nil) {
+			return fmt.Errorf("%w; %s", err, untilItRegisters)
+		}
+	}
+}
+
+// await returns the connection, which may have been lost since it was made.
+func (c *connection) await(ctx context.Context) (*protocol.Client, error) {
+	select {
+	case <-c.dialled:
+		return c.client, c.err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// release needs the Registry's lock. c may be nil.
+func (c *connection) release() {
+	if c == nil {
+		return
+	}
+	c.users--
+	if c.users == 0 {
+		c.hangUp()
+	}
 }

@@ -88,6 +88,7 @@ func New(options Options) (*Registry, error) {
 		wake:     async.NewSignal(),
 		file:     &durable.File{Path: filepath.Join(options.StateDir, fileName)},
 		handlers: map[string]*handler{},
+		faults:   faults{recent: map[string]expiringFault{}},
 	}
 	records, err := loadRecords(r.file)
 	if err != nil {
@@ -131,8 +132,8 @@ func (r *Registry) reserved(name string) bool {
 // add records a registration, and reports whether anything changed. connect is nil for one from
 // handlers.json, whose address must not be dialled.
 func (r *Registry) add(registered record, connect func(target) *connection) (changed bool, err error) {
-	if err := checkName(registered.Name); err != nil {
-		return false, err
+	if !isPlain(registered.Name, maxNameBytes) {
+		return false, fmt.Errorf("its name must be 1 to %d bytes of printable text", maxNameBytes)
 	}
 	target, err := locate(registered, r.options.Dir)
 	if err != nil {

@@ -2,6 +2,7 @@ package external
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -20,6 +21,7 @@ const (
 	saveRetry = 5 * time.Second
 	// registrationGap bounds the writes that a handler in a loop can cause.
 	registrationGap = 10 * time.Millisecond
+	maxRecentFaults = 10
 )
 
 // Run serves the registration socket until ctx ends. No fault ends it. Only while it runs is
@@ -145,8 +147,42 @@ func (r *Registry) save() {
 func (r *Registry) setFault(fault *error, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if (*fault == nil) != (err == nil) || err != nil && err.Error() != (*fault).Error() {
+	if fmt.Sprint(err) != fmt.Sprint(*fault) {
 		*fault = err
 		r.wake.Raise()
 	}
+}
+
+// faults are what is wrong with registration. The Registry's lock guards them.
+type faults struct {
+	socket, save error
+	// recent expire after a time, since no event says that they are fixed.
+	recent map[string]expiringFault
+}
+
+type expiringFault struct {
+	err   error
+	until time.Time
+}
+
+func (f *faults) addExpiring(key string, err error, life time.Duration) {
+	if _, known := f.recent[key]; known || len(f.recent) < maxRecentFaults {
+		f.recent[key] = expiringFault{err, time.Now().Add(life)}
+	}
+}
+
+// current returns the time until the next expiry or retry, and all faults.
+func (f *faults) current() (time.Duration, error) {
+	all, delay := []error{f.socket, f.save}, time.Hour
+	if f.save != nil {
+		delay = saveRetry
+	}
+	for _, key := range slices.Sorted(maps.Keys(f.recent)) {
+		if left := time.Until(f.recent[key].until); left > 0 {
+			all, delay = append(all, f.recent[key].err), min(delay, left)
+		} else {
+			delete(f.recent, key)
+		}
+	}
+	return delay, errors.Join(all...)
 }

@@ -2,8 +2,13 @@
 package presence
 
 import (
-	"iter"
+	"cmp"
+	"maps"
+	"slices"
 	"time"
+
+	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/discovery"
 )
 
 // Set has the devices that are present. Call Saw for each reply, then end each scan with Scanned or Failed.
@@ -67,16 +72,52 @@ func (s *Set[K, V]) Get(key K) (value V, ok bool) {
 	return value, false
 }
 
+// Has reports whether Get would find the device.
+func (s *Set[K, V]) Has(key K) bool { return s.entries[key] != nil }
+
 // Len counts the devices.
 func (s *Set[K, V]) Len() int { return len(s.entries) }
 
-// All yields the devices, in no order.
-func (s *Set[K, V]) All() iter.Seq2[K, V] {
-	return func(yield func(K, V) bool) {
-		for key, e := range s.entries {
-			if !yield(key, e.value) {
-				return
-			}
-		}
+// Values returns the devices, in no order.
+func (s *Set[K, V]) Values() (values []V) {
+	for _, e := range s.entries {
+		values = append(values, e.value)
 	}
+	return values
+}
+
+const maxDepartures = 2 * api.MaxDevices
+
+// Departures fills in Result.Gone for one Discover call. The agent removes nothing for being missing from
+// a partial list, so devices that are known to have left must be named. The zero value is ready.
+type Departures struct {
+	// known has the devices of earlier lists, and those given to Add. Any that a list lacks is gone.
+	known map[api.Identity]struct{}
+}
+
+// Add names a device that has left or fails a filter. The agent may know it from before this call.
+func (d *Departures) Add(identity api.Identity) {
+	if d.known == nil {
+		d.known = map[api.Identity]struct{}{}
+	}
+	if len(d.known) < maxDepartures {
+		d.known[identity] = struct{}{}
+	}
+}
+
+// Mark sets result.Gone, and must be called for each list. It repeats earlier departures, as a receiver may skip a list.
+func (d *Departures) Mark(result *discovery.Result) {
+	if !result.Partial {
+		d.known = nil
+		return
+	}
+	gone := maps.Clone(d.known)
+	if d.known == nil || len(d.known) > 2*maxDepartures {
+		d.known = map[api.Identity]struct{}{}
+	}
+	for _, device := range result.Devices {
+		delete(gone, device.Identity)
+		d.known[device.Identity] = struct{}{} // Add's limit does not apply, or unwanted devices could crowd out listed ones.
+	}
+	result.Gone = slices.SortedFunc(maps.Keys(gone), func(a, b api.Identity) int { return cmp.Compare(a.Port, b.Port) })
 }

@@ -1,7 +1,6 @@
 package presence_test
 
 import (
-	"maps"
 	"testing"
 	"time"
 
@@ -32,7 +31,7 @@ func TestGraceTime(t *testing.T) {
 				gone = set.Scanned(now)
 			}
 			last := i == len(scans)-1
-			if _, kept := set.Get("plc"); kept == last || (len(gone) == 1) != last || len(maps.Collect(set.All())) != 1-len(gone) {
+			if _, kept := set.Get("plc"); kept == last || (len(gone) == 1) != last || len(set.Values()) != 1-len(gone) {
 				t.Errorf("%s: after scan %d kept is %v and gone is %v", scans, i, kept, gone)
 			}
 		}

@@ -26,11 +26,11 @@ type entry struct {
 	dnswire.Data
 	ttl            time.Duration
 	heard, expires time.Time
-	// refresh is when it may be asked for again, or zero. It waits jitter more for a message to share, and
-	// so that nodes do not all ask at once.
+	// refresh is when it may be asked for again, or zero. The question waits up to jitter longer, so that it
+	// can go out with others, and so that nodes do not all ask at once.
 	refresh time.Time
 	jitter  time.Duration
-	// replaced and goodbye mark one that is in its last second.
+	// replaced and goodbye say why a record was withdrawn. It then expires within lastSecond.
 	replaced, goodbye bool
 }
 
@@ -148,7 +148,7 @@ func (c *cache) store(key dnswire.Question, i *interest, record dnswire.Record, 
 			e.goodbye = true
 			c.retire(e, now)
 		}
-		// Its answers may have been lost, and the agent may know it from before a restart.
+		// A goodbye counts even for an instance that is not cached: the agent may know it from before a restart.
 		if e == nil && record.Type == dnswire.PTR && len(c.departed) < limit(dnswire.PTR) {
 			c.departed, c.changed = append(c.departed, record.Target), true
 		}
@@ -197,7 +197,7 @@ func sameData(a, b dnswire.Data) bool {
 		return false
 	}
 	for i := range len(a.Target) {
-		if a.Target[i]|0x20 != b.Target[i]|0x20 { // Spares most pairs the folding.
+		if a.Target[i]|0x20 != b.Target[i]|0x20 { // A quick test, since Fold allocates.
 			return false
 		}
 	}

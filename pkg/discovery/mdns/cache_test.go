@@ -29,7 +29,7 @@ type bench struct {
 }
 
 func newBench(tb testing.TB, more string) *bench {
-	q, _, err := parse(discovery.Request{Details: printers + more}, details.Strict)
+	q, err := details.Parser[*query](parse).Parse(discovery.Request{Details: printers + more})
 	if err != nil {
 		tb.Fatal(err)
 	}

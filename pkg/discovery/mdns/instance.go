@@ -133,7 +133,7 @@ func readTXT(data dnswire.Data) []string {
 func (i *instance) addressTexts() []string {
 	var texts []string
 	for _, address := range i.addresses {
-		// It needs a zone, which differs from node to node, so it is given only if there is nothing else.
+		// A link-local IPv6 address needs a zone, which differs from node to node, so it is a last resort.
 		if !address.Is6() || !address.IsLinkLocalUnicast() || i.addresses[0].Is6() && i.addresses[0].IsLinkLocalUnicast() {
 			texts = append(texts, address.String())
 		}

@@ -35,7 +35,7 @@ func (c *cache) restart(types []dnswire.Name, now time.Time) {
 
 func (c *cache) startOver(name dnswire.Name, kind dnswire.Type, now time.Time) {
 	i := c.want(name, kind, now)
-	if i.gap != firstGap { // That one is about to be repeated anyway.
+	if i.gap != firstGap { // A question that was asked only once is about to be repeated anyway.
 		i.next, i.gap, i.tries = now, 0, 0
 	}
 	for _, e := range i.entries {
@@ -120,7 +120,7 @@ func (c *cache) nextGap(key dnswire.Question, i *interest, now time.Time) time.D
 	if i.gap == 0 {
 		return firstGap
 	}
-	gap := 2 * (i.gap + now.Sub(i.next)) // Twice the real one, even if this try is late.
+	gap := 2 * (i.gap + now.Sub(i.next)) // Twice the time since the last try, even if this one is late.
 	hasAddress := len(c.entries(key.Name, dnswire.A))+len(c.entries(key.Name, dnswire.AAAA)) > 0
 	if optional := key.Type == dnswire.TXT || hasAddress; optional && i.tries >= optionalTries {
 		gap = max(gap, optionalGap)
@@ -140,7 +140,7 @@ func (c *cache) settled(name dnswire.Name, kind dnswire.Type) time.Time {
 	}
 }
 
-// askAgainSoon asks again soon for what was given up, when the device that it belongs to is heard anew.
+// askAgainSoon restarts the back-off of an unanswered question, because its device has just been heard.
 func (c *cache) askAgainSoon(name dnswire.Name, kind dnswire.Type, now time.Time) {
 	if i := c.want(name, kind, now); len(i.entries) == 0 && i.gap > firstGap {
 		i.next, i.gap, i.tries, c.due = now, 0, 0, now

@@ -127,11 +127,8 @@ func (w *watcher) list(now time.Time, caches []*cache) discovery.Result {
 			"some records are ignored: an interface keeps %d MiB of them, %d instances of a type and %d addresses of a host",
 			maxCacheBytes>>20, limit(dnswire.PTR), maxAddresses))
 	}
-	result := discovery.Result{Partial: w.partial, Pending: !delayedUntil.IsZero()}
+	result := discovery.Result{Devices: w.devices.Values(), Partial: w.partial, Pending: !delayedUntil.IsZero()}
 	result.Misses, result.Warnings = multicast.Notes(misses), multicast.Notes(warnings)
-	for _, device := range w.devices.All() {
-		result.Devices = append(result.Devices, device)
-	}
 	slices.SortFunc(result.Devices, func(a, b discovery.Device) int { return strings.Compare(a.ID, b.ID) })
 	w.departures.Mark(&result)
 	return result

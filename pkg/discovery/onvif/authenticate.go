@@ -50,7 +50,7 @@ func digestChallenge(header http.Header) challenge {
 			rest, isParameter := strings.CutPrefix(strings.TrimLeft(line[end:], " \t"), "=")
 			line = rest
 			if !isParameter {
-				current = (challenge{})
+				current = challenge{}
 				if word == "digest" {
 					offered = append(offered, current)
 				}

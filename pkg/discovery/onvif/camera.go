@@ -180,7 +180,7 @@ func (c camera) choose(wanted func(...string) bool) choice {
 	var choices []choice
 	for _, r := range c {
 		choices = append(choices, choice{r, r.sender.WithZone("")})
-		if r.sender.Is6() && r.sender.IsLinkLocalUnicast() { // IPv6 multicast is always answered from here.
+		if r.sender.Is6() && r.sender.IsLinkLocalUnicast() { // A camera answers IPv6 multicast from this address, whatever else it has.
 			for _, s := range r.services {
 				if s.host.IsGlobalUnicast() {
 					choices = append(choices, choice{r, s.host})

@@ -74,7 +74,7 @@ func (s *inquiries) about(r route, with login, now time.Time) *inquiry {
 	switch {
 	case !i.tried:
 		due = true
-	case i.err == nil: // Again only if it has moved, and its facts are stale.
+	case i.err == nil: // Ask again only if the camera has moved to an address that it did not report.
 		due = url != i.url && r.sender.Is4() && !slices.Contains(i.facts.ips, r.sender.String())
 	default:
 		due = !now.Before(i.retryAt) || url != i.url && !errors.Is(i.err, errRefused)

@@ -19,6 +19,10 @@ const (
 	maxNonCameras      = 64
 	// reportGap is the least time between results, so that many replies make few of them.
 	reportGap = 20 * time.Millisecond
+	// enoughScans is how many it takes before one lost reply no longer matters.
+	enoughScans = 2
+	// inquiryTime covers a call that is lost, and its repetition.
+	inquiryTime = 2*callTimeout + time.Second
 )
 
 // watcher is what one Configuration has heard.
@@ -27,7 +31,7 @@ type watcher struct {
 	routes *presence.Set[routeKey, route]
 	// cameras indexes routes by UUID.
 	cameras map[string][]routeKey
-	// nonCameras answered and are not cameras.
+	// nonCameras has a line of explanation for each sender that is not a camera.
 	nonCameras *presence.Set[netip.Addr, string]
 	// offered has the cameras of the last result, with the MAC address that they were given.
 	offered map[string]facts
@@ -69,8 +73,8 @@ func (w *watcher) hears(iface multicast.Interface, sender netip.Addr) bool {
 }
 
 func (w *watcher) ignore(sender netip.Addr, why string) {
-	if _, known := w.nonCameras.Get(sender); known || w.nonCameras.Len() < maxNonCameras {
-		w.nonCameras.Saw(sender, why)
+	if w.nonCameras.Has(sender) || w.nonCameras.Len() < maxNonCameras {
+		w.nonCameras.Saw(sender, sender.String()+" "+why)
 	}
 }
 
@@ -179,17 +183,41 @@ func (w *watcher) advance(now time.Time, asked *inquiries) (result discovery.Res
 		list.warnings = append(list.warnings, fmt.Sprintf(
 			"some replies are ignored: the limits are %d addresses in all, and %d for one UUID", maxRoutes, maxRoutesPerCamera))
 	}
-	var nonCameras []string
-	for address, why := range w.nonCameras.All() {
-		nonCameras = append(nonCameras, address.String()+" "+why)
-	}
 	result = discovery.Result{
 		Devices:  list.devices,
 		Partial:  w.startGrace.active,
 		Pending:  w.startGrace.active && (list.wantsScan || !list.waitingUntil.IsZero()),
-		Misses:   slices.Concat(multicast.Notes(list.misses), multicast.Notes(nonCameras)),
+		Misses:   slices.Concat(multicast.Notes(list.misses), multicast.Notes(w.nonCameras.Values())),
 		Warnings: slices.Concat(multicast.Notes(slices.Concat(w.loginWarnings, w.scanWarnings)), multicast.Notes(list.warnings)),
 	}
 	w.startGrace.departures.Mark(&result)
 	return result, true
+}
+
+// startGrace is a watcher's first grace time, during which its lists are partial. The agent may know cameras,
+// and facts about them, from before a restart, which the watcher has not heard yet.
+type startGrace struct {
+	active bool
+	// ends and scans start afresh after a failure.
+	ends       time.Time
+	scans      int
+	departures presence.Departures
+}
+
+// arrival is when a camera that is not yet offered was first heard.
+type arrival struct {
+	at    time.Time
+	scans int
+}
+
+func identity(uuid string) api.Identity { return api.Identity{Serial: uuid, Port: uuid} }
+
+func (g *startGrace) markGone(uuid string) {
+	if g.active {
+		g.departures.Add(identity(uuid))
+	}
+}
+
+func (g *startGrace) timeIsUp(now time.Time) bool {
+	return g.active && !g.ends.IsZero() && !now.Before(g.ends)
 }

@@ -70,7 +70,7 @@ func (r *reader) refusal() error {
 	return refused(ua.StatusCode(r.ReadUint32()), string(r.bytes()))
 }
 
-// typeID reads a node ID. Those of the standard's types are numbers.
+// typeID reads an OPC UA NodeId. Those of the standard's types are numbers.
 func (r *reader) typeID() uint32 {
 	switch ua.NodeIDType(r.ReadByte()) {
 	case ua.NodeIDTypeTwoByte:

@@ -42,31 +42,31 @@ type source struct {
 	view    *view
 	url     string
 	servers *presence.Set[string, server]
-	// failureGrace contains the URL until it has failed for the grace time. Until then its failure is an error,
-	// not an empty list. That applies from the start, since the agent may know its servers from before a restart.
-	failureGrace *presence.Set[string, struct{}]
-	// startGrace contains the URL, and keeps lists partial, until it and all that it lists have answered.
-	// It ends after the grace time at the latest.
-	startGrace *presence.Set[string, struct{}]
-	last       *outcome
+	// graces has those that have not run out.
+	graces *presence.Set[grace, struct{}]
+	last   *outcome
 }
+
+type grace int
+
+const (
+	// failureGrace lasts until the URL has failed for the grace time. Until then its failure is an error, not
+	// an empty list. That applies from the start, since the agent may know its servers from before a restart.
+	failureGrace grace = iota
+	// startGrace keeps lists partial until the URL and all that it lists have answered, or the grace time is over.
+	startGrace
+)
 
 func newView(wanted *settings, log *slog.Logger) *view {
 	v := &view{log: log, changed: async.NewSignal()}
 	for _, at := range wanted.urls {
-		s := &source{view: v, url: at.url, servers: presence.New[string, server](wanted.grace)}
-		s.failureGrace, s.startGrace = startedGrace(at.url, wanted.grace), startedGrace(at.url, wanted.grace)
-		v.sources = append(v.sources, s)
+		graces := presence.New[grace, struct{}](wanted.grace)
+		graces.Saw(failureGrace, struct{}{})
+		graces.Saw(startGrace, struct{}{})
+		graces.Scanned(time.Now()) // Starts their clock.
+		v.sources = append(v.sources, &source{view: v, url: at.url, servers: presence.New[string, server](wanted.grace), graces: graces})
 	}
 	return v
-}
-
-// startedGrace returns a Set in which the grace time of url has begun.
-func startedGrace(url string, grace time.Duration) *presence.Set[string, struct{}] {
-	set := presence.New[string, struct{}](grace)
-	set.Saw(url, struct{}{})
-	set.Scanned(time.Now())
-	return set
 }
 
 func (v *view) stopWaiting() {
@@ -97,20 +97,18 @@ func (s *source) scanned(result outcome) {
 	}
 	s.last = &result
 	if result.err == nil {
-		s.failureGrace.Saw(s.url, struct{}{})
+		s.graces.Saw(failureGrace, struct{}{})
 		if len(result.warnings) == 0 {
-			s.startGrace.Forget(s.url)
+			s.graces.Forget(startGrace)
 		}
 	}
 	if isLocalError(result.err) {
 		s.servers.Failed()
-		s.failureGrace.Failed()
-		s.startGrace.Failed()
+		s.graces.Failed()
 	} else {
 		now := time.Now()
 		s.servers.Scanned(now)
-		s.failureGrace.Scanned(now)
-		s.startGrace.Scanned(now)
+		s.graces.Scanned(now)
 	}
 	s.view.changed.Raise()
 }
@@ -123,21 +121,19 @@ func (v *view) result() (result discovery.Result, known bool) {
 	var failures, misses, warnings []string
 	var undecided, partial, pending bool
 	for _, s := range v.sources {
-		partial = partial || s.startGrace.Len() > 0
+		partial = partial || s.graces.Has(startGrace)
 		switch {
 		case s.last == nil:
 			pending = true
 		case s.last.err != nil:
 			failures = append(failures, fmt.Sprintf("%s: %v", s.url, s.last.err))
-			undecided = undecided || s.failureGrace.Len() > 0 || isLocalError(s.last.err)
+			undecided = undecided || s.graces.Has(failureGrace) || isLocalError(s.last.err)
 		default:
 			misses, warnings = append(misses, s.last.misses...), append(warnings, s.last.warnings...)
 		}
-		start := len(servers)
-		for _, found := range s.servers.All() {
-			servers = append(servers, found)
-		}
-		slices.SortFunc(servers[start:], func(a, b server) int { return strings.Compare(a.identity, b.identity) })
+		found := s.servers.Values()
+		slices.SortFunc(found, func(a, b server) int { return strings.Compare(a.identity, b.identity) })
+		servers = append(servers, found...)
 	}
 	if pending && (!v.firstWaitOver || len(servers) == 0) {
 		return result, false

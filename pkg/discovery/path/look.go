@@ -27,7 +27,7 @@ type look struct {
 	walker
 	result discovery.Result
 	// These keep a device from being offered twice.
-	takenPorts, takenTargets set
+	takenPorts, takenTargets map[string]bool
 
 	index *sysfs.Index
 	// A device file keeps its facts for as long as it is the same file.
@@ -46,7 +46,7 @@ type facts struct {
 func newLook(root hostfs.Root, earlier map[string]facts) *look {
 	return &look{
 		walker:     walker{root: root, interests: map[string]*interest{}},
-		takenPorts: set{}, takenTargets: set{},
+		takenPorts: map[string]bool{}, takenTargets: map[string]bool{},
 		facts: map[string]facts{}, earlierFacts: earlier,
 	}
 }
@@ -123,7 +123,7 @@ func (l *look) find(w pathSpec) ([]match, error) {
 		case w.mount, m.info.Mode()&fs.ModeDevice != 0, m.info.IsDir() && !isGlob(w.pattern), m.info.Mode().IsRegular() && l.isCopy():
 			usable = append(usable, m)
 		default:
-			why = m.name + " is not a device node; for a file or a directory, use type: Mount"
+			why = m.name + " is not a device file; for a file or a directory, use type: Mount"
 		}
 	}
 	if len(usable) == 0 {
@@ -144,7 +144,7 @@ func (l *look) mayBeUnmounted(missing string) bool {
 	if dir := path.Dir(missing); dir != "/" && dir != "/run" || missing == "/run/udev" {
 		return false
 	}
-	_, err := os.Stat(l.root.Local("/proc/self")) // Only a whole host has this.
+	_, err := os.Stat(l.root.Local("/proc/self")) // It exists only if the host's whole file system is mounted.
 	return err != nil
 }
 
@@ -152,15 +152,6 @@ func (l *look) mayBeUnmounted(missing string) bool {
 func (l *look) isCopy() bool {
 	info, err := os.Stat(l.root.Local("/dev/null"))
 	return err != nil || info.Mode().IsRegular()
-}
-
-type set map[string]bool
-
-// add reports whether the value is new.
-func (s set) add(value string) bool {
-	known := s[value]
-	s[value] = true
-	return !known
 }
 
 func (l *look) addDevice(g group, found [][]match, n int) error {
@@ -195,9 +186,13 @@ func (l *look) addDevice(g group, found [][]match, n int) error {
 	}
 	device.ID = strings.Join(names, ",")
 	device.Identity.Port = device.ID
-	if !l.takenTargets.add(strings.Join(targets, ",")) || !l.takenPorts.add(device.ID) {
+	target := strings.Join(targets, ",")
+	taken := l.takenTargets[target] || l.takenPorts[device.ID]
+	l.takenTargets[target] = true
+	if taken {
 		return nil
 	}
+	l.takenPorts[device.ID] = true
 	if main != nil {
 		if err := l.describe(&device, *main); err != nil {
 			return err
@@ -223,7 +218,7 @@ func (m match) deviceFile(role, containerPath, permissions string) discovery.Nod
 		file.ContainerPath = containerPath
 	}
 	if m.name != m.target && !file.Common {
-		file.StablePath = m.name // Whoever asks for a link means what it leads to.
+		file.StablePath = m.name // A configured link stands for the device, wherever it points later.
 	}
 	return file
 }
@@ -252,7 +247,8 @@ func (l *look) describe(device *discovery.Device, main match) error {
 	known.place.Describe(device.Properties)
 	device.Attachment = known.attachment
 	// A name such as ttyUSB0 passes from stick to stick, so it cannot be the identity.
-	if known.usb && main.name == main.target && strings.HasPrefix(device.ID+",", main.name+",") && l.takenPorts.add(known.place.Port) {
+	if known.usb && main.name == main.target && strings.HasPrefix(device.ID+",", main.name+",") && !l.takenPorts[known.place.Port] {
+		l.takenPorts[known.place.Port] = true
 		device.Identity = known.place.Identity()
 	}
 	return nil

@@ -166,7 +166,7 @@ func TestMountInSightIsChecked(t *testing.T) {
 	run.Count(1)
 }
 
-func TestPlainFileIsNoNodeOnARealHost(t *testing.T) {
+func TestPlainFileIsNoDeviceFileOnARealHost(t *testing.T) {
 	file := t.TempDir() + "/plain"
 	must(t, os.WriteFile(file, nil, 0o600))
 	handler := newHandler(t, "/")

@@ -105,7 +105,7 @@ func (s groupSettings) read(r *details.Reader, name, permissions string) group {
 
 func (s pathSettings) read(r *details.Reader, name, permissions string) pathSpec {
 	kind := strings.ToLower(s.Type.Word())
-	w := pathSpec{permissions: permissions, mount: kind == "mount", readOnly: s.ReadOnly, optional: s.Optional, limit: *cmp.Or(s.Limit, new(1))}
+	w := pathSpec{mount: kind == "mount", readOnly: s.ReadOnly, optional: s.Optional, limit: *cmp.Or(s.Limit, new(1))}
 	switch {
 	case s.Path.Word() == "":
 		r.Failf(s.Position, "%s needs a path", name)
@@ -120,13 +120,15 @@ func (s pathSettings) read(r *details.Reader, name, permissions string) pathSpec
 	case w.limit < 1:
 		r.Failf(s.Position, "%s.limit is %d; it must be at least 1", name, w.limit)
 	}
+	w.permissions = permissions
 	if s.Permissions.Value != "" {
 		w.permissions = r.Permissions(s.Permissions)
 	}
 	w.pattern = absolute(r, s.Path, name)
 	for part := range strings.SplitSeq(w.pattern, "/") {
 		if _, err := path.Match(goGlob(part), ""); isGlob(part) && err != nil || strings.Contains(part, "**") {
-			r.Failf(s.Path.Position, "%s: %s is not a valid glob; close each [ and use a single * for each directory", name, details.Quote(part))
+			r.Failf(s.Path.Position, "%s: %s is not a valid glob; close each [ and use a single * for each directory",
+				name, details.Quote(part))
 		}
 	}
 	target := s.ContainerPath

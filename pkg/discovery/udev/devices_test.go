@@ -22,7 +22,7 @@ const (
 	anyNode = `ENV{DEVNAME}!=""`
 )
 
-func nodeLists(result discovery.Result) []string {
+func fileLists(result discovery.Result) []string {
 	var lists []string
 	for _, device := range result.Devices {
 		lists = append(lists, strings.Join(handlertest.Paths(device), " "))
@@ -51,7 +51,7 @@ func TestConfigurationsThatUsersWrote(t *testing.T) {
 		warnings, err := handler.Validate(source)
 		must(t, err)
 		result := handlertest.Start(t, handler, source).First()
-		if got := nodeLists(result); !slices.Equal(got, want) || len(warnings)+len(result.Warnings)+len(result.Misses) > 0 {
+		if got := fileLists(result); !slices.Equal(got, want) || len(warnings)+len(result.Warnings)+len(result.Misses) > 0 {
 			t.Errorf("%s: got %q, %q, %q; want %q", file, got, warnings, result.Warnings, want)
 		}
 	}
@@ -111,7 +111,7 @@ func TestUSBUnits(t *testing.T) {
 		rules(`SUBSYSTEM=="sound", ATTR{id}=="C920"`):        {"/dev/snd/controlC1 /dev/snd/pcmC1D0c", "/dev/snd/controlC7 /dev/snd/pcmC7D0c"},
 	} {
 		result := handlertest.Start(t, handler, source).First()
-		if got := nodeLists(result); !slices.Equal(got, want) {
+		if got := fileLists(result); !slices.Equal(got, want) {
 			t.Errorf("%s: got %q, want %q", source, got, want)
 		}
 		if strings.Contains(source, "usbBusFolder") && !result.Devices[0].Nodes[0].Common {
@@ -120,7 +120,7 @@ func TestUSBUnits(t *testing.T) {
 	}
 }
 
-func TestPCIPassthroughAndNodelessDevices(t *testing.T) {
+func TestPCIPassthroughAndDevicesWithoutFiles(t *testing.T) {
 	_, handler := newHost(t, sysfstest.Entries{
 		{Devpath: "/devices/pci0000:00/0000:00:1c.0", Subsystem: "pci"},
 		{
@@ -133,8 +133,8 @@ func TestPCIPassthroughAndNodelessDevices(t *testing.T) {
 		Details:    rules(`DRIVER=="vfio-pci"`, `SUBSYSTEM=="bluetooth"`) + "permissions: r",
 		Properties: map[string][]byte{"devicePluginResourceName": []byte("a.b/gpu"), "vfioPassthrough": []byte("TRUE")},
 	}).Count(2).Devices
-	nodes := []discovery.Node{{Role: "vfio-group", Path: "/dev/vfio/17", Permissions: "rwm"}, {Role: "vfio", Path: "/dev/vfio/vfio", Permissions: "rwm", Common: true}}
-	if gpu := devices[0]; !slices.Equal(gpu.Nodes, nodes) || gpu.Properties["PCI_RESOURCE_A_B_GPU"] != "0000:03:00.0" || gpu.Properties["DEVICE_VENDOR"] != "10de" {
+	files := []discovery.Node{{Role: "vfio-group", Path: "/dev/vfio/17", Permissions: "rwm"}, {Role: "vfio", Path: "/dev/vfio/vfio", Permissions: "rwm", Common: true}}
+	if gpu := devices[0]; !slices.Equal(gpu.Nodes, files) || gpu.Properties["PCI_RESOURCE_A_B_GPU"] != "0000:03:00.0" || gpu.Properties["DEVICE_VENDOR"] != "10de" {
 		t.Errorf("got %+v", gpu)
 	}
 	if radio := devices[1]; radio.Nodes != nil || !reflect.DeepEqual(radio.Properties, map[string]string{"UDEV_DEVPATH": radio.ID}) {
@@ -152,7 +152,7 @@ func TestIdentities(t *testing.T) {
 		t.Errorf("%d devices have %d ports", len(got), len(ports))
 	}
 	const usb = "pci-0000:00:14.0/usb"
-	for node, want := range map[string]api.Identity{
+	for file, want := range map[string]api.Identity{
 		"/dev/ttyUSB0":         {Serial: "10c4:ea60:0001/1.0/port0/ttyUSB", Port: usb + "2-1/1.0/port0/ttyUSB"},
 		"/dev/ttyUSB2":         {Port: usb + "2-2.2/1.0/port0/ttyUSB"},
 		"/dev/ttyUSB4":         {Port: usb + "2-3/1.1/port0/ttyUSB"},
@@ -163,8 +163,8 @@ func TestIdentities(t *testing.T) {
 		"/dev/dri/renderD128":  {Port: "pci-0000:00:02.0/renderD"},
 		"/dev/fuse":            {Port: "/devices/virtual/misc/fuse"},
 	} {
-		if got[node] != want {
-			t.Errorf("%s: got %+v, want %+v", node, got[node], want)
+		if got[file] != want {
+			t.Errorf("%s: got %+v, want %+v", file, got[file], want)
 		}
 	}
 }
@@ -184,8 +184,8 @@ func TestIdentitiesAndRolesIgnoreKernelNumbers(t *testing.T) {
 			_, handler := newHost(t, entries)
 			for _, device := range handlertest.Start(t, handler, source).First().Devices {
 				summary := device.Identity.Port + " " + device.Identity.Serial
-				for _, node := range device.Nodes {
-					summary += " " + node.Role
+				for _, file := range device.Nodes {
+					summary += " " + file.Role
 				}
 				summaries[i] = append(summaries[i], summary)
 			}
@@ -229,8 +229,8 @@ func TestSiblingKeepsItsIdentityWhenAnotherLeaves(t *testing.T) {
 func TestStablePathNeedsASerialAndNoTwin(t *testing.T) {
 	sample := sysfstest.Sample(t)
 	host, handler := newHost(t, sample.Without("ch340-b"))
-	if node := handlertest.Start(t, handler, rules(`KERNEL=="ttyUSB1"`)).First().Devices[0].Nodes[0]; node.StablePath != "" {
-		t.Errorf("without a serial: %+v", node)
+	if file := handlertest.Start(t, handler, rules(`KERNEL=="ttyUSB1"`)).First().Devices[0].Nodes[0]; file.StablePath != "" {
+		t.Errorf("without a serial: %+v", file)
 	}
 	run := handlertest.Start(t, handler, rules(`KERNEL=="ttyUSB0"`))
 	stable := func(want bool) func(discovery.Result) bool {
@@ -258,7 +258,7 @@ func TestTextFromDevicesIsTamed(t *testing.T) {
 	}
 }
 
-func TestNodeMissingFromDevIsNamed(t *testing.T) {
+func TestDeviceFileMissingFromDevIsNamed(t *testing.T) {
 	host, handler := newHost(t, sysfstest.Sample(t).Only("fuse"))
 	must(t, os.Remove(host.Path("/dev/fuse")))
 	if warnings := handlertest.Start(t, handler, rules(anyNode)).Count(1).Warnings; len(warnings) != 1 || !strings.Contains(warnings[0], "lacks /dev/fuse") {

@@ -82,13 +82,14 @@ func (h *handler) run(ctx context.Context, session *fanout.Session[*query]) erro
 
 // listen subscribes before the first scan, so that nothing falls between the two.
 func (e *engine) listen() {
-	e.watcher = dirwatch.New(dirwatch.Options{Busy: true, Writes: true, NoInotify: e.noInotify, Log: e.options.Log, Changed: func(_, name string) {
+	changed := func(_, name string) {
 		if name == "" {
 			e.hints.Lose()
 		} else if !strings.HasPrefix(name, ".") {
 			e.hints.Add(hint{record: name})
 		}
-	}})
+	}
+	e.watcher = dirwatch.New(dirwatch.Options{Busy: true, Writes: true, NoInotify: e.noInotify, Log: e.options.Log, Changed: changed})
 	e.session.Go(e.watcher.Run)
 
 	realSysfs := uevent.Describes(e.root.Local("/sys"))
@@ -229,7 +230,7 @@ func (e *engine) rescan() (sysfs.Changes, error) {
 		e.options.Log.Info("the host's devices can be read again")
 		e.failure = nil
 	}
-	// The new sweep covers all. The one nearest its end goes on, or a storm of scans could keep any from ending.
+	// The new sweep replaces all but the one nearest its end. Otherwise frequent scans could keep any sweep from ending.
 	e.sweeps = slices.DeleteFunc(e.sweeps, func(w *sweep) bool { return len(w.entries) == 0 })
 	if len(e.sweeps) > 1 {
 		e.sweeps = []*sweep{slices.MinFunc(e.sweeps, func(a, b *sweep) int { return len(a.entries) - len(b.entries) })}

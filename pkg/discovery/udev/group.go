@@ -148,13 +148,7 @@ func (s *search) owningMatch(file *sysfs.Entry) *sysfs.Entry {
 // shadowed reports whether e only duplicates a matched sibling that has a device file, as the kernel's old
 // gpiochip712 does /dev/gpiochip0. A pod that drew it from the pool would get nothing.
 func (s *search) shadowed(e *sysfs.Entry) bool {
-	if e.Parent == nil {
-		return false
-	}
-	for sibling := range e.Parent.Children() {
-		if hasDeviceFile(sibling) && sibling.Subsystem == e.Subsystem && s.matched(sibling) {
-			return true
-		}
-	}
-	return false
+	return e.Parent != nil && slices.ContainsFunc(e.Parent.Children, func(sibling *sysfs.Entry) bool {
+		return hasDeviceFile(sibling) && sibling.Subsystem == e.Subsystem && s.matched(sibling)
+	})
 }

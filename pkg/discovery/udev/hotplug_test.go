@@ -72,7 +72,7 @@ func TestSticksThatSwapNumbersKeepTheirIdentities(t *testing.T) {
 	host.Plug(sample.Only("cp2102").Renumber("ttyUSB0", "ttyUSB5").Readdress(20))
 	host.Plug(sample.Only("sonoff-zigbee").Renumber("ttyUSB5", "ttyUSB0").Move("1-2.4", 21))
 	run.Until("the swap", func(r discovery.Result) bool {
-		return slices.Equal(nodeLists(r), []string{"/dev/ttyUSB5", "/dev/ttyUSB0"}) &&
+		return slices.Equal(fileLists(r), []string{"/dev/ttyUSB5", "/dev/ttyUSB0"}) &&
 			r.Devices[0].Identity == before[0].Identity && r.Devices[1].Identity.Serial == before[1].Identity.Serial
 	})
 }
@@ -83,7 +83,7 @@ func TestNothingIsOfferedHalfBuilt(t *testing.T) {
 		"c920":     "usb: {vendor: 046d}\n" + rules(markers),
 		"usb-disk": "usb: {vendor: 0781}\n" + rules(markers),
 		"ft2232h":  rules(`ATTRS{idVendor}=="0403"`, markers) + "groupRecursive: true",
-		"cp2102":   rules(`KERNEL=="ttyUSB*"`, markers), // Its usb-serial entry must not stand for the bus node.
+		"cp2102":   rules(`KERNEL=="ttyUSB*"`, markers), // Its usb-serial entry must not stand for the bus device file.
 	} {
 		t.Run(label, func(t *testing.T) {
 			t.Parallel()
@@ -94,7 +94,7 @@ func TestNothingIsOfferedHalfBuilt(t *testing.T) {
 			for i := range parts[:len(parts)-1] {
 				host.Plug(parts[i : i+1])
 				if result := barrier(host, run, i); len(result.Devices) != i+1 {
-					t.Fatalf("after %d parts: %q", i+1, nodeLists(result))
+					t.Fatalf("after %d parts: %q", i+1, fileLists(result))
 				}
 			}
 			host.Plug(parts[len(parts)-1:])
@@ -117,7 +117,7 @@ func TestUnitThatNeverFinishesIsOfferedInTheEnd(t *testing.T) {
 	run.Nodes("/dev/bus/usb/001/006")
 }
 
-func TestUnitStaysWhileAMinorNodeLeaves(t *testing.T) {
+func TestUnitStaysWhileAMinorDeviceFileLeaves(t *testing.T) {
 	host, handler := newHost(t, sysfstest.Sample(t).Edit(func(e *sysfstest.Entry) {
 		if e.Devnode == "/dev/sda1" {
 			e.Device = "partition"
@@ -146,7 +146,7 @@ func TestRuleOnPropertiesWaitsForUdevd(t *testing.T) {
 	host.Plug(both)
 	kernel.announce(sysfstest.Entries{both[1], both[0]})
 	run.Nodes("/dev/marker0")
-	if slices.ContainsFunc(run.Results(), func(r discovery.Result) bool { return slices.Contains(nodeLists(r), "/dev/marker1") }) {
+	if slices.ContainsFunc(run.Results(), func(r discovery.Result) bool { return slices.Contains(fileLists(r), "/dev/marker1") }) {
 		t.Error("marker1 was offered before udevd had seen it")
 	}
 	host.Write("/run/udev/data/c240:1", "E:ID_MODEL=wanted\n")

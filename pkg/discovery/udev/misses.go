@@ -108,13 +108,11 @@ func (ms *misses) add(m miss) bool {
 }
 
 func (ms *misses) forget(e *sysfs.Entry) bool {
-	for i := range *ms {
-		if (*ms)[i].entry == e {
-			*ms = slices.Delete(*ms, i, i+1)
-			return true
-		}
+	at := slices.IndexFunc(*ms, func(m miss) bool { return m.entry == e })
+	if at >= 0 {
+		*ms = slices.Delete(*ms, at, at+1)
 	}
-	return false
+	return at >= 0
 }
 
 func (ms *misses) lines(selectors []selector) []string {

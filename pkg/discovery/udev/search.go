@@ -164,7 +164,7 @@ func (s *search) result(v view) discovery.Result {
 	}
 	if len(oversized) > 0 {
 		result.Warnings = append(result.Warnings,
-			fmt.Sprintf("not offered, for having more than %d nodes: %s", maxDeviceFiles, some(oversized)))
+			fmt.Sprintf("not offered, for having more than %d device files: %s", maxDeviceFiles, some(oversized)))
 	}
 	return result
 }

@@ -9,5 +9,8 @@ const onlyDir = 0
 // Numbers returns no kind: there are no device files here.
 func Numbers(fs.FileInfo) (kind string, major, minor uint32) { return "", 0, 0 }
 
+// IsOurs is false: files have no numeric owner here.
+func IsOurs(fs.FileInfo) bool { return false }
+
 // Group returns "": files have no numeric group here.
 func Group(fs.FileInfo) string { return "" }

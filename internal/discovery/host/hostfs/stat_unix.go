@@ -4,6 +4,7 @@ package hostfs
 
 import (
 	"io/fs"
+	"os"
 	"strconv"
 	"syscall"
 
@@ -23,6 +24,12 @@ func Numbers(info fs.FileInfo) (kind string, major, minor uint32) {
 		kind = "c"
 	}
 	return kind, unix.Major(number), unix.Minor(number)
+}
+
+// IsOurs reports whether a file belongs to this process's user.
+func IsOurs(info fs.FileInfo) bool {
+	stat, ok := info.Sys().(*syscall.Stat_t)
+	return ok && int(stat.Uid) == os.Geteuid()
 }
 
 // Group returns a file's numeric group, or "" if it is unknown.

@@ -19,15 +19,16 @@ type Entry struct {
 	// DeviceFile is a path such as /dev/ttyUSB0, or empty.
 	DeviceFile string
 	Parent     *Entry
+	// Children are in no order.
+	Children []*Entry
 	// USB is set on a physical USB unit.
 	USB *USB
 	// Version rises whenever anything about the entry or its ancestors may have changed.
 	Version uint64
 
-	record                string // Its file in the udev database.
-	child, next, previous *Entry
-	ordinal               int32 // From 1, among like siblings; 0 until needed.
-	gone                  bool
+	record  string // Its file in the udev database.
+	ordinal int32  // From 1, among like siblings; 0 until needed.
+	gone    bool
 }
 
 // USB names a unit. Serial may be empty.
@@ -48,19 +49,10 @@ func (e *Entry) Lineage() iter.Seq[*Entry] {
 	}
 }
 
-// Children yields the entries right below e, in no order.
-func (e *Entry) Children() iter.Seq[*Entry] {
-	return func(yield func(*Entry) bool) {
-		for child := e.child; child != nil && yield(child); {
-			child = child.next
-		}
-	}
-}
-
 // Walk visits the entry, and those below it as long as visit returns true.
 func (e *Entry) Walk(visit func(*Entry) bool) {
 	if visit(e) {
-		for child := e.child; child != nil; child = child.next {
+		for _, child := range e.Children {
 			child.Walk(visit)
 		}
 	}
@@ -109,12 +101,6 @@ func Compare(a, b string) int {
 	return strings.Compare(a[i:], b[i:])
 }
 
-func leadingDigits(s string) int {
-	n := 0
-	for n < len(s) && isDigit(s[n]) {
-		n++
-	}
-	return n
-}
+func leadingDigits(s string) int { return len(s) - len(strings.TrimLeft(s, "0123456789")) }
 
 func isDigit(c byte) bool { return '0' <= c && c <= '9' }

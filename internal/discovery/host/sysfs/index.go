@@ -57,7 +57,7 @@ func NewIndex(root hostfs.Root) *Index {
 // All returns every entry, parents first.
 func (x *Index) All() []*Entry {
 	all := make([]*Entry, 0, len(x.paths))
-	for child := range x.top.Children() {
+	for _, child := range x.top.Children {
 		child.Walk(func(e *Entry) bool { all = append(all, e); return true })
 	}
 	return all
@@ -69,11 +69,7 @@ func (x *Index) Twinned(unit *Entry) bool { return len(x.serials[*unit.USB]) > 1
 func (x *Index) local(devpath string) string { return x.root.Local("/sys" + devpath) }
 
 // fail notes an error that says nothing about the device, so that it is not taken for absence.
-func (x *Index) fail(err error) {
-	if x.failure == nil {
-		x.failure = err
-	}
-}
+func (x *Index) fail(err error) { x.failure = cmp.Or(x.failure, err) }
 
 func exhausted(err error) bool {
 	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOMEM)
@@ -188,15 +184,12 @@ func parentOf(devpath string) string { return devpath[:max(strings.LastIndexByte
 
 func (x *Index) insert(e, parent *Entry) {
 	above := cmp.Or(parent, &x.top)
-	e.Parent, e.next = parent, above.child
-	if e.next != nil {
-		e.next.previous = e
-	}
-	above.child = e
+	e.Parent = parent
+	above.Children = append(above.Children, e)
 	x.paths[e.Path] = e
 	if e.record != "" {
 		if former := x.records[e.record]; former != nil {
-			x.suspects = append(x.suspects, former.Path) // It has lost its number, so it has probably left.
+			x.suspects = append(x.suspects, former.Path) // Another device has its number now, so it has probably left.
 		}
 		x.records[e.record] = e
 	}
@@ -209,18 +202,13 @@ func (x *Index) insert(e, parent *Entry) {
 }
 
 func (x *Index) remove(e *Entry) {
-	for e.child != nil {
-		x.remove(e.child)
+	for len(e.Children) > 0 {
+		x.remove(e.Children[len(e.Children)-1])
 	}
-	if e.previous != nil {
-		e.previous.next = e.next
-	} else {
-		cmp.Or(e.Parent, &x.top).child = e.next
-	}
-	if e.next != nil {
-		e.next.previous = e.previous
-	}
-	e.next, e.previous, e.gone = nil, nil, true
+	above := cmp.Or(e.Parent, &x.top)
+	at := slices.Index(above.Children, e)
+	above.Children = slices.Delete(above.Children, at, at+1)
+	e.gone = true
 	delete(x.paths, e.Path)
 	if x.records[e.record] == e {
 		delete(x.records, e.record)

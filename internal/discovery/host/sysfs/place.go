@@ -35,9 +35,9 @@ func (p Place) Identity() api.Identity {
 
 // Describe adds what is known of the unit to a device's properties.
 func (p Place) Describe(properties map[string]string) {
-	for _, property := range [...][2]string{{"DEVICE_VENDOR", p.Vendor}, {"DEVICE_PRODUCT", p.Product}, {"DEVICE_SERIAL", p.Serial}} {
-		if property[1] != "" {
-			properties[property[0]] = property[1]
+	for name, value := range map[string]string{"DEVICE_VENDOR": p.Vendor, "DEVICE_PRODUCT": p.Product, "DEVICE_SERIAL": p.Serial} {
+		if value != "" {
+			properties[name] = value
 		}
 	}
 }
@@ -160,7 +160,7 @@ func (e *Entry) rank() int {
 	}
 	var unranked []*Entry
 	taken, kind := map[int32]bool{}, stem(e)
-	for sibling := range e.Parent.Children() {
+	for _, sibling := range e.Parent.Children {
 		if stem(sibling) != kind {
 			continue
 		}

@@ -3,6 +3,7 @@ package sysfs
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path"
 	"strings"
@@ -121,31 +122,21 @@ func (r *Reader) Property(e *Entry, key string) (string, bool) {
 }
 
 // HasDatabase reports whether the udev database is there and open to this process.
-func (r *Reader) HasDatabase() bool { return r.exists(DatabasePath + "/.") }
+func (r *Reader) HasDatabase() bool { return r.exists(DatabasePath+"/.", os.Stat) }
 
 // UdevRuns reports whether a udevd will write records for new devices. Its socket may be a
 // link to a directory that the agent does not mount, so the link is not followed.
-func (r *Reader) UdevRuns() bool {
-	const control = "/run/udev/control"
-	present, known := r.present[control]
-	if !known {
-		_, err := os.Lstat(r.index.root.Local(control))
-		present = err == nil
-		r.present[control] = present
-	}
-	return present
-}
+func (r *Reader) UdevRuns() bool { return r.exists("/run/udev/control", os.Lstat) }
 
 // UdevBusy reports whether udevd has events left, which may yet load a driver.
-func (r *Reader) UdevBusy() bool { return r.exists("/run/udev/queue") }
+func (r *Reader) UdevBusy() bool { return r.exists("/run/udev/queue", os.Stat) }
 
-func (r *Reader) exists(hostPath string) bool {
-	present, known := r.present[hostPath]
-	if !known {
-		present = r.index.exists(hostPath)
-		r.present[hostPath] = present
+func (r *Reader) exists(hostPath string, stat func(string) (fs.FileInfo, error)) bool {
+	if _, known := r.present[hostPath]; !known {
+		_, err := stat(r.index.root.Local(hostPath))
+		r.present[hostPath] = err == nil
 	}
-	return present
+	return r.present[hostPath]
 }
 
 // Access returns the numeric group and the mode of the entry's device file. missing is true if /dev lacks the

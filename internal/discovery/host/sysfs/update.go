@@ -2,6 +2,7 @@ package sysfs
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"path"
 	"regexp"
@@ -112,18 +113,12 @@ func (x *Index) follow(link string) string {
 
 // putAll puts devpaths, and the directories between them and above, parents first.
 func (x *Index) putAll(devpaths map[string]bool, above string) {
-	order := make([]string, 0, len(devpaths))
-	for devpath := range devpaths {
-		order = append(order, devpath)
-	}
-	for _, devpath := range order {
+	for _, devpath := range slices.Collect(maps.Keys(devpaths)) {
 		for dir := parentOf(devpath); len(dir) > max(len(devices), len(above)) && !devpaths[dir]; dir = parentOf(dir) {
 			devpaths[dir] = true
-			order = append(order, dir)
 		}
 	}
-	slices.Sort(order)
-	for _, devpath := range order {
+	for _, devpath := range slices.Sorted(maps.Keys(devpaths)) {
 		if x.failure != nil {
 			return
 		}
@@ -158,7 +153,7 @@ func (x *Index) sync(top string) {
 		return
 	}
 	if e != known || e.USB != nil {
-		// A hub's units have events of their own.
+		// Known units below a hub are skipped: each has events of its own.
 		own := func(at *Entry) bool { return at == nil || at == e || at.USB == nil }
 		below := map[string]bool{}
 		e.Walk(func(at *Entry) bool {

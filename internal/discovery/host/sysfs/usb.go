@@ -13,13 +13,7 @@ const hubClass = "09"
 
 // Interfaces returns a USB unit's interfaces.
 func (e *Entry) Interfaces() []*Entry {
-	var interfaces []*Entry
-	for child := range e.Children() {
-		if child.Type == "usb_interface" {
-			interfaces = append(interfaces, child)
-		}
-	}
-	return interfaces
+	return slices.DeleteFunc(slices.Clone(e.Children), func(child *Entry) bool { return child.Type != "usb_interface" })
 }
 
 // Unfinished reports whether a USB unit lacks parts that its descriptors promise.
@@ -33,10 +27,10 @@ func (r *Reader) Unfinished(unit *Entry) bool {
 		if e.Driver == "usbfs" || e.Driver == "hub" {
 			continue
 		}
-		bound, served = bound || e.Driver != "", served || e.child != nil
+		bound, served = bound || e.Driver != "", served || len(e.Children) > 0
 		incomplete = incomplete || r.promisesDeviceFile(e) && len(e.DeviceFiles()) == 0
-		for child := range e.Children() {
-			incomplete = incomplete || child.Subsystem == "usb-serial" && child.child == nil || lacksControl(child)
+		for _, child := range e.Children {
+			incomplete = incomplete || child.Subsystem == "usb-serial" && len(child.Children) == 0 || lacksControl(child)
 		}
 	}
 	return incomplete || bound && !served

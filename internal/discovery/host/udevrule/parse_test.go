@@ -13,7 +13,7 @@ func TestFaults(t *testing.T) {
 		rule   string
 		kind   Kind
 		column int
-		mend   string
+		fix    string
 	}{
 		{" , ", Syntax, 1, "an empty rule"},
 		{`KERNEL=="é", MODE:="0660"`, Assignment, 14, "remove it"},
@@ -43,8 +43,8 @@ func TestFaults(t *testing.T) {
 	} {
 		_, err := Parse(c.rule)
 		fault, _ := errors.AsType[*Error](err)
-		if fault == nil || fault.Kind != c.kind || fault.Column != c.column || !strings.Contains(fault.Message, c.mend) {
-			t.Errorf("%.50s: got %v; want %s, column %d, %q", c.rule, err, c.kind, c.column, c.mend)
+		if fault == nil || fault.Kind != c.kind || fault.Column != c.column || !strings.Contains(fault.Message, c.fix) {
+			t.Errorf("%.50s: got %v; want %s, column %d, %q", c.rule, err, c.kind, c.column, c.fix)
 		}
 	}
 }

@@ -82,7 +82,7 @@ func (t *Term) compile(value string) int {
 		if t.holdsID() && t.name != "vendor" { // A SCSI vendor is text.
 			flags = "i"
 		}
-		t.pattern.expression, _ = regexp.Compile("^(?" + flags + ":" + value + ")$") // Else it is only a glob.
+		t.pattern.expression, _ = regexp.Compile("^(?" + flags + ":" + value + ")$") // If this fails, it is only a glob.
 	}
 	return size
 }

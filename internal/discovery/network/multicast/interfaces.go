@@ -3,14 +3,61 @@ package multicast
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"os"
+	"path"
 	"slices"
+	"strings"
 	"syscall"
+	"time"
 
-	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/discovery/details"
 )
+
+const maxPatterns = 100
+
+// Container networks are skipped by default: a pod could pose as a device there, and a node has hundreds.
+var containerInterfaces = strings.Fields("veth* cali* lxc* cilium_* cni* flannel* docker* podman* kube-* nodelocaldns " +
+	"vxlan* tunl* weave datapath antrea-* ovn-* ovs-* genev_sys_* azv* gke* virbr* br-????????????")
+
+// Selection is a choice of interfaces. The zero value has all but those of container networks.
+type Selection struct{ patterns []string }
+
+// Select reads the details key interfaces: names, or patterns such as eth*.
+func Select(r *details.Reader, written []details.Text) Selection {
+	var s Selection
+	for i, item := range r.AtMost("interfaces", written, maxPatterns) {
+		pattern := item.Word()
+		if _, err := path.Match(pattern, ""); err != nil || pattern == "" || strings.ContainsAny(pattern, "/ ,") {
+			r.Failf(item.Position, "interfaces[%d] is %s; it must be one name such as eth0, or a pattern such as en*",
+				i, details.Quote(item.Value))
+		}
+		s.patterns = append(s.patterns, pattern)
+	}
+	return s
+}
+
+// Has reports whether the interface is chosen.
+func (s Selection) Has(name string) bool {
+	matches := func(pattern string) bool {
+		ok, _ := path.Match(pattern, name) // Select has checked it.
+		return ok
+	}
+	if s.patterns != nil {
+		return slices.ContainsFunc(s.patterns, matches)
+	}
+	return !slices.ContainsFunc(containerInterfaces, matches)
+}
+
+func (s Selection) noInterfaceError() error {
+	const suitable = "is up with multicast and an address"
+	if s.patterns == nil {
+		return fmt.Errorf("no network interface %s; those of container networks count only if named in interfaces", suitable)
+	}
+	return fmt.Errorf("no network interface named %s %s", details.Quote(strings.Join(s.patterns, " or ")), suitable)
+}
 
 // interfaceState is an Interface as the kernel has it now.
 type interfaceState struct {
@@ -53,16 +100,19 @@ func listInterfaces(selections []Selection) ([]interfaceState, error) {
 	return found, nil
 }
 
-// awaitEvents calls changed after each burst of events, until ctx ends. It ignores their content.
+// awaitEvents calls changed once for all the events that come within the settle time of the first, until ctx
+// ends. It ignores their content.
 func awaitEvents(ctx context.Context, events *os.File, changed func()) error {
 	defer events.Close()
 	defer context.AfterFunc(ctx, func() { _ = events.Close() })()
+	var due time.Time
 	for {
 		if _, err := events.Read(make([]byte, 1)); err != nil && !errors.Is(err, syscall.ENOBUFS) {
 			return err
 		}
-		async.Sleep(ctx, settle, nil)
-		drain(events)
-		changed()
+		if now := time.Now(); now.After(due) {
+			due = now.Add(settle)
+			time.AfterFunc(settle, changed)
+		}
 	}
 }

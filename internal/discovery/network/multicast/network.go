@@ -161,11 +161,10 @@ func (n *Network) openMissing(iface Interface, s *sockets) {
 		}
 	}
 	switch {
+	case s.sender != nil:
 	case !n.protocol.UnicastReplies:
-		if s.sender == nil {
-			s.sender, s.sendErr = s.listener, s.listenErr
-		}
-	case s.sender == nil:
+		s.sender, s.sendErr = s.listener, s.listenErr
+	default:
 		s.sender, s.sendErr = openSocket(anyPort(iface.IPv6), s.index, n.protocol.Hops)
 		if s.sendErr == nil {
 			n.read(iface, s.sender)

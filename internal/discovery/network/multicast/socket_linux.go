@@ -1,6 +1,7 @@
 package multicast
 
 import (
+	"cmp"
 	"errors"
 	"net"
 	"net/netip"
@@ -42,11 +43,7 @@ func openSocket(local netip.AddrPort, index, hops int) (*net.UDPConn, error) {
 
 func configure(fd int, local netip.Addr, index, hops int) error {
 	var err error
-	keep := func(failure error) {
-		if err == nil {
-			err = failure
-		}
-	}
+	keep := func(failure error) { err = cmp.Or(err, failure) }
 	set := func(level, option, value int) { keep(unix.SetsockoptInt(fd, level, option, value)) }
 	set(unix.SOL_SOCKET, unix.SO_RCVBUF, receiveBufferBytes)
 	if local.IsMulticast() {
@@ -105,15 +102,4 @@ func subscribe() (*os.File, error) {
 		return nil, errors.Join(os.NewSyscallError("netlink bind", err), unix.Close(fd))
 	}
 	return os.NewFile(uintptr(fd), "netlink"), nil
-}
-
-func drain(events *os.File) {
-	if raw, err := events.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { // If it is closed, the next Read says so.
-			var one [1]byte
-			for err == nil {
-				_, err = unix.Read(int(fd), one[:])
-			}
-		})
-	}
 }

@@ -17,5 +17,3 @@ func openSocket(netip.AddrPort, int, int) (*net.UDPConn, error) {
 func sendNow(*net.UDPConn, []byte, netip.AddrPort, int) error { return errors.ErrUnsupported }
 
 func subscribe() (*os.File, error) { return nil, errors.ErrUnsupported }
-
-func drain(*os.File) {}

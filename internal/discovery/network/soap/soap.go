@@ -7,7 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/charmap"
+	"golang.org/x/text/encoding/htmlindex"
 )
 
 const (
@@ -129,4 +134,33 @@ func Escape(s string) string {
 	var out strings.Builder
 	_ = xml.EscapeText(&out, []byte(s)) // A Builder does not fail.
 	return out.String()
+}
+
+var encodingDeclaration = regexp.MustCompile(`^\s*<\?xml[^>]*\sencoding\s*=\s*["']([^"']*)`)
+
+// toUTF8 keeps valid UTF-8 whatever it declares, since the declaration is often a fixed text in the firmware.
+func toUTF8(data []byte) []byte {
+	if utf8.Valid(data) {
+		return data
+	}
+	if match := encodingDeclaration.FindSubmatch(data); match != nil {
+		declared, err := htmlindex.Get(string(match[1]))
+		name, _ := htmlindex.Name(declared)
+		// The bytes are not UTF-8, and a declaration that reads as ASCII is not UTF-16. The encoding
+		// called "replacement" stands for those that browsers refuse, and would erase the whole envelope.
+		if err == nil && !strings.HasPrefix(name, "utf-") && name != "replacement" {
+			converted, _ := declared.NewDecoder().Bytes(data) // It replaces what it cannot decode.
+			return converted
+		}
+	}
+	var converted []byte
+	for len(data) > 0 {
+		letter, size := utf8.DecodeRune(data)
+		if letter == utf8.RuneError && size == 1 { // A stray byte is most likely Latin-1, which Windows-1252 extends.
+			letter = charmap.Windows1252.DecodeByte(data[0])
+		}
+		converted = utf8.AppendRune(converted, letter)
+		data = data[size:]
+	}
+	return converted
 }

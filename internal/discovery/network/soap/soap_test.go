@@ -28,6 +28,8 @@ func TestEncodings(t *testing.T) {
 		{`"ISO-8859-1"`, "Büro", "Büro"},
 		{`"UTF-8"`, "B\xfcro Süd", "Büro Süd"},
 		{`"UTF-16"`, "B\xfcro", "Büro"},
+		{`"ISO-2022-KR"`, "B\xfcro", "Büro"},
+		{`"unheard-of"`, "B\xfcro", "Büro"},
 		{"", "B\xfcro", "Büro"},
 		{`"unheard-of"`, "Hall", "Hall"},
 	} {
