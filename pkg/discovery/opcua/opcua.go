@@ -53,7 +53,12 @@ func (h *handler) Discover(ctx context.Context, request discovery.Request, repor
 	if err != nil {
 		return err
 	}
+	ctx, stop := context.WithCancel(ctx)
 	scanners, scanning := errgroup.WithContext(ctx)
+	defer func() { // In case report panics.
+		stop()
+		_ = scanners.Wait()
+	}()
 	seen := newView(wanted, h.log)
 	for i, asked := range wanted.urls {
 		s := &scanner{handler: h, settings: wanted, asked: asked, source: seen.sources[i]}

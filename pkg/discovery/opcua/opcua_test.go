@@ -12,6 +12,7 @@ import (
 	"github.com/gopcua/opcua/ua"
 	"sigs.k8s.io/yaml"
 
+	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/internal/testkit/handlertest"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
@@ -253,4 +254,21 @@ func TestValidate(t *testing.T) {
 			t.Errorf("%.60s: got %v, want %s", source, err, want)
 		}
 	}
+}
+
+func TestScannersEndWhenTheReceiverPanics(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const plc = "192.0.2.1:4840"
+		network := newFake()
+		network.serve(plc, app("plc"))
+		err := async.Guard(func() error {
+			return network.handler().Discover(t.Context(), discovery.Request{Details: asking(plc)}, func(discovery.Result) { panic("boom") })
+		})
+		time.Sleep(time.Minute)
+		network.locked(func() {
+			if async.Panicked(err) == nil || network.dials[plc] != 1 {
+				t.Errorf("got %v, and %d calls", err, network.dials[plc])
+			}
+		})
+	})
 }
