@@ -8,9 +8,11 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/petiole/petiole/internal/base/text"
 	"github.com/petiole/petiole/internal/kubectl/survey"
+	"github.com/petiole/petiole/pkg/kube"
 )
 
 // completeWithin is short, since the shell hangs meanwhile.
@@ -32,7 +34,7 @@ func completeFlag(command *cobra.Command, flag string, complete cobra.Completion
 	_ = command.RegisterFlagCompletionFunc(flag, complete) // It fails only for a flag that was not added, which costs the completion.
 }
 
-// matchingChoices keeps the choices that go on from what was typed.
+// matchingChoices keeps the choices that start with what was typed.
 func matchingChoices(choices []string, prefix, typed string) (offered []string) {
 	for _, choice := range choices {
 		choice = prefix + choice
@@ -44,7 +46,7 @@ func matchingChoices(choices []string, prefix, typed string) (offered []string) 
 }
 
 // names gives none on any failure, since a shell has nowhere to show an error.
-func (c connection) names(ctx context.Context, plural string) []string {
+func (c connection) names(ctx context.Context, plural string) (names []string) {
 	client, namespace, err := c.open()
 	if err != nil {
 		return nil
@@ -55,7 +57,10 @@ func (c connection) names(ctx context.Context, plural string) []string {
 	}
 	ctx, cancel := context.WithTimeout(ctx, completeWithin)
 	defer cancel()
-	names, _ := survey.Names(ctx, client, plural, namespace)
+	objects, _ := kube.NewResource[metav1.PartialObjectMetadata](client, survey.Resource(plural)).List(ctx, kube.Selector{Namespace: namespace})
+	for _, object := range objects {
+		names = append(names, object.Name)
+	}
 	return names
 }
 
@@ -91,7 +96,7 @@ func (c connection) completeSubject(kinds ...string) cobra.CompletionFunc {
 		names := matchingChoices(c.names(command.Context(), kinds[0]+"s"), "", typed)
 		var starts []string
 		for i, kind := range kinds {
-			// The first kind goes without saying, unless it is being typed.
+			// The first kind is the default, so it is offered only once the user starts to type it.
 			if strings.HasPrefix(kind, typed) && (i > 0 || typed != "") {
 				starts = append(starts, kind+"/")
 			}

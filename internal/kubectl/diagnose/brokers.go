@@ -10,7 +10,8 @@ import (
 	"github.com/petiole/petiole/pkg/api"
 )
 
-// controllerCondition returns a condition only while a controller runs to keep it true. Otherwise it diagnoses why not.
+// controllerCondition returns a condition only while a controller runs to keep it up to date.
+// The Diagnosis says why there is none.
 func (c *Cluster) controllerCondition(config *api.Configuration, kind, need string) (*metav1.Condition, Diagnosis) {
 	switch controllers := c.Workload(ControllerName); {
 	case c.Has(SystemPods) && len(controllers) == 0:

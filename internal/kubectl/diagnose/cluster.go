@@ -47,7 +47,7 @@ type Gap struct {
 	Cause     string
 }
 
-// Cluster is what could be read. A list with a gap proves nothing by what it lacks.
+// Cluster is what could be read. An object that is missing from a list with a gap may still exist.
 type Cluster struct {
 	Now            time.Time
 	Configurations []api.Configuration
@@ -56,19 +56,17 @@ type Cluster struct {
 	Nodes          []corev1.Node
 	// SystemPods are those of the agents and of the controller.
 	SystemPods []corev1.Pod
-	// Pods, Deployments and Events are those near the subject.
+	// Pods, Deployments and Events are those that may bear on the object being diagnosed.
 	Pods        []corev1.Pod
 	Deployments []appsv1.Deployment
 	Events      []corev1.Event
 	Gaps        map[Source]Gap
 }
 
-// Has reports whether all of these lists were read whole.
-func (c *Cluster) Has(sources ...Source) bool {
-	return !slices.ContainsFunc(sources, func(source Source) bool {
-		_, missing := c.Gaps[source]
-		return missing
-	})
+// Has reports whether a list was read whole.
+func (c *Cluster) Has(source Source) bool {
+	_, missing := c.Gaps[source]
+	return !missing
 }
 
 func (c *Cluster) hasIn(source Source, namespace string) bool {

@@ -41,7 +41,7 @@ func (in *Install) definitions() (found results) {
 	types := []reflect.Type{reflect.TypeFor[api.Configuration](), reflect.TypeFor[api.Instance](), reflect.TypeFor[api.AgentStatus]()}
 	var missing, akris []string
 	for i, name := range CRDNames() {
-		at := slices.IndexFunc(in.CRDs, func(crd CRD) bool { return crd.Name == name })
+		at := slices.IndexFunc(in.CRDs, func(crd *CRD) bool { return crd.Name == name })
 		if at < 0 {
 			missing = append(missing, name)
 			continue

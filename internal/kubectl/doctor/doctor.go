@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
@@ -32,7 +33,7 @@ type Install struct {
 	*diagnose.Cluster
 	// Plugin and Kubernetes are versions.
 	Plugin, Kubernetes string
-	CRDs               []CRD
+	CRDs               []*CRD
 	DaemonSets         []appsv1.DaemonSet
 	AkriPods           []corev1.Pod
 	Policies           []admissionv1.ValidatingAdmissionPolicy
@@ -59,6 +60,10 @@ type Result struct {
 	State   State  `json:"state"`
 	Message string `json:"message"`
 	Next    string `json:"next,omitempty"`
+
+	// nodes, if set, all have this kind of fault. Examine puts their names before the Message.
+	nodes []string
+	kind  string
 }
 
 // results are those of one check.
@@ -66,6 +71,15 @@ type results []Result
 
 func (f *results) add(state State, next, format string, args ...any) {
 	*f = append(*f, Result{State: state, Next: next, Message: fmt.Sprintf(format, args...)})
+}
+
+// addNode gathers the nodes that have one kind of fault, so that a thousand nodes make one result.
+func (f *results) addNode(node, kind string, state State, message, next string) {
+	if at := slices.IndexFunc(*f, func(r Result) bool { return r.nodes != nil && r.kind == kind }); at >= 0 {
+		(*f)[at].nodes = append((*f)[at].nodes, node)
+	} else {
+		*f = append(*f, Result{State: state, Message: message, Next: next, nodes: []string{node}, kind: kind})
+	}
 }
 
 // orOK returns the results, or else one OK result with this message.
@@ -102,38 +116,13 @@ func (in *Install) Examine() (all []Result) {
 		}
 		for _, result := range found {
 			result.Check = check.name
+			if result.nodes != nil {
+				result.Message = fmt.Sprintf("On %s: %s.", diagnose.Some(result.nodes), strings.TrimSuffix(result.Message, "."))
+			}
 			all = append(all, result)
 		}
 	}
 	return all
-}
-
-// workload is an agents' DaemonSet or a controller's Deployment.
-type workload struct {
-	name    string
-	account api.Key
-	spec    *corev1.PodSpec
-}
-
-func (in *Install) workloads() (all []workload) {
-	add := func(labels map[string]string, namespace string, spec *corev1.PodSpec) {
-		all = append(all, workload{labels[diagnose.NameLabel], api.Key{Namespace: namespace, Name: cmp.Or(spec.ServiceAccountName, "default")}, spec})
-	}
-	for i := range in.DaemonSets {
-		add(in.DaemonSets[i].Labels, in.DaemonSets[i].Namespace, &in.DaemonSets[i].Spec.Template.Spec)
-	}
-	for i := range in.Deployments {
-		add(in.Deployments[i].Labels, in.Deployments[i].Namespace, &in.Deployments[i].Spec.Template.Spec)
-	}
-	return all
-}
-
-// Namespaces are those in which Petiole is installed.
-func (in *Install) Namespaces() (names []string) {
-	for _, w := range in.workloads() {
-		names = append(names, w.account.Namespace)
-	}
-	return slices.Compact(slices.Sorted(slices.Values(names)))
 }
 
 func (in *Install) configurations() (found results) {

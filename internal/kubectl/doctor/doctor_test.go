@@ -50,7 +50,7 @@ func deployed[T any](t *testing.T, kinds ...string) (objects []T) {
 func healthy(t *testing.T) *doctor.Install {
 	in := &doctor.Install{
 		Cluster: clustertest.Healthy(), Plugin: "v1", Kubernetes: "v1.30.2+k3s1",
-		CRDs:       deployed[doctor.CRD](t, "CustomResourceDefinition"),
+		CRDs:       deployed[*doctor.CRD](t, "CustomResourceDefinition"),
 		DaemonSets: deployed[appsv1.DaemonSet](t, "DaemonSet"),
 		Policies:   deployed[admissionv1.ValidatingAdmissionPolicy](t, "ValidatingAdmissionPolicy"),
 		Bindings:   deployed[admissionv1.ValidatingAdmissionPolicyBinding](t, "ValidatingAdmissionPolicyBinding"),

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/petiole/petiole/internal/testkit/apitest"
 	"github.com/petiole/petiole/pkg/api"
 )
@@ -90,7 +92,7 @@ func TestManagersGuardASharedDeviceWhileAkriRuns(t *testing.T) {
 func TestBackupComesFirstAndHasNoPasswords(t *testing.T) {
 	simulate(t, func(w *world) {
 		put := func() {
-			w.put(configurationKind, "plant/cam", `metadata: {annotations: {`+lastApplied+`: hunter2}, `+finalizers("gone")+`}, status: {devices: 1},
+			w.put(configurationKind, "plant/cam", `metadata: {annotations: {`+corev1.LastAppliedConfigAnnotation+`: hunter2}, `+finalizers("gone")+`}, status: {devices: 1},
 				spec: {discoveryHandler: {name: onvif, discoveryProperties: [{name: password_default, value: hunter2}, {name: vfioPassthrough, value: "true"}]}}`)
 		}
 		put()

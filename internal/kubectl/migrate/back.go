@@ -1,12 +1,18 @@
 package migrate
 
 import (
+	"encoding/json"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/kube"
 )
 
 const (
@@ -17,17 +23,14 @@ const (
 )
 
 // grantedPods are the node's pods that got a device since Petiole's agent first ran there.
-func (c *cluster) grantedPods(node string, pooled map[string]bool) (pods []*pod) {
-	ours := func(name string) bool {
-		return api.InDomains(name, nil) || slices.ContainsFunc(c.configurations, func(config *configuration) bool {
-			return config.spec.ResourceName != "" && strings.HasPrefix(name, config.spec.ResourceName)
+func (c *cluster) grantedPods(node string, pooled map[string]bool) (pods []*corev1.Pod) {
+	ours := func(name corev1.ResourceName) bool {
+		return api.InDomains(string(name), nil) || slices.ContainsFunc(c.configurations, func(config *configuration) bool {
+			return config.spec.ResourceName != "" && strings.HasPrefix(string(name), config.spec.ResourceName)
 		})
 	}
 	for _, p := range c.pods[node] {
-		var requested []string
-		for _, container := range slices.Concat(p.Spec.InitContainers, p.Spec.Containers) {
-			requested = slices.AppendSeq(requested, maps.Keys(container.Resources.Limits))
-		}
+		requested := slices.Collect(maps.Keys(limitsOf(p)))
 		report, started := c.reports[node], p.Status.StartTime
 		since := report != nil && started != nil && started.After(report.CreationTimestamp.Add(-firstReportLag))
 		if p.Annotations[grantedAnnotation] != "" || (since || pooled[keyOf(&p.ObjectMeta).String()]) && slices.ContainsFunc(requested, ours) {
@@ -37,7 +40,7 @@ func (c *cluster) grantedPods(node string, pooled map[string]bool) (pods []*pod)
 	return pods
 }
 
-// pooledHolders have an ID of the pooled resource in a form that Akri never gives out.
+// pooledHolders are the pods that hold an ID of the pooled resource in a form that Akri never gives out.
 func (c *cluster) pooledHolders() map[string]bool {
 	pods := map[string]bool{}
 	for _, device := range c.instances {
@@ -50,9 +53,9 @@ func (c *cluster) pooledHolders() map[string]bool {
 	return pods
 }
 
-func (c *cluster) restarts() (keys []api.Key) {
-	pooled := c.pooledHolders()
-	for _, node := range c.nodeNames() {
+// restarts names the grantedPods of these nodes, in order.
+func (c *cluster) restarts(nodes []string, pooled map[string]bool) (keys []api.Key) {
+	for _, node := range nodes {
 		for _, p := range c.grantedPods(node, pooled) {
 			keys = append(keys, keyOf(&p.ObjectMeta))
 		}
@@ -71,19 +74,15 @@ func (c *cluster) changesForAkri() (changes []*change) {
 		}
 		for _, p := range c.grantedPods(node, pooled) {
 			if p.Annotations[grantedAnnotation] == "" {
-				mark := edit(podKind, &p.ObjectMeta)
-				mark.describe("note that Petiole granted its device")
-				mark.patch.Set("true", "metadata", "annotations", grantedAnnotation)
-				mark.anyVersion = true
-				changes = append(changes, mark)
+				changes = append(changes, mark(podKind, &p.ObjectMeta, "annotations", grantedAnnotation, "true", "note that Petiole granted its device"))
 			}
 		}
 		if report := c.reports[node]; report != nil {
 			reports = append(reports, removal(agentStatusKind, &report.ObjectMeta, "Petiole's controller would take the node for its own"))
 		}
 	}
-	for i := range c.instances {
-		changes = append(changes, c.giveBack(&c.instances[i]))
+	for _, device := range c.instances {
+		changes = append(changes, c.giveBack(device))
 	}
 	changes = append(changes, reports...)
 	if !c.runs(petioleController) && !c.anyNode(c.mayRunPetiole) {
@@ -170,4 +169,53 @@ func (c *cluster) checkHandlers(found *findings) {
 			}
 		}
 	}
+}
+
+// akriManagers returns field managers by which each node owns its entry and its claims, as under Akri. An agent of
+// Akri's applies without force, so it can then release its own claims by leaving them out, and take no other node's.
+func (c *cluster) akriManagers(device *instance) []metav1.ManagedFieldsEntry {
+	members := device.members()
+	entries := slices.DeleteFunc(slices.Clone(device.Meta.ManagedFields), func(entry metav1.ManagedFieldsEntry) bool {
+		inUse := appliesSpec(entry) && c.mayRunAkri(entry.Manager)
+		return ownsSpec(entry) && !inUse
+	})
+	for _, node := range members {
+		entry, claims := kube.Object{"f:configurationName": kube.Object{}}, kube.Object{}
+		if slices.Contains(device.Spec.Nodes, node) {
+			entry.Set(kube.Object{}, "f:nodes", "v:"+strconv.Quote(node))
+		}
+		if len(members) == 1 { // Its next apply then removes the properties that Akri does not know.
+			for name := range device.Spec.BrokerProperties {
+				entry.Set(kube.Object{}, "f:brokerProperties", "f:"+name)
+			}
+		}
+		if !slices.ContainsFunc(entries, func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == node }) {
+			entries = append(entries, applier(node, entry))
+		}
+		for _, slot := range device.slotsOf(node) {
+			claims.Set(kube.Object{}, "f:deviceUsage", "f:"+slot)
+		}
+		if len(claims) > 0 {
+			entries = append(entries, applier("dp-"+node, claims))
+		}
+	}
+	return entries
+}
+
+// applier is a field manager that owns these fields of the spec.
+func applier(manager string, spec kube.Object) metav1.ManagedFieldsEntry {
+	return metav1.ManagedFieldsEntry{
+		Manager: manager, Operation: metav1.ManagedFieldsOperationApply, APIVersion: api.APIVersion,
+		FieldsType: "FieldsV1", FieldsV1: metav1.NewFieldsV1(string(kube.Object{"f:spec": spec}.JSON())),
+	}
+}
+
+func ownsSpec(entry metav1.ManagedFieldsEntry) bool {
+	var owned map[string]json.RawMessage
+	return entry.FieldsV1 != nil && json.Unmarshal(entry.FieldsV1.GetRawBytes(), &owned) == nil && owned["f:spec"] != nil
+}
+
+// appliesSpec recognises Akri's field managers: nothing else writes an Instance by server-side apply.
+func appliesSpec(entry metav1.ManagedFieldsEntry) bool {
+	return entry.Operation == metav1.ManagedFieldsOperationApply && ownsSpec(entry)
 }

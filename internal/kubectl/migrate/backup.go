@@ -9,22 +9,19 @@ import (
 	"os"
 	"path/filepath"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	kubejson "k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/yaml"
 )
 
-// In these annotations kubectl, kapp, and k3s or Fleet repeat the spec, inline values and all.
-const (
-	lastApplied = "kubectl.kubernetes.io/last-applied-configuration"
-	kappApplied = "kapp.k14s.io/original"
-	k3sApplied  = "objectset.rio.cattle.io/applied"
-)
+// specCopies are the annotations in which kubectl, kapp, and k3s or Fleet repeat the spec, inline values and all.
+var specCopies = []string{corev1.LastAppliedConfigAnnotation, "kapp.k14s.io/original", "objectset.rio.cattle.io/applied"}
 
 // saveBackup makes a new directory, with a file for each kind, so that each can be restored alone.
 func (c *cluster) saveBackup(directory string, keepValues bool, found *findings) error {
-	files := map[kind][]stored{crdKind: c.crds, webhookKind: c.webhooks}
+	files := map[kind][]*stored{crdKind: c.crds, webhookKind: c.webhooks}
 	for _, config := range c.configurations {
 		object := config.stored
 		if !keepValues {
@@ -36,14 +33,14 @@ func (c *cluster) saveBackup(directory string, keepValues bool, found *findings)
 					some(left), valuesSecret(object))
 			}
 		}
-		files[configurationKind] = append(files[configurationKind], object)
+		files[configurationKind] = append(files[configurationKind], &object)
 	}
 	for _, device := range c.instances {
 		spec, err := json.Marshal(device.Spec)
 		if err != nil {
 			return err
 		}
-		files[instanceKind] = append(files[instanceKind], stored{Meta: device.Meta, Spec: spec})
+		files[instanceKind] = append(files[instanceKind], &stored{Meta: device.Meta, Spec: spec})
 	}
 	if err := os.Mkdir(directory, 0o700); err != nil {
 		return fmt.Errorf("the backup needs a new directory: %w", err)
@@ -57,7 +54,7 @@ func (c *cluster) saveBackup(directory string, keepValues bool, found *findings)
 }
 
 // save leaves out what the server assigns, and the finalizers and owners that would not be true of a new object.
-func save(path string, k kind, objects []stored) error {
+func save(name string, k kind, objects []*stored) error {
 	if len(objects) == 0 {
 		return nil
 	}
@@ -65,8 +62,8 @@ func save(path string, k kind, objects []stored) error {
 	for _, object := range objects {
 		meta := metav1.ObjectMeta{Namespace: object.Meta.Namespace, Name: object.Meta.Name,
 			Labels: object.Meta.Labels, Annotations: maps.Clone(object.Meta.Annotations)}
-		for _, name := range []string{lastApplied, kappApplied, k3sApplied} {
-			delete(meta.Annotations, name)
+		for _, key := range specCopies {
+			delete(meta.Annotations, key)
 		}
 		document, err := yaml.Marshal(struct {
 			metav1.TypeMeta
@@ -78,7 +75,7 @@ func save(path string, k kind, objects []stored) error {
 		content.WriteString("---\n")
 		content.Write(document)
 	}
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}

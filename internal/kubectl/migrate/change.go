@@ -28,6 +28,13 @@ func edit(k kind, meta *metav1.ObjectMeta) *change {
 	return &change{kind: k, meta: meta, patch: kube.Object{}}
 }
 
+// mark sets one entry of an object's "labels" or "annotations".
+func mark(k kind, meta *metav1.ObjectMeta, field, key, value, action string) *change {
+	c := &change{kind: k, meta: meta, actions: []string{action}, patch: kube.Object{}, anyVersion: true}
+	c.patch.Set(value, "metadata", field, key)
+	return c
+}
+
 func removal(k kind, meta *metav1.ObjectMeta, why string) *change {
 	return &change{kind: k, meta: meta, actions: []string{"delete it, since " + why}}
 }

@@ -4,12 +4,14 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"path"
 	"slices"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	kubejson "k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/petiole/petiole/internal/kubectl/diagnose"
 	"github.com/petiole/petiole/internal/kubectl/doctor"
@@ -34,189 +36,103 @@ const (
 	webhookName     = "akri-webhook-configuration"
 )
 
-// stored is an object whose body need not decode. Meta is not embedded, or the client would drop the field managers.
-type stored struct {
-	Meta     metav1.ObjectMeta `json:"metadata"`
-	Spec     json.RawMessage   `json:"spec,omitempty"`
-	Status   json.RawMessage   `json:"status,omitempty"`
-	Webhooks json.RawMessage   `json:"webhooks,omitempty"`
-}
-
-type configuration struct {
-	stored
-	spec   api.ConfigurationSpec
-	status api.ConfigurationStatus
-	// unreadable says why spec is incomplete.
-	unreadable error
-}
-
-type instance struct {
-	Meta   metav1.ObjectMeta  `json:"metadata"`
-	Spec   api.InstanceSpec   `json:"spec"`
-	Status api.InstanceStatus `json:"status,omitzero"`
-}
-
-type pod struct {
-	metav1.ObjectMeta `json:"metadata"`
-	Spec              struct {
-		NodeName string `json:"nodeName"`
-		kube.PodSpec
-	} `json:"spec"`
-	Status struct {
-		kube.PodStatus
-		StartTime  *metav1.Time          `json:"startTime"`
-		Conditions []corev1.PodCondition `json:"conditions"`
-	} `json:"status"`
-}
-
-func (p *pod) requests(resource string) bool {
-	return kube.Pod{Spec: p.Spec.PodSpec}.Request(resource) > 0
-}
-
-func (p *pod) ready() bool {
-	return p.DeletionTimestamp == nil && slices.ContainsFunc(p.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
-}
-
 // cluster is one reading of all that a migration depends on.
 type cluster struct {
-	crds           []stored
-	webhooks       []stored
+	crds           []*stored
+	webhooks       []*stored
 	configurations []*configuration
-	instances      []instance
+	instances      []*instance
 	nodes          map[string]*corev1.Node
 	reports        map[string]*api.AgentStatus
 	// pods are the unfinished ones, by node.
-	pods map[string][]*pod
+	pods map[string][]*corev1.Pod
 	// workloads are the two systems' agents and controllers, by nameLabel.
 	workloads map[string]*workload
 	releases  []*release
 	// ours is the release that runs Petiole's controller, if one does.
 	ours *release
-	// strayWorkloads have the nameLabel of one in workloads.
+	// strayWorkloads are duplicates: each has the nameLabel of one in workloads.
 	strayWorkloads []string
 }
 
 // read takes Configurations and Instances first. A node or pod that they mention, and that the later
 // lists lack, is then really gone.
 func read(ctx context.Context, client *kube.Client) (*cluster, error) {
-	c := &cluster{nodes: map[string]*corev1.Node{}, workloads: map[string]*workload{}}
-	for _, step := range []func(context.Context, *kube.Client) error{c.readCRDs, c.readObjects, c.readNodes, c.readWorkloads, c.readReleases, c.readWebhooks} {
-		if err := step(ctx, client); err != nil {
-			return nil, err
-		}
+	crds, err := survey.CRDs[stored](ctx, client)
+	if err != nil {
+		return nil, fmt.Errorf("reading the CRDs: %w", err)
 	}
-	return c, nil
+	c, from := &cluster{crds: crds, nodes: map[string]*corev1.Node{}, workloads: map[string]*workload{}}, &lister{client: client}
+	for _, object := range list[stored](ctx, from, configurationKind, kube.Selector{}) {
+		c.configurations = append(c.configurations, decodeConfiguration(object))
+	}
+	c.instances = list[instance](ctx, from, instanceKind, kube.Selector{})
+	for _, node := range list[corev1.Node](ctx, from, nodeKind, kube.Selector{}) {
+		c.nodes[node.Name] = node
+	}
+	c.readAgents(ctx, from, kube.Selector{})
+	if err := c.readWorkloads(ctx, from); err != nil {
+		return nil, err
+	}
+	if err := c.readReleases(ctx, client); err != nil {
+		return nil, err
+	}
+	c.webhooks = slices.DeleteFunc(list[stored](ctx, from, webhookKind, kube.Selector{}), func(set *stored) bool { return !c.isAkrisWebhook(set) })
+	return c, from.err
 }
 
-func (c *cluster) readCRDs(ctx context.Context, client *kube.Client) (err error) {
-	c.crds, err = survey.CRDs[stored](ctx, client)
-	if err != nil {
-		return fmt.Errorf("reading the CRDs: %w", err)
+func (c *cluster) readAgents(ctx context.Context, from *lister, pods kube.Selector) {
+	c.reports, c.pods = map[string]*api.AgentStatus{}, map[string][]*corev1.Pod{}
+	for _, report := range list[api.AgentStatus](ctx, from, agentStatusKind, kube.Selector{}) {
+		c.reports[report.Name] = report
 	}
-	return nil
-}
-
-func (c *cluster) readObjects(ctx context.Context, client *kube.Client) error {
-	configurations, err := list[stored](ctx, client, configurationKind, kube.Selector{})
-	if err != nil {
-		return err
-	}
-	for _, object := range configurations {
-		config := &configuration{stored: object}
-		if len(object.Spec) > 0 {
-			config.unreadable = kubejson.Unmarshal(object.Spec, &config.spec)
-		}
-		_ = kubejson.Unmarshal(object.Status, &config.status) // Akri's have none.
-		c.configurations = append(c.configurations, config)
-	}
-	c.instances, err = list[instance](ctx, client, instanceKind, kube.Selector{})
-	return err
-}
-
-func (c *cluster) readNodes(ctx context.Context, client *kube.Client) error {
-	nodes, err := list[corev1.Node](ctx, client, nodeKind, kube.Selector{})
-	if err != nil {
-		return err
-	}
-	for i := range nodes {
-		c.nodes[nodes[i].Name] = &nodes[i]
-	}
-	return c.readAgents(ctx, client, kube.Selector{})
-}
-
-func (c *cluster) readAgents(ctx context.Context, client *kube.Client, selector kube.Selector) error {
-	reports, err := list[api.AgentStatus](ctx, client, agentStatusKind, kube.Selector{})
-	if err != nil {
-		return err
-	}
-	c.reports, c.pods = map[string]*api.AgentStatus{}, map[string][]*pod{}
-	for i := range reports {
-		c.reports[reports[i].Name] = &reports[i]
-	}
-	pods, err := list[pod](ctx, client, podKind, selector)
-	for i := range pods {
-		if p := &pods[i]; !(kube.Pod{Status: p.Status.PodStatus}).Finished() {
+	for _, p := range list[corev1.Pod](ctx, from, podKind, pods) {
+		if !diagnose.Finished(p) {
 			c.pods[p.Spec.NodeName] = append(c.pods[p.Spec.NodeName], p)
 		}
 	}
-	return err
 }
 
-func (c *cluster) readWorkloads(ctx context.Context, client *kube.Client) error {
+func (c *cluster) readWorkloads(ctx context.Context, from *lister) error {
 	for _, k := range []kind{daemonSetKind, deploymentKind} {
-		all, err := list[workload](ctx, client, k, kube.Selector{})
-		if err != nil {
-			return err
-		}
-		for i := range all {
-			switch name := all[i].Spec.Template.Labels[nameLabel]; {
-			case all[i].Name == akriDaemonSet && name != akriAgent: // Its nodes would seem to have left Akri.
+		for _, w := range list[workload](ctx, from, k, kube.Selector{}) {
+			switch name := w.Spec.Template.Labels[nameLabel]; {
+			case w.Name == akriDaemonSet && name != akriAgent: // Its nodes would seem to have left Akri.
 				return fmt.Errorf("the pods of %s lack the label %s=%s, by which migrate knows them; upgrade Akri to v0.13 first",
-					k.of(&all[i].ObjectMeta), nameLabel, akriAgent)
+					k.of(&w.ObjectMeta), nameLabel, akriAgent)
 			case !slices.Contains([]string{akriAgent, akriController, petioleAgent, petioleController}, name):
 			case c.workloads[name] != nil:
-				c.strayWorkloads = append(c.strayWorkloads, k.of(&all[i].ObjectMeta))
+				c.strayWorkloads = append(c.strayWorkloads, k.of(&w.ObjectMeta))
 			default:
-				c.workloads[name] = &all[i]
+				c.workloads[name] = w
 			}
 		}
 	}
-	return nil
+	return from.err
 }
 
-// readWebhooks keeps Akri's own, and none that guards anything else too.
-func (c *cluster) readWebhooks(ctx context.Context, client *kube.Client) error {
-	all, err := list[stored](ctx, client, webhookKind, kube.Selector{})
-	for _, object := range all {
-		var hooks []admissionv1.ValidatingWebhook
-		if json.Unmarshal(object.Webhooks, &hooks) != nil || len(hooks) == 0 {
-			continue
-		}
-		foreign := slices.ContainsFunc(hooks, func(hook admissionv1.ValidatingWebhook) bool {
-			return slices.ContainsFunc(hook.Rules, func(rule admissionv1.RuleWithOperations) bool {
-				return !slices.Equal(rule.APIGroups, []string{api.Group})
-			})
-		})
-		if !foreign && (object.Meta.Name == webhookName || object.Meta.Labels[partLabel] == "akri" || c.releaseOf(&object.Meta) != nil) {
-			c.webhooks = append(c.webhooks, object)
-		}
+// isAkrisWebhook is false for one that guards anything else too.
+func (c *cluster) isAkrisWebhook(set *stored) bool {
+	var hooks []admissionv1.ValidatingWebhook
+	if json.Unmarshal(set.Webhooks, &hooks) != nil || len(hooks) == 0 {
+		return false
 	}
-	return err
+	foreign := slices.ContainsFunc(hooks, func(hook admissionv1.ValidatingWebhook) bool {
+		return slices.ContainsFunc(hook.Rules, func(rule admissionv1.RuleWithOperations) bool {
+			return !slices.Equal(rule.APIGroups, []string{api.Group})
+		})
+	})
+	return !foreign && (set.Meta.Name == webhookName || set.Meta.Labels[partLabel] == "akri" || c.releaseOf(&set.Meta) != nil)
 }
 
 // oldCRDs names those that are missing, or are still Akri's, which have no status.
-func (c *cluster) oldCRDs() (names []string) {
-	for _, name := range doctor.CRDNames() {
-		if !slices.ContainsFunc(c.crds, func(crd stored) bool { return crd.Meta.Name == name && hasStatus(crd) }) {
-			names = append(names, name)
-		}
-	}
-	return names
+func (c *cluster) oldCRDs() []string {
+	return slices.DeleteFunc(doctor.CRDNames(), func(name string) bool {
+		return slices.ContainsFunc(c.crds, func(crd *stored) bool { return crd.Meta.Name == name && hasStatus(crd) })
+	})
 }
 
-func hasStatus(crd stored) bool {
+func hasStatus(crd *stored) bool {
 	var parsed doctor.CRD
 	_ = json.Unmarshal(crd.Spec, &parsed.Spec) // The API server has checked it.
 	for _, version := range parsed.Spec.Versions {
@@ -225,4 +141,64 @@ func hasStatus(crd stored) bool {
 		}
 	}
 	return false
+}
+
+// kind is the name of a type of object, and its address in the API.
+type kind struct{ name, group, version, plural string }
+
+var (
+	configurationKind = kind{api.KindConfiguration, api.Group, api.Version, "configurations"}
+	instanceKind      = kind{api.KindInstance, api.Group, api.Version, "instances"}
+	agentStatusKind   = kind{api.KindAgentStatus, api.Group, api.Version, "agentstatuses"}
+	crdKind           = kind{"CustomResourceDefinition", "apiextensions.k8s.io", "v1", "customresourcedefinitions"}
+	webhookKind       = kind{"ValidatingWebhookConfiguration", "admissionregistration.k8s.io", "v1", "validatingwebhookconfigurations"}
+	daemonSetKind     = kind{"DaemonSet", "apps", "v1", "daemonsets"}
+	deploymentKind    = kind{"Deployment", "apps", "v1", "deployments"}
+	nodeKind          = kind{"Node", "", "v1", "nodes"}
+	namespaceKind     = kind{"Namespace", "", "v1", "namespaces"}
+	podKind           = kind{"Pod", "", "v1", "pods"}
+	secretKind        = kind{"Secret", "", "v1", "secrets"}
+)
+
+func (k kind) typeMeta() metav1.TypeMeta {
+	return metav1.TypeMeta{APIVersion: path.Join(k.group, k.version), Kind: k.name}
+}
+
+func resource[T any](client *kube.Client, k kind) kube.Resource[T] {
+	return kube.NewResource[T](client, schema.GroupVersionResource{Group: k.group, Version: k.version, Resource: k.plural})
+}
+
+// objectID identifies an object of any kind.
+type objectID struct {
+	kind string
+	api.Key
+}
+
+func (o objectID) String() string { return o.kind + " " + path.Join(o.Namespace, o.Name) }
+
+func (k kind) id(meta *metav1.ObjectMeta) objectID { return objectID{k.name, keyOf(meta)} }
+
+// of names an object for the report.
+func (k kind) of(meta *metav1.ObjectMeta) string { return k.id(meta).String() }
+
+// lister keeps the first error, after which every list is empty.
+type lister struct {
+	client *kube.Client
+	err    error
+}
+
+func list[T any](ctx context.Context, from *lister, k kind, selector kube.Selector) (all []*T) {
+	if from.err != nil {
+		return nil
+	}
+	objects, err := resource[T](from.client, k).List(ctx, selector)
+	missingCRD := k.group == api.Group && apierrors.IsNotFound(err) // The report names it.
+	if err != nil && !missingCRD {
+		from.err = fmt.Errorf("listing %s: %w", k.plural, err)
+		return nil
+	}
+	for i := range objects {
+		all = append(all, &objects[i])
+	}
+	return all
 }

@@ -47,17 +47,12 @@ func (config *configuration) settings() handlerSettings {
 	return settings
 }
 
-func (c *cluster) devicesByOwner() map[api.Key][]*instance {
-	devices := map[api.Key][]*instance{}
-	for i := range c.instances {
-		devices[c.instances[i].owner()] = append(devices[c.instances[i].owner()], &c.instances[i])
-	}
-	return devices
-}
-
 // checkForPetiole finds what Petiole would refuse, or do differently from Akri.
 func (c *cluster) checkForPetiole(found *findings, handlers discovery.Handlers) {
-	devices := c.devicesByOwner()
+	devices := map[api.Key][]*instance{}
+	for _, device := range c.instances {
+		devices[device.owner()] = append(devices[device.owner()], device)
+	}
 	for _, config := range c.configurations {
 		about := configurationKind.of(&config.Meta)
 		if config.Meta.DeletionTimestamp != nil {
@@ -121,7 +116,7 @@ func (config *configuration) checkDetails(found *findings) {
 	}
 	if settings.Grouped {
 		found.add(Warning, about,
-			"groupRecursive: Akri lets port 1-1 absorb 1-10, and numbers UDEV_DEVNODE_<i> at random; Petiole keeps ports apart, and puts the main node first")
+			"groupRecursive: Akri lets port 1-1 absorb 1-10, and numbers UDEV_DEVNODE_<i> at random; Petiole keeps ports apart, and puts the main device file first")
 	}
 	for _, item := range settings.IPAddresses.Items {
 		if strings.Contains(item, "/") {

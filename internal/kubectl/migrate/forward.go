@@ -13,16 +13,13 @@ import (
 
 // preparations make Akri safe to leave. The webhook comes first, since it stands in the way of the rest.
 func (c *cluster) preparations() (changes []*change) {
-	for i := range c.webhooks {
-		changes = append(changes, removal(webhookKind, &c.webhooks[i].Meta, "it would refuse Petiole's Configurations"))
+	for _, webhook := range c.webhooks {
+		changes = append(changes, removal(webhookKind, &webhook.Meta, "it would refuse Petiole's Configurations"))
 	}
 	for _, config := range c.configurations {
 		if c.owns(config) && config.Meta.Annotations[keepAnnotation] != "keep" {
-			keep := edit(configurationKind, &config.Meta)
-			keep.describe("have Helm keep it when an upgrade drops it from Akri's release")
-			keep.patch.Set("keep", "metadata", "annotations", keepAnnotation)
-			keep.anyVersion = true
-			changes = append(changes, keep)
+			changes = append(changes, mark(configurationKind, &config.Meta, "annotations", keepAnnotation, "keep",
+				"have Helm keep it when an upgrade drops it from Akri's release"))
 		}
 	}
 	if !c.obeysLabel(akriAgent, Petiole) {
@@ -64,8 +61,8 @@ func (c *cluster) adoptions(found *findings) (changes []*change) {
 		}
 	}
 	settled, akriRemains := c.settledScans(), c.anyNode(c.mayRunAkri)
-	for i := range c.instances {
-		if device := &c.instances[i]; device.Meta.DeletionTimestamp == nil {
+	for _, device := range c.instances {
+		if device.Meta.DeletionTimestamp == nil {
 			changes = append(changes, c.adopt(device, c.staleNodes(device, settled, found), akriRemains))
 		}
 	}
@@ -74,14 +71,15 @@ func (c *cluster) adoptions(found *findings) (changes []*change) {
 
 func (c *cluster) dropFinalizers(change *change) {
 	var dropped []string
-	kept := slices.DeleteFunc(slices.Clone(change.meta.Finalizers), func(name string) bool {
+	kept := []string{}
+	for _, name := range change.meta.Finalizers {
 		akris := slices.ContainsFunc(change.meta.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == name+"-fin" })
 		if akris && !strings.Contains(name, "/") && c.leftAkri(name) {
 			dropped = append(dropped, name)
-			return true
+		} else {
+			kept = append(kept, name)
 		}
-		return false
-	})
+	}
 	if len(dropped) > 0 {
 		change.describe("remove Akri's finalizer of " + some(dropped))
 		change.patch.Set(kept, "metadata", "finalizers")
@@ -96,10 +94,10 @@ type scan struct {
 // settledScans are the pairs of node and Configuration where Petiole's agent has written an Instance for each device that it found.
 func (c *cluster) settledScans() map[scan]bool {
 	written, settled := map[scan]int{}, map[scan]bool{}
-	for i := range c.instances {
-		for _, node := range c.instances[i].Spec.Nodes {
-			if c.instances[i].adoptedBy(node) && c.instances[i].Status.Presence != api.Absent {
-				written[scan{node, c.instances[i].owner()}]++
+	for _, device := range c.instances {
+		for _, node := range device.Spec.Nodes {
+			if device.adoptedBy(node) && device.Status.Presence != api.Absent {
+				written[scan{node, device.owner()}]++
 			}
 		}
 	}
@@ -111,7 +109,7 @@ func (c *cluster) settledScans() map[scan]bool {
 		for _, report := range status.Status.Configurations {
 			at := scan{node, api.Key{Namespace: report.Namespace, Name: report.Name}}
 			meta, agent := current[at.owner], c.podOn(node, petioleAgent)
-			settled[at] = meta != nil && meta.UID == report.UID && meta.Generation == report.ObservedGeneration && agent != nil && agent.ready() &&
+			settled[at] = meta != nil && meta.UID == report.UID && meta.Generation == report.ObservedGeneration && agent != nil && ready(agent) &&
 				(report.Reason == api.ReasonDevicesFound || report.Reason == api.ReasonNothingMatched) && report.Devices == written[at]
 		}
 	}
@@ -147,16 +145,14 @@ func (c *cluster) staleNodes(device *instance, settled map[scan]bool, found *fin
 
 func (c *cluster) adopt(device *instance, staleNodes []string, akriRemains bool) *change {
 	change, members := edit(instanceKind, &device.Meta), device.members()
+	c.dropFinalizers(change)
 	inUse := func(node string) bool { return len(c.possibleUsers(device, node)) > 0 }
 	if len(staleNodes) == len(members) && device.Status.Identity == (api.Identity{}) && (len(members) > 0 || !akriRemains) && !c.anyNode(inUse) {
-		// The finalizers go first, or the Instance would stay. The next round deletes it.
-		c.dropFinalizers(change)
-		if len(change.actions) > 0 {
+		if len(change.actions) > 0 { // The finalizers go first, or the Instance would stay. The next round deletes it.
 			return change
 		}
 		return removal(instanceKind, &device.Meta, "no agent finds its device, and no pod uses it")
 	}
-	c.dropFinalizers(change)
 	if len(staleNodes) > 0 {
 		isStale := func(node string) bool { return slices.Contains(staleNodes, node) }
 		change.describe("remove the entries and claims of " + some(staleNodes))

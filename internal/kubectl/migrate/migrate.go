@@ -40,7 +40,7 @@ type Options struct {
 	Timeout time.Duration
 	// Force moves nodes in spite of blockers.
 	Force bool
-	// Tell, if set, hears of the backup and of each change when it is done.
+	// Tell is called after the backup and after each change, with a line for the user.
 	Tell func(string)
 }
 
@@ -74,7 +74,8 @@ func Run(ctx context.Context, options Options) (Report, error) {
 	}
 	r.report.Findings, r.report.Nodes = append(found, r.notes...).sorted(), c.progress()
 	if r.Back {
-		r.report.Restart, r.report.Next = c.restarts(), c.nextBack(found, len(r.report.Planned))
+		r.report.Restart = c.restarts(c.nodeNames(), c.pooledHolders())
+		r.report.Next = c.nextBack(found, len(r.report.Planned))
 	} else {
 		r.report.Next = c.nextForward(found, len(r.report.Planned))
 	}
@@ -165,7 +166,7 @@ func (r *run) backUp() error {
 		return fmt.Errorf("nothing was changed: %w", err)
 	}
 	r.report.Backup = r.Backup
-	r.tell("saved a backup in " + r.Backup)
+	r.Tell("saved a backup in " + r.Backup)
 	return nil
 }
 
@@ -174,12 +175,6 @@ func (r *run) perform(ctx context.Context, change *change) error {
 		return fmt.Errorf("%s: %w", change, err)
 	}
 	r.report.Done = append(r.report.Done, change.String())
-	r.tell(change.String())
+	r.Tell(change.String())
 	return nil
-}
-
-func (r *run) tell(line string) {
-	if r.Tell != nil {
-		r.Tell(line)
-	}
 }

@@ -57,7 +57,7 @@ func (r *run) move(ctx context.Context, node string) error {
 		if err := r.setLabel(ctx, node, None); err != nil {
 			return err
 		}
-		both := r.cluster.agentOn(node) == Both // The one that stays must register afresh.
+		both := r.cluster.agentOn(node) == Both // Then the new agent must stop too, so that it registers again.
 		if err := r.await(ctx, node, from+" to stop", func(c *cluster) bool {
 			return c.podOn(node, from) == nil && (!both || c.podOn(node, to) == nil)
 		}); err != nil {
@@ -75,7 +75,7 @@ func (r *run) move(ctx context.Context, node string) error {
 	untolerated := r.cluster.untoleratedTaint(to, node) != ""
 	err := r.await(ctx, node, to+" to be ready", func(c *cluster) bool {
 		agent := c.podOn(node, to)
-		return agent == nil && untolerated || agent != nil && agent.ready() && (r.Back || c.reports[node] != nil)
+		return agent == nil && untolerated || agent != nil && ready(agent) && (r.Back || c.reports[node] != nil)
 	})
 	if err != nil && !r.Back {
 		return fmt.Errorf("%w. Meanwhile no new pod gets a device there. To see why: kubectl petiole doctor. To return the node to Akri: %s --node %s",
@@ -94,21 +94,19 @@ func (r *run) setLabel(ctx context.Context, node string, value Agent) error {
 	if err := r.backUp(); err != nil {
 		return err
 	}
-	change := edit(nodeKind, &r.cluster.nodes[node].ObjectMeta)
-	change.describe(fmt.Sprintf("label it %s=%s", AgentLabel, value))
-	change.patch.Set(value, "metadata", "labels", AgentLabel)
-	change.anyVersion = true
-	return r.perform(ctx, change)
+	action := fmt.Sprintf("label it %s=%s", AgentLabel, value)
+	return r.perform(ctx, mark(nodeKind, &r.cluster.nodes[node].ObjectMeta, "labels", AgentLabel, string(value), action))
 }
 
 // await watches one node's agents, and then reads the cluster again.
 func (r *run) await(ctx context.Context, node, what string, done func(*cluster) bool) error {
 	for deadline := time.Now().Add(r.Timeout); ; {
-		var view cluster
-		if err := view.readAgents(ctx, r.Client, kube.Selector{Fields: "spec.nodeName=" + node}); err != nil {
-			return err
+		view, from := &cluster{}, &lister{client: r.Client}
+		view.readAgents(ctx, from, kube.Selector{Fields: "spec.nodeName=" + node})
+		if from.err != nil {
+			return from.err
 		}
-		if done(&view) {
+		if done(view) {
 			return r.read(ctx)
 		}
 		if time.Now().After(deadline) {

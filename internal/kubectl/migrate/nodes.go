@@ -8,7 +8,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
-	"github.com/petiole/petiole/internal/contract"
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -29,7 +28,7 @@ const (
 func (c *cluster) nodeNames() []string { return slices.Sorted(maps.Keys(c.nodes)) }
 
 // podOn returns a node's pod of that nameLabel, even one that is still stopping.
-func (c *cluster) podOn(node, name string) *pod {
+func (c *cluster) podOn(node, name string) *corev1.Pod {
 	for _, p := range c.pods[node] {
 		if p.Labels[nameLabel] == name {
 			return p
@@ -54,15 +53,8 @@ func (c *cluster) label(node string) Agent { return Agent(c.nodes[node].Labels[A
 
 // runs is true while a workload has pods, or is a Deployment that wants some.
 func (c *cluster) runs(name string) bool {
-	if c.workloads[name].wantsPods() {
-		return true
-	}
-	for node := range c.pods {
-		if c.podOn(node, name) != nil {
-			return true
-		}
-	}
-	return false
+	hasPod := func(node string) bool { return c.podOn(node, name) != nil }
+	return c.workloads[name].wantsPods() || slices.ContainsFunc(slices.Collect(maps.Keys(c.pods)), hasPod)
 }
 
 // selects reports whether a DaemonSet would have a pod on the node, if that had this AgentLabel.
@@ -71,13 +63,11 @@ func (c *cluster) selects(name, node string, value Agent) bool {
 	if w == nil || c.nodes[node] == nil {
 		return false
 	}
-	labels := map[string]string{}
-	maps.Copy(labels, c.nodes[node].Labels)
+	labelled := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node, Labels: maps.Clone(c.nodes[node].Labels)}}
 	if value != "" {
-		labels[AgentLabel] = string(value)
+		metav1.SetMetaDataLabel(&labelled.ObjectMeta, AgentLabel, string(value))
 	}
-	match, _ := nodeaffinity.GetRequiredNodeAffinity(&corev1.Pod{Spec: w.Spec.Template.Spec}).Match(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node,
-		Labels: labels}})
+	match, _ := nodeaffinity.GetRequiredNodeAffinity(&corev1.Pod{Spec: w.Spec.Template.Spec}).Match(labelled)
 	return match
 }
 
@@ -95,7 +85,7 @@ func (c *cluster) mayRunPetiole(node string) bool {
 	return c.nodes[node] != nil && (c.podOn(node, petioleAgent) != nil || c.selects(petioleAgent, node, c.label(node)))
 }
 
-// leftAkri is false for a node that runs neither agent for the moment, since it may still go back.
+// leftAkri reports whether a node has left Akri for good. One that runs neither agent for the moment may still go back.
 func (c *cluster) leftAkri(node string) bool {
 	return c.nodes[node] == nil || !c.mayRunAkri(node) && (c.agentOn(node) == Petiole || c.workloads[akriAgent] == nil)
 }
@@ -104,31 +94,8 @@ func (c *cluster) anyNode(test func(string) bool) bool {
 	return slices.ContainsFunc(c.nodeNames(), test)
 }
 
-func (i *instance) members() []string {
-	names := slices.Clone(i.Spec.Nodes)
-	for _, usage := range i.Spec.DeviceUsage {
-		if usage != "" {
-			names = append(names, api.UsageNode(usage))
-		}
-	}
-	slices.Sort(names)
-	return slices.Compact(names)
-}
-
 func (c *cluster) hasDevices(node string) bool {
-	return slices.ContainsFunc(c.instances, func(device instance) bool { return slices.Contains(device.members(), node) })
-}
-
-// adoptedBy is true if Petiole's agent on the node has put its label on the Instance.
-func (i *instance) adoptedBy(node string) bool { return contract.SeenBy(i.Meta.Labels, node) }
-
-func (i *instance) owner() api.Key {
-	return api.Key{Namespace: i.Meta.Namespace, Name: i.Spec.ConfigurationName}
-}
-
-// slotsOf returns the keys of a node's claims, in order.
-func (i *instance) slotsOf(node string) []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(i.Spec.DeviceUsage)), func(slot string) bool { return api.UsageNode(i.Spec.DeviceUsage[slot]) != node })
+	return slices.ContainsFunc(c.instances, func(device *instance) bool { return slices.Contains(device.members(), node) })
 }
 
 // possibleUsers are the node's pods that may have the device. Only the kubelet knows which do.
@@ -136,7 +103,7 @@ func (c *cluster) possibleUsers(i *instance, node string) (users []api.Key) {
 	pooled := slices.ContainsFunc(i.slotsOf(node), func(slot string) bool { return i.Spec.DeviceUsage[slot] != node })
 	for _, p := range c.pods[node] {
 		broker := p.Namespace == i.Meta.Namespace && p.Labels[instanceLabel] == api.ShortName(i.Meta.Name)
-		if broker || p.requests(api.Group+"/"+i.Meta.Name) || pooled && p.requests(api.PooledResource(i.Spec.ConfigurationName)) {
+		if broker || requests(p, api.Group+"/"+i.Meta.Name) || pooled && requests(p, api.PooledResource(i.Spec.ConfigurationName)) {
 			users = append(users, keyOf(&p.ObjectMeta))
 		}
 	}
@@ -144,27 +111,22 @@ func (c *cluster) possibleUsers(i *instance, node string) (users []api.Key) {
 }
 
 func (c *cluster) progress() []Node {
-	nodes := map[string]*Node{}
-	for name := range c.nodes {
-		nodes[name] = &Node{Name: name, Agent: c.agentOn(name), Label: c.label(name)}
+	names, nodes := c.nodeNames(), []Node{}
+	for _, name := range names {
+		nodes = append(nodes, Node{Name: name, Agent: c.agentOn(name), Label: c.label(name)})
 	}
-	for i := range c.instances {
-		device := &c.instances[i]
+	for _, device := range c.instances {
 		for _, name := range device.members() {
-			if n := nodes[name]; n != nil {
-				n.Devices++
-				n.Claims += len(device.slotsOf(name))
+			if i, found := slices.BinarySearch(names, name); found {
+				nodes[i].Devices++
+				nodes[i].Claims += len(device.slotsOf(name))
 				if device.adoptedBy(name) {
-					n.Adopted++
+					nodes[i].Adopted++
 				}
 			}
 		}
 	}
-	all := []Node{}
-	for _, name := range c.nodeNames() {
-		all = append(all, *nodes[name])
-	}
-	return all
+	return nodes
 }
 
 func (c *cluster) checkAgents(found *findings) {

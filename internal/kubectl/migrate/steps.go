@@ -143,15 +143,9 @@ func (c *cluster) nextBack(found findings, planned int) string {
 	if steps := c.backSteps(found); len(steps) > 0 {
 		return steps[0].text
 	}
-	// A pod to restart comes ahead of the next node, since a kubelet's restart would end it.
-	var due []api.Key
-	for _, node := range c.nodeNames() {
-		if c.agentOn(node) == Akri {
-			for _, p := range c.grantedPods(node, nil) {
-				due = append(due, keyOf(&p.ObjectMeta))
-			}
-		}
-	}
+	// Pods are restarted before the next node moves, since they would not survive a restart of their kubelet.
+	onAkri := slices.DeleteFunc(c.nodeNames(), func(node string) bool { return c.agentOn(node) != Akri })
+	due := c.restarts(onAkri, nil)
 	switch node := c.nextNode(c.mayRunPetiole); {
 	case len(due) > 0:
 		return "restart the pods that Petiole admitted on Akri's nodes: " + some(due)

@@ -82,7 +82,7 @@ func (r akriRule) differences() (all []string) {
 	}
 	if r.matchesWithoutFile() {
 		all = append(all,
-			"it can match an entry without a device node: Akri then hands out an ancestor's, often the raw USB node, and Petiole the nodes below it")
+			"it can match an entry without a device file: Akri then hands out an ancestor's, often the raw USB file, and Petiole the files below it")
 	}
 	return all
 }

@@ -58,7 +58,7 @@ func simulate(t *testing.T, test func(w *world)) {
 		defer client.Close()
 		builtIn, err := builtin.BuiltIn(builtin.Options{HostRoot: "/", Log: log})
 		must(t, err)
-		w.options = Options{Client: client, Handlers: builtIn, Timeout: time.Minute}
+		w.options = Options{Client: client, Handlers: builtIn, Timeout: time.Minute, Tell: func(string) {}}
 		for _, k := range []kind{configurationKind, instanceKind, agentStatusKind} {
 			w.put(crdKind, k.plural+".akri.sh", `spec: {versions: [{name: v0, schema: {openAPIV3Schema: {properties: {status: {}}}}}]}`)
 		}

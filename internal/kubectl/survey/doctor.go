@@ -2,13 +2,18 @@ package survey
 
 import (
 	"context"
+	"encoding/json"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/internal/kubectl/diagnose"
 	"github.com/petiole/petiole/internal/kubectl/doctor"
 	"github.com/petiole/petiole/pkg/api"
@@ -32,40 +37,32 @@ func Install(ctx context.Context, client *kube.Client, namespace string) (*docto
 	if err != nil {
 		return nil, err
 	}
-	namespaces, rights := in.Namespaces(), in.Rights()
-	group, ctx := errgroup.WithContext(ctx)
-	for source, read := range map[diagnose.Source]func() error{
-		doctor.ServerVersion: func() (err error) { in.Kubernetes, err = client.ServerVersion(ctx); return err },
-		doctor.CRDs:          func() (err error) { in.CRDs, err = CRDs[doctor.CRD](ctx, client); return err },
-		diagnose.Events:      func() (err error) { in.Events, err = warnings(ctx, client, namespaces); return err },
-		doctor.Access:        func() (err error) { in.Denied, err = denied(ctx, client, rights); return err },
-	} {
-		// An answer that is an error leaves a gap, and doctor makes the checks that it still can.
-		group.Go(func() error {
-			err := read()
-			if err == nil || kube.IsUnanswered(err) || ctx.Err() != nil {
-				return err
-			}
-			gap := diagnose.Gap{Cause: err.Error()}
-			if apierrors.IsForbidden(err) {
-				gap.Cause = "forbidden"
-			}
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			in.Gaps[source] = gap
-			return nil
-		})
+	errs := map[diagnose.Source]error{}
+	in.Kubernetes, errs[doctor.ServerVersion] = client.ServerVersion(ctx)
+	in.CRDs, errs[doctor.CRDs] = CRDs[doctor.CRD](ctx, client)
+	in.Events, errs[diagnose.Events] = warnings(ctx, client, in.Namespaces())
+	in.Denied, errs[doctor.Access] = denied(ctx, client, in.Rights())
+	// An answer that is an error leaves a gap, and doctor makes the checks that it still can.
+	for source, err := range errs {
+		switch {
+		case kube.IsUnanswered(err):
+			return nil, err
+		case apierrors.IsForbidden(err):
+			in.Gaps[source] = diagnose.Gap{Cause: "forbidden"}
+		case err != nil:
+			in.Gaps[source] = diagnose.Gap{Cause: err.Error()}
+		}
 	}
-	return in, group.Wait()
+	return in, context.Cause(ctx)
 }
 
 // CRDs returns those of Petiole's CRDs that are installed.
-func CRDs[T any](ctx context.Context, client *kube.Client) (found []T, err error) {
+func CRDs[T any](ctx context.Context, client *kube.Client) (found []*T, err error) {
 	gvr := schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
 	crds := kube.NewResource[T](client, gvr)
 	for _, name := range doctor.CRDNames() {
 		if crd, err := crds.Get(ctx, api.Key{Name: name}); err == nil {
-			found = append(found, *crd)
+			found = append(found, crd)
 		} else if !apierrors.IsNotFound(err) {
 			return nil, err
 		}
@@ -82,4 +79,49 @@ func warnings(ctx context.Context, client *kube.Client, namespaces []string) (al
 		all = append(all, events...)
 	}
 	return all, nil
+}
+
+// review is a SubjectAccessReview. The API server takes and returns it without a name, and kube takes no
+// answer that lacks one.
+type review struct {
+	authorizationv1.SubjectAccessReview
+}
+
+func (r *review) UnmarshalJSON(data []byte) error {
+	defer r.SetName("review")
+	return json.Unmarshal(data, &r.SubjectAccessReview)
+}
+
+// MayAccess asks the API server itself, so that it does not matter which roles grant a service account's right.
+func MayAccess(ctx context.Context, client *kube.Client, account api.Key, access authorizationv1.ResourceAttributes) (bool, error) {
+	version := authorizationv1.SchemeGroupVersion
+	reviews := kube.NewResource[review](client, version.WithResource("subjectaccessreviews"))
+	answer, err := reviews.Create(ctx, &review{authorizationv1.SubjectAccessReview{
+		TypeMeta: metav1.TypeMeta{APIVersion: version.String(), Kind: "SubjectAccessReview"},
+		Spec: authorizationv1.SubjectAccessReviewSpec{
+			User: doctor.User(account), ResourceAttributes: &access,
+			Groups: []string{"system:authenticated", "system:serviceaccounts", "system:serviceaccounts:" + account.Namespace},
+		},
+	}})
+	return err == nil && answer.Status.Allowed, err
+}
+
+func denied(ctx context.Context, client *kube.Client, rights []doctor.Right) ([]doctor.Right, error) {
+	const atOnce = 16
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(atOnce)
+	refused := make([]doctor.Right, len(rights))
+	for i, right := range rights {
+		group.Go(async.Guarded(func() error {
+			allowed, err := MayAccess(ctx, client, right.Account, right.ResourceAttributes)
+			if !allowed {
+				refused[i] = right
+			}
+			return err
+		}))
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(refused, func(right doctor.Right) bool { return right.Verb == "" }), nil
 }

@@ -11,6 +11,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/internal/kubectl/diagnose"
 	"github.com/petiole/petiole/internal/testkit/apitest"
 	"github.com/petiole/petiole/pkg/api"
@@ -78,5 +79,26 @@ func TestAGapLastsAsLongAsItsCause(t *testing.T) {
 		expectGap("without the right", true)
 		allow()
 		expectGap("after a new snapshot", false)
+	})
+}
+
+func TestAPanicWhileFollowingIsAnError(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, err := kube.NewClient(apitest.New(t, apitest.Options{InMemory: true}).Config(), slog.New(slog.DiscardHandler))
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer client.Close()
+		calls := 0
+		err = OfDevices(client, "home", false).Follow(t.Context(), func(*diagnose.Cluster) error {
+			calls++
+			if calls > 1 { // The first call is on the caller's goroutine.
+				panic("a bug")
+			}
+			return nil
+		})
+		if async.Panicked(err) == nil {
+			t.Errorf("it ended with %v", err)
+		}
 	})
 }

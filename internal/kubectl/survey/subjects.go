@@ -1,11 +1,8 @@
 package survey
 
 import (
-	"context"
-
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -70,14 +67,4 @@ func OfWorkloads(client *kube.Client, namespace string) *Survey {
 	add(s, &s.cluster.Deployments, plan{source: diagnose.Deployments, gvr: Resource("deployments"), selector: here})
 	add(s, &s.cluster.Events, plan{source: diagnose.Events, gvr: Resource("events"), selector: here})
 	return s
-}
-
-// Names lists the names of a resource's objects.
-func Names(ctx context.Context, client *kube.Client, plural, namespace string) ([]string, error) {
-	objects, err := kube.NewResource[metav1.PartialObjectMetadata](client, Resource(plural)).List(ctx, kube.Selector{Namespace: namespace})
-	var names []string
-	for i := range objects {
-		names = append(names, objects[i].Name)
-	}
-	return names, err
 }

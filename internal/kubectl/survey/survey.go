@@ -75,7 +75,7 @@ func (s *Survey) load(ctx context.Context, wanted func(list) bool) error {
 	group, inner := errgroup.WithContext(ctx)
 	for _, l := range s.lists {
 		if wanted(l) {
-			group.Go(func() error { return l.load(inner) })
+			group.Go(async.Guarded(func() error { return l.load(inner) }))
 		}
 	}
 	err := group.Wait()
@@ -104,9 +104,9 @@ func (s *Survey) Follow(ctx context.Context, each func(*diagnose.Cluster) error)
 	if err == nil {
 		changed := async.NewSignal()
 		group, ctx := errgroup.WithContext(ctx)
-		group.Go(func() error { return s.relay(ctx, changed, each) })
+		group.Go(async.Guarded(func() error { return s.relay(ctx, changed, each) }))
 		for _, l := range s.lists {
-			group.Go(func() error { l.watch(ctx, changed); return nil })
+			group.Go(func() error { return async.GuardFunc(func() { l.watch(ctx, changed) }) })
 		}
 		err = group.Wait()
 	}

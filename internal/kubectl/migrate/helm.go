@@ -1,11 +1,26 @@
 package migrate
 
 import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"compress/gzip"
 	"context"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
 	"maps"
 	"slices"
+	"strconv"
+	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	kubeyaml "k8s.io/apimachinery/pkg/util/yaml"
+	"sigs.k8s.io/yaml"
 
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/kube"
@@ -64,7 +79,7 @@ func (r *release) mayRender(config *configuration) bool {
 	return r != nil && r.Key == releaseKey(&config.Meta) && (r.unreadable != nil || r.renders[configurationKind.id(&config.Meta)])
 }
 
-// externalHandlers returns the release's DaemonSets that Petiole has nothing in place of.
+// externalHandlers returns the release's DaemonSets that Petiole does not replace.
 func (r *release) externalHandlers() (objects []objectID) {
 	replaced := []string{akriDaemonSet}
 	for _, handler := range []string{"udev", "onvif", "opcua", "debug-echo"} {
@@ -78,7 +93,7 @@ func (r *release) externalHandlers() (objects []objectID) {
 	return objects
 }
 
-// rendered returns the Configurations that may go with a release.
+// rendered returns the Configurations that removing a release may delete.
 func (c *cluster) rendered(r *release) (keys []api.Key) {
 	for _, config := range c.configurations {
 		if r.mayRender(config) {
@@ -88,7 +103,7 @@ func (c *cluster) rendered(r *release) (keys []api.Key) {
 	return keys
 }
 
-// owns is true if the Configuration may go with Akri's release.
+// owns is true if removing Akri's release may delete the Configuration.
 func (c *cluster) owns(config *configuration) bool {
 	return c.releaseOf(&config.Meta).mayRender(config)
 }
@@ -197,5 +212,76 @@ func (c *cluster) checkReleases(found *findings) {
 	}
 	for _, webhook := range c.webhooks {
 		found.add(Warning, webhookKind.of(&webhook.Meta), "refuses Configurations that have a status, and all changes to them once its pod is gone")
+	}
+}
+
+const maxReleaseBytes = 64 << 20
+
+// load reads the Secret in which Helm keeps the latest revision.
+func (r *release) load(ctx context.Context, client *kube.Client) error {
+	from, labels := &lister{client: client}, "owner=helm,name="+r.Name
+	var records []*corev1.Secret
+	// Flux keeps the records beside the HelmRelease by default.
+	for _, namespace := range []string{r.Namespace, r.flux.Namespace} {
+		if namespace != "" && len(records) == 0 {
+			records = list[corev1.Secret](ctx, from, secretKind, kube.Selector{Namespace: namespace, Labels: labels})
+		}
+	}
+	if from.err != nil && !apierrors.IsForbidden(from.err) && !apierrors.IsBadRequest(from.err) {
+		return from.err
+	}
+	if len(records) == 0 {
+		r.unreadable = cmp.Or(from.err, errors.New("no Secret holds its record"))
+		return nil
+	}
+	latest := slices.MaxFunc(records, func(a, b *corev1.Secret) int { return cmp.Compare(revision(a), revision(b)) })
+	r.uninstalled = latest.Labels["status"] == "uninstalled"
+	// The record holds the release's values, so the cause is not quoted.
+	if r.decode(latest.Data["release"]) != nil {
+		r.unreadable = fmt.Errorf("%s is not a record of Helm 3 or 4", secretKind.of(&latest.ObjectMeta))
+	}
+	return nil
+}
+
+func revision(record *corev1.Secret) int {
+	n, _ := strconv.Atoi(record.Labels["version"]) // Without a number it counts as the oldest.
+	return n
+}
+
+func (r *release) decode(encoded []byte) error {
+	unzipped, err := gzip.NewReader(base64.NewDecoder(base64.StdEncoding, bytes.NewReader(encoded)))
+	if err != nil {
+		return err
+	}
+	var record struct {
+		Chart struct {
+			Metadata struct{ Name, Version string }
+		}
+		Manifest string
+		Hooks    []struct{ Events []string }
+	}
+	if err := json.NewDecoder(io.LimitReader(unzipped, maxReleaseBytes)).Decode(&record); err != nil {
+		return err
+	}
+	r.chart, r.version, r.renders = record.Chart.Metadata.Name, record.Chart.Metadata.Version, map[objectID]bool{}
+	for _, hook := range record.Hooks {
+		r.deleteHook = r.deleteHook || slices.Contains(hook.Events, "pre-delete")
+	}
+	documents := kubeyaml.NewYAMLReader(bufio.NewReader(strings.NewReader(record.Manifest)))
+	for {
+		document, err := documents.Read()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		var object metav1.PartialObjectMetadata
+		if err := cmp.Or(err, yaml.Unmarshal(document, &object)); err != nil {
+			return err
+		}
+		if object.Kind == configurationKind.name {
+			object.Namespace = cmp.Or(object.Namespace, r.Namespace)
+		}
+		if object.Annotations[keepAnnotation] != "keep" {
+			r.renders[objectID{object.Kind, keyOf(&object.ObjectMeta)}] = true
+		}
 	}
 }
