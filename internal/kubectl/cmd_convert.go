@@ -13,7 +13,6 @@ import (
 	"golang.org/x/term"
 
 	"github.com/petiole/petiole/internal/backend/plugin/offer"
-	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/internal/contract"
 	"github.com/petiole/petiole/internal/kubectl/convert"
 )
@@ -113,18 +112,14 @@ func askDomain(command *cobra.Command) (string, error) {
 		return "", errNoDomain
 	}
 	fmt.Fprint(command.ErrOrStderr(), whichDomain+".\nWhich domain do your pods' resources have before the /? ")
-	answers := make(chan string, 1)
-	go func() { // A read of the terminal cannot be interrupted, and Ctrl-C must end the program.
-		line := ""
-		_ = async.GuardFunc(func() { line, _ = bufio.NewReader(keyboard).ReadString('\n') }) // Any failure is no answer.
-		answers <- strings.TrimSpace(line)
-	}()
-	select {
-	case answer := <-answers:
-		if answer != "" {
-			return answer, nil
-		}
-	case <-command.Context().Done():
+	var answer string
+	err := interruptible(command.Context(), func() error {
+		line, _ := bufio.NewReader(keyboard).ReadString('\n') // Any failure is no answer.
+		answer = strings.TrimSpace(line)
+		return nil
+	})
+	if err != nil || answer == "" {
+		return "", errNoDomain
 	}
-	return "", errNoDomain
+	return answer, nil
 }

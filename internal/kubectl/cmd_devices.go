@@ -82,9 +82,10 @@ func (d *devices) run(command *cobra.Command, args []string) error {
 }
 
 func (d *devices) show(cluster *diagnose.Cluster, namespace string) error {
-	list, last := deviceList{Devices: slices.DeleteFunc(cluster.Devices(), func(device diagnose.Device) bool {
+	wanted := slices.DeleteFunc(cluster.Devices(), func(device diagnose.Device) bool {
 		return d.configuration != "" && device.Configuration != d.configuration || d.node != "" && !slices.Contains(device.Nodes, d.node)
-	}), Unread: cluster.Unread()}, d.last
+	})
+	list, last := deviceList{Devices: wanted, Unread: cluster.Unread()}, d.last
 	if last == nil && !d.watch && d.configuration != "" && len(list.Devices) == 0 && cluster.Has(diagnose.Configurations) &&
 		!slices.ContainsFunc(cluster.Configurations, func(c api.Configuration) bool { return c.Name == d.configuration }) {
 		return fmt.Errorf("there is no Configuration %s %s; kubectl get akric -A lists them", d.configuration, d.scope(namespace))
@@ -177,7 +178,7 @@ func (c deviceColumns) choose(all ...string) []string {
 }
 
 func (c deviceColumns) header() []string {
-	return c.choose("NAMESPACE", "DEVICE", "RESOURCE", "NODES", "HEALTH", "SLOTS", "PODS", "OWN RESOURCE", "HOST NODE", "GROUP", "MODE", "IDENTITY")
+	return c.choose("NAMESPACE", "DEVICE", "RESOURCE", "NODES", "HEALTH", "SLOTS", "PODS", "OWN RESOURCE", "DEVICE FILE", "GROUP", "MODE", "IDENTITY")
 }
 
 func (c deviceColumns) row(d diagnose.Device) []string {

@@ -16,8 +16,8 @@ import (
 
 var (
 	notInName = regexp.MustCompile(`[^a-z0-9]+`)
-	// A program is told a serial port's path, so that path must outlast the kernel's number. Other
-	// device files keep their names, which libraries look up in sysfs.
+	// A program is configured with a serial port's path, so that path must not change when the kernel renumbers
+	// the port. Other device files keep the host's names, which libraries look up in sysfs.
 	serialPort = regexp.MustCompile(`^/dev/(?:tty(?:USB|ACM)\d+$|serial/)`)
 )
 

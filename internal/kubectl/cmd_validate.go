@@ -48,17 +48,17 @@ Objects of other kinds are skipped. The exit code is 1 if there is an error, and
 			if err != nil {
 				return err
 			}
-			out := command.OutOrStdout()
+			out, faults := command.OutOrStdout(), all.Problems.Errors()
 			for _, problem := range all.Problems {
 				say(out, "%s", problem)
 			}
 			summary := fmt.Sprintf("%s checked: %s, %s", text.Count(len(all.Configurations), "Configuration"),
-				text.Count(all.Errors, "error"), text.Count(len(all.Problems)-all.Errors, "warning"))
+				text.Count(faults, "error"), text.Count(len(all.Problems)-faults, "warning"))
 			if all.Skipped > 0 {
 				summary += "; " + text.Count(all.Skipped, "other object") + " skipped"
 			}
 			say(out, "%s", summary)
-			if all.Errors > 0 {
+			if faults > 0 {
 				return errReported
 			}
 			return nil

@@ -60,7 +60,7 @@ func (w *wait) run(command *cobra.Command, args []string) error {
 	}
 	w.progress, w.started = command.ErrOrStderr(), time.Now()
 	err = w.withClient(command.Context(), func(ctx context.Context, client *kube.Client, namespace string) error {
-		// A cancellation, since kube would blame a deadline on the API server.
+		// Cancel rather than set a deadline, which kube would report as an API server that does not answer.
 		ctx, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
 		defer time.AfterFunc(w.timeout, func() { cancel(errTimedOut) }).Stop()

@@ -13,7 +13,6 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/internal/kubectl/survey"
 	"github.com/petiole/petiole/pkg/kube"
 )
@@ -82,22 +81,13 @@ func (c connection) logIn(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	done := make(chan error, 1)
-	go func() { // The plugin cannot be interrupted, and a signal must end the program.
-		done <- async.Guard(func() error {
-			response, err := transport.RoundTrip(&http.Request{URL: &url.URL{}, Header: http.Header{}})
-			if err != nil {
-				return err
-			}
-			return response.Body.Close()
-		})
-	}()
-	select {
-	case err := <-done:
-		return err
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
+	return interruptible(ctx, func() error {
+		response, err := transport.RoundTrip(&http.Request{URL: &url.URL{}, Header: http.Header{}})
+		if err != nil {
+			return err
+		}
+		return response.Body.Close()
+	})
 }
 
 // noopTransport answers a request without sending it.

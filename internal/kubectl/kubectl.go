@@ -17,6 +17,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/internal/base/text"
 	"github.com/petiole/petiole/internal/base/version"
 	"github.com/petiole/petiole/internal/discovery/builtin"
@@ -74,6 +75,18 @@ func Run(ctx context.Context, args []string, streams Streams) int {
 // say prints one line. All text passes through it, since any of it may come from a file or a device.
 func say(w io.Writer, format string, args ...any) {
 	fmt.Fprintln(w, text.Printable(fmt.Sprintf(format, args...)))
+}
+
+// interruptible abandons work when ctx ends. It is for a wait on a person, which takes no context and must not outlast Ctrl-C.
+func interruptible(ctx context.Context, work func() error) error {
+	done := make(chan error, 1)
+	go func() { done <- async.Guard(work) }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 }
 
 func addHostRoot(command *cobra.Command, root *string) {

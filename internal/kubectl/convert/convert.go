@@ -35,7 +35,7 @@ type Options struct {
 // Result has no Manifest if any of the Problems is an error.
 type Result struct {
 	Manifest string
-	Problems []validate.Problem
+	Problems validate.Problems
 }
 
 type converter struct {
@@ -59,7 +59,7 @@ func (in *Input) Convert(options Options) (Result, error) {
 		total += len(p.devices)
 	}
 	switch {
-	case in.failed():
+	case in.problems.Errors() > 0:
 		return Result{Problems: in.problems}, nil
 	case total == 0:
 		return Result{Problems: in.problems}, errors.New("the input has no devices: give --device, a config file with the key devices, or the plugin's DaemonSet")
@@ -90,7 +90,7 @@ func (in *Input) Convert(options Options) (Result, error) {
 			documents = append(documents, c.convert(d, domain, p.nodeSelector))
 		}
 	}
-	if in.failed() {
+	if in.problems.Errors() > 0 {
 		documents = nil
 	}
 	return Result{Manifest: strings.Join(documents, "---\n"), Problems: in.problems}, nil
@@ -108,7 +108,7 @@ func (c converter) convert(d device, domain string, nodeSelector map[string]stri
 	spec.DiscoveryHandler.Name = t.handler()
 	spec.DiscoveryHandler.DiscoveryDetails = strings.Join(t.lines, "\n") + "\n"
 	c.checkDuplicates(&t, spec)
-	if (&report{c.problems[known:]}).failed() {
+	if c.problems[known:].Errors() > 0 {
 		return ""
 	}
 	_, faults := c.Handlers.Validate(&spec)

@@ -34,7 +34,7 @@ func convert(t testing.TB, domain string, files ...string) (output, resources, t
 		Domain: domain, AllowedDomains: []string{"squat.ai", "devic.es"}, Handlers: builtIn,
 		AskDomain: func() (string, error) { return "", errors.New("asked") },
 	})
-	if failed := err != nil || in.failed(); failed != (result.Manifest == "") {
+	if failed := err != nil || result.Problems.Errors() > 0; failed != (result.Manifest == "") {
 		t.Fatalf("the output is %q after %v and %v", result.Manifest, err, result.Problems)
 	}
 	if strings.ContainsFunc(result.Manifest, func(r rune) bool { return r != '\n' && (r < ' ' || r > '~') }) {
@@ -143,7 +143,7 @@ func TestSettingsAreFoundWhereThePluginFindsThem(t *testing.T) {
 		"broken":              {[]string{flags + "\tx"}, "", "", "not valid YAML"},
 		"wrong shape":         {[]string{edit(flags, "args:", "args: 1\n          x:")}, "", "", "f:14: error: not a valid manifest"},
 		"cycle":               {[]string{"apiVersion: &a [*a]"}, "", "", "the limits are"},
-		"huge":                {[]string{config + strings.Repeat("#", 300_000)}, "", "", "over 256 KiB"},
+		"huge":                {[]string{config + strings.Repeat("#", 300_000)}, "", "", "the limit is 262144"},
 	} {
 		if _, resources, told := convert(t, test.domain, test.files...); resources != test.resources || !strings.Contains(told, test.told) {
 			t.Errorf("%s gave %q and %q, want %q and %q", name, resources, told, test.resources, test.told)

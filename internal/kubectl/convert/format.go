@@ -13,7 +13,6 @@ import (
 	"github.com/petiole/petiole/internal/base/yamlnode"
 	"github.com/petiole/petiole/internal/discovery/details"
 	"github.com/petiole/petiole/internal/kubectl/validate"
-	"github.com/petiole/petiole/pkg/api"
 )
 
 type configFile struct {
@@ -83,7 +82,7 @@ func within(file string, scalar *yaml.Node) origin {
 func (o origin) String() string { return strings.TrimSuffix(o.file+":"+strconv.Itoa(o.line), ":0") }
 
 // report collects what the user has to know.
-type report struct{ problems []validate.Problem }
+type report struct{ problems validate.Problems }
 
 func (r *report) fail(at origin, format string, args ...any) {
 	r.problems = append(r.problems, validate.Problem{File: at.file, Line: at.line, Message: fmt.Sprintf(format, args...)})
@@ -94,15 +93,7 @@ func (r *report) warn(at origin, format string, args ...any) {
 	r.problems[len(r.problems)-1].Warning = true
 }
 
-func (r *report) failed() bool {
-	return slices.ContainsFunc(r.problems, func(f validate.Problem) bool { return !f.Warning })
-}
-
 func decode[T any](r *report, from origin, source string) (value T, ok bool) {
-	if len(source) > api.MaxDetailsBytes {
-		r.fail(from, "the settings are over 256 KiB")
-		return value, false
-	}
 	value, warnings, err := details.DecodeWith[T](source, details.Options{Mode: details.Lenient, Subject: "the settings", Rewrite: fixKeyCase})
 	for _, warning := range warnings {
 		fault := yamlnode.AsError(warning)

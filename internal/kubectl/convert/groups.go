@@ -22,7 +22,7 @@ func scalar(text string) string {
 	return strconv.QuoteToASCII(text)
 }
 
-// translation is one device on its way to a handler's details.
+// translation builds the lines of discoveryDetails for one device.
 type translation struct {
 	*report
 	device
@@ -38,8 +38,13 @@ func (t *translation) warnAt(p details.Position, format string, args ...any) {
 }
 
 func (t *translation) add(indent int, key, value string) {
-	if value != "" {
-		t.lines = append(t.lines, strings.Repeat(" ", indent)+key+": "+value)
+	t.lines = append(t.lines, strings.Repeat(" ", indent)+key+": "+value)
+}
+
+// addIfSet leaves out an empty text.
+func (t *translation) addIfSet(indent int, key, text string) {
+	if text != "" {
+		t.add(indent, key, scalar(text))
 	}
 }
 
@@ -98,13 +103,11 @@ func (t *translation) usb() {
 			}
 			t.add(0, "- vendor", scalar(unit.Vendor))
 			t.add(2, "product", scalar(unit.Product))
-			if unit.Serial != "" {
-				t.add(2, "serial", scalar(unit.Serial))
-			}
+			t.addIfSet(2, "serial", unit.Serial)
 		}
 	}
 	t.warnAt(t.Position,
-		"each matching USB unit is a device of its own, and a pod gets all of its nodes, such as a serial port, beside the one in /dev/bus/usb")
+		"each matching USB unit is a device of its own, and a pod gets all of its device files, such as a serial port, beside the one in /dev/bus/usb")
 }
 
 func isGlob(pattern string) bool { return strings.ContainsAny(pattern, "*?[") }
@@ -130,16 +133,12 @@ func (t *translation) paths(g group) {
 func (t *translation) path(p hostPath) {
 	mount := strings.EqualFold(strings.TrimSpace(p.Type), "Mount")
 	t.add(2, "- path", scalar(p.Path))
-	if p.MountPath != "" {
-		t.add(4, "containerPath", scalar(p.MountPath))
-	}
-	if p.Type != "" {
-		t.add(4, "type", scalar(p.Type))
-	}
+	t.addIfSet(4, "containerPath", p.MountPath)
+	t.addIfSet(4, "type", p.Type)
 	if p.Permissions != "" && mount {
 		t.warnAt(p.Position, "permissions is left out of %s, as it has no effect on a mount; use readOnly", p.Path)
-	} else if p.Permissions != "" {
-		t.add(4, "permissions", scalar(p.Permissions))
+	} else {
+		t.addIfSet(4, "permissions", p.Permissions)
 	}
 	if p.ReadOnly && !mount {
 		t.warnAt(p.Position, "readOnly is left out of %s, as it has no effect on a device; use permissions: r", p.Path)

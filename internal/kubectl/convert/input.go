@@ -1,7 +1,6 @@
 package convert
 
 import (
-	"cmp"
 	"io"
 	"maps"
 	"slices"
@@ -56,10 +55,10 @@ func (r *report) readDevice(from origin, value string) []device {
 		return nil
 	}
 	d, ok := decode[device](r, from, value)
-	d.from = from
 	if !ok {
 		return nil
 	}
+	d.from = from
 	return []device{d}
 }
 
@@ -104,8 +103,8 @@ func (in *Input) AddFile(name string, source io.Reader) {
 		return
 	}
 	// validate explains bad YAML, and has the limits on depth and aliases.
-	if found := (report{validate.Read(name, strings.NewReader(content)).Problems}); found.failed() {
-		in.problems = append(in.problems, found.problems...)
+	if found := validate.Read(name, strings.NewReader(content)).Problems; found.Errors() > 0 {
+		in.problems = append(in.problems, found...)
 		return
 	}
 	for root, fault := range yamlnode.Documents(content) {
@@ -165,7 +164,7 @@ func (in *Input) plugins() (all []plugin) {
 		}
 	}
 	if len(in.files) == 1 {
-		in.flags.domain = cmp.Or(in.flags.domain, in.files[0].domain)
+		in.flags.domain = in.files[0].domain
 	}
 	return slices.DeleteFunc(slices.Concat(all, in.files, []plugin{in.flags}), func(p plugin) bool { return len(p.devices) == 0 })
 }

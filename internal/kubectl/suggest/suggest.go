@@ -50,7 +50,7 @@ func For(hostRoot, hostPath string) (Suggestion, error) {
 		return s.forEntry(s.all[at])
 	}
 	if info.Mode()&fs.ModeDevice == 0 && (!info.IsDir() || !strings.HasPrefix(file, "/dev/")) {
-		return Suggestion{}, fmt.Errorf("%q is not a device node", hostPath)
+		return Suggestion{}, fmt.Errorf("%q is not a device file", hostPath)
 	}
 	return Suggestion{Handler: "path", Details: fmt.Sprintf("paths:\n- %q\n", path.Clean(hostPath))}, nil
 }
@@ -67,7 +67,7 @@ func (s suggester) forEntry(e *sysfs.Entry) (Suggestion, error) {
 	suggestion := Suggestion{Handler: "udev"}
 	if e.Subsystem == "sound" && e.Parent != nil && e.Parent.Subsystem == "sound" {
 		e = e.Parent
-		suggestion.Notes = append(suggestion.Notes, "a program needs the whole sound card, so all of its nodes are included")
+		suggestion.Notes = append(suggestion.Notes, "a program needs the whole sound card, so all of its device files are included")
 	}
 	terms, refinements := s.candidates(e)
 	count, err := s.count(terms, e)
@@ -128,7 +128,7 @@ func (s suggester) candidates(e *sysfs.Entry) ([]string, []refinement) {
 	if unit != nil {
 		refinements = append(refinements, refinement{term("KERNELS", unit.Name()), "another unit looks the same, so the rule names this one's socket"})
 	}
-	return terms, append(refinements, refinement{term("KERNEL", e.Name()), "nothing steadier tells the node apart, so the rule has the kernel's number for it"})
+	return terms, append(refinements, refinement{term("KERNEL", e.Name()), "nothing steadier tells the file apart, so the rule has the kernel's number for it"})
 }
 
 // family is a glob for the names that the kernel may give e.
@@ -140,7 +140,7 @@ func family(e *sysfs.Entry) string {
 	return digits.ReplaceAllString(name, "[0-9]*")
 }
 
-// count returns how many devices match terms, which e must.
+// count returns how many devices match terms. It fails if e is not among them.
 func (s suggester) count(terms []string, e *sysfs.Entry) (int, error) {
 	rule, err := udevrule.Parse(strings.Join(terms, ", "))
 	if err != nil {

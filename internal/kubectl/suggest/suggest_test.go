@@ -56,7 +56,7 @@ func TestFor(t *testing.T) {
 		"/dev/net/tun": `'SUBSYSTEM=="misc", KERNEL=="tun"'`,
 		"/dev/dri":     "paths:\n- \"/dev/dri\"",
 		"/dev/ttyUSB9": "cannot find",
-		"/etc/hosts":   "not a device node",
+		"/etc/hosts":   "not a device file",
 		"ttyUSB0":      "absolute path",
 	} {
 		suggestion, err := suggest.For(host.Root, hostPath)

@@ -20,7 +20,7 @@ type View struct {
 	Configurations []Configuration `json:"configurations"`
 }
 
-// Configuration is how one fares.
+// Configuration is the outcome of discovery for one Configuration.
 type Configuration struct {
 	api.Key
 	Resource string     `json:"resource,omitempty"`
@@ -50,18 +50,18 @@ type Device struct {
 
 // Pod is what a container gets for one device.
 type Pod struct {
-	Devices []Node            `json:"devices,omitempty"`
+	Devices []DeviceFile      `json:"devices,omitempty"`
 	Mounts  []discovery.Mount `json:"mounts,omitempty"`
 	Env     map[string]string `json:"env"`
 }
 
-// Node is a device file in a container.
-type Node struct {
+// DeviceFile is one in a container.
+type DeviceFile struct {
 	ContainerPath string `json:"containerPath"`
 	// HostPath is where the agent's link would lead.
 	HostPath    string `json:"hostPath"`
 	Permissions string `json:"permissions"`
-	// Mode is the host's, in octal. Without CDI the container's node has it too.
+	// Mode is the host's, in octal. Without CDI the container's file has it too.
 	Mode string `json:"mode,omitempty"`
 }
 
@@ -106,8 +106,8 @@ func (r run) describe(c Configuration, d *inventory.Device) (Device, error) {
 		Name: key.Name, ID: found.ID, Devnodes: []string{}, Properties: found.Properties,
 		Configuration: c.Key, Identity: found.Identity, Shared: found.Shared, Resources: []string{},
 	}
-	for _, node := range found.Nodes {
-		device.Devnodes = append(device.Devnodes, node.Path)
+	for _, file := range found.Nodes {
+		device.Devnodes = append(device.Devnodes, file.Path)
 	}
 	instance, _ := r.inventory.Instance(key, c.Name)
 	if sharedKey, shared := d.SharedKey(); shared {
@@ -131,10 +131,10 @@ func (r run) describe(c Configuration, d *inventory.Device) (Device, error) {
 	r.offers.SetHolders(offer.Holders{Begun: r.offers.Mark(), Pods: map[string]offer.Pod{}, Proof: true})
 	device.Pod = &Pod{Env: grant.Env}
 	links := r.inventory.Links(key).Targets
-	for _, node := range grant.Devices {
-		hostPath := links[path.Base(node.HostPath)]
-		device.Pod.Devices = append(device.Pod.Devices, Node{
-			ContainerPath: node.ContainerPath, HostPath: hostPath, Permissions: node.Permissions, Mode: modeOf(found.Nodes, hostPath),
+	for _, file := range grant.Devices {
+		hostPath := links[path.Base(file.HostPath)]
+		device.Pod.Devices = append(device.Pod.Devices, DeviceFile{
+			ContainerPath: file.ContainerPath, HostPath: hostPath, Permissions: file.Permissions, Mode: modeOf(found.Nodes, hostPath),
 		})
 	}
 	for _, mount := range grant.Mounts {
@@ -144,10 +144,10 @@ func (r run) describe(c Configuration, d *inventory.Device) (Device, error) {
 	return device, nil
 }
 
-func modeOf(nodes []discovery.Node, hostPath string) string {
-	for _, node := range nodes {
-		if node.Path == hostPath || node.StablePath == hostPath {
-			return node.Mode
+func modeOf(files []discovery.Node, hostPath string) string {
+	for _, file := range files {
+		if file.Path == hostPath || file.StablePath == hostPath {
+			return file.Mode
 		}
 	}
 	return ""

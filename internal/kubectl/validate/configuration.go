@@ -23,7 +23,7 @@ const detailsField = "spec.discoveryHandler.discoveryDetails"
 type Configuration struct {
 	// Object lacks the fields that could not be read. Its namespace is "default" if the file has none.
 	Object   api.Configuration
-	Problems []Problem
+	Problems Problems
 
 	file string
 	part part

@@ -130,7 +130,7 @@ func (c *Configuration) decodeMapping(node *yaml.Node, want reflect.Type, field 
 
 func (c *Configuration) refuseUnknown(parent, field, key string, known map[string]reflect.Type) {
 	names := slices.Sorted(maps.Keys(known))
-	if parent == "spec" { // These are known only to be refused.
+	if parent == "spec" { // The type has these old fields of Akri's only so that validation can refuse them.
 		names = slices.DeleteFunc(names, func(name string) bool { return name == "protocol" || name == "brokerPodSpec" })
 	}
 	nearest := details.Nearest(key, names)

@@ -2,18 +2,23 @@ package validate
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"reflect"
 	"regexp"
 	"strconv"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
 	"github.com/petiole/petiole/internal/base/text"
 	"github.com/petiole/petiole/internal/base/yamlnode"
+	"github.com/petiole/petiole/internal/discovery/details"
+	"github.com/petiole/petiole/pkg/api"
 )
 
 // MaxFileBytes is the largest file.
@@ -36,28 +41,41 @@ type Problem struct {
 }
 
 // String has the form that editors know, and is safe to print.
-func (f Problem) String() string {
-	place, severity := f.File, "error"
-	if f.Line > 0 {
-		place += ":" + strconv.Itoa(f.Line)
+func (p Problem) String() string {
+	place, severity := p.File, "error"
+	if p.Line > 0 {
+		place += ":" + strconv.Itoa(p.Line)
 	}
-	if f.Column > 0 {
-		place += ":" + strconv.Itoa(f.Column)
+	if p.Column > 0 {
+		place += ":" + strconv.Itoa(p.Column)
 	}
-	if f.Warning {
+	if p.Warning {
 		severity = "warning"
 	}
-	return text.Printable(place + ": " + severity + ": " + text.Cut(f.Message, maxMessageBytes))
+	return text.Printable(place + ": " + severity + ": " + text.Cut(p.Message, maxMessageBytes))
 }
 
-// File is what one file holds.
-type File struct {
-	Name           string
+// Problems are in the order in which to show them.
+type Problems []Problem
+
+// Errors counts those that are not warnings.
+func (p Problems) Errors() (count int) {
+	for _, problem := range p {
+		if !problem.Warning {
+			count++
+		}
+	}
+	return count
+}
+
+// Result is what one or more files hold.
+type Result struct {
 	Configurations []*Configuration
+	Problems       Problems
 	// Skipped counts the objects of other kinds.
 	Skipped int
-	// Problems are those that belong to no Configuration.
-	Problems []Problem
+
+	file string
 }
 
 // Load returns a file as clean UTF-8, whichever encoding its byte order mark names.
@@ -73,28 +91,28 @@ func Load(source io.Reader) (string, error) {
 	return yamlnode.Clean(string(content)), err
 }
 
-// Read never fails: what cannot be read is among the Problems.
-func Read(name string, source io.Reader) *File {
-	f := &File{Name: name}
+// Read never fails: what cannot be read is among the Problems, or among those of its Configuration.
+func Read(name string, source io.Reader) *Result {
+	r := &Result{file: name}
 	content, err := Load(source)
 	if err != nil {
-		f.fail(0, err.Error())
-		return f
+		r.fail(0, err.Error())
+		return r
 	}
 	// As in kubectl, each part is parsed alone, so one syntax error hides no other document.
 	lines, start := strings.Split(content, "\n"), 0
 	for i, line := range lines {
 		if separator.MatchString(line) {
-			f.readPart(part{lines: append(lines[start:i:i], ""), offset: start})
+			r.readPart(part{lines: append(lines[start:i:i], ""), offset: start})
 			start = i + 1
 		}
 	}
-	f.readPart(part{lines: lines[start:], offset: start})
-	return f
+	r.readPart(part{lines: lines[start:], offset: start})
+	return r
 }
 
-func (f *File) fail(line int, message string) {
-	f.Problems = append(f.Problems, Problem{File: f.Name, Line: line, Message: message})
+func (r *Result) fail(line int, message string) {
+	r.Problems = append(r.Problems, Problem{File: r.file, Line: line, Message: message})
 }
 
 // part is the text between two separators. Its nodes count lines from its own start.
@@ -103,19 +121,19 @@ type part struct {
 	offset int
 }
 
-func (f *File) readPart(p part) {
+func (r *Result) readPart(p part) {
 	if p.onlyDirectives() {
 		return
 	}
 	for root, fault := range yamlnode.Documents(strings.Join(p.lines, "\n")) {
 		switch {
 		case fault != nil:
-			f.fail(p.explain(fault))
+			r.fail(p.explain(fault))
 		case limits.Check(root) != nil:
 			const tooLarge = "the document is too large: with aliases written out, the limits are %d levels, %d keys in a mapping and %d MiB"
-			f.fail(p.offset+root.Line, fmt.Sprintf(tooLarge, limits.Depth, limits.Keys, limits.Bytes>>20))
+			r.fail(p.offset+root.Line, fmt.Sprintf(tooLarge, limits.Depth, limits.Keys, limits.Bytes>>20))
 		default:
-			f.readObject(p, root, "")
+			r.readObject(p, root, "")
 		}
 	}
 }
@@ -158,4 +176,75 @@ func encodingHint(line string) string {
 		return "save the file as UTF-8, without NUL bytes"
 	}
 	return ""
+}
+
+// readObject takes a Configuration, unpacks a list, and counts anything else. implied is the kind that
+// a list gives its items.
+func (r *Result) readObject(p part, node *yaml.Node, implied string) {
+	node = yamlnode.Resolve(node)
+	if yamlnode.IsNull(node) {
+		return
+	}
+	line := p.offset + node.Line
+	if node.Kind != yaml.MappingNode {
+		r.fail(line, "this is no Kubernetes object: it must have apiVersion and kind, or be a List with items")
+		return
+	}
+	pairs, err := yamlnode.Pairs(node, "an object")
+	if err != nil {
+		r.fail(p.explain(err))
+		return
+	}
+	top := map[string]yamlnode.Pair{}
+	for _, pair := range pairs {
+		top[pair.Key.Value] = pair
+	}
+	version, name, items := textOf(top["apiVersion"].Value), cmp.Or(textOf(top["kind"].Value), implied), top["items"].Value
+	group, _, _ := strings.Cut(version, "/")
+	misspelt := details.Nearest(group, []string{api.Group}) != "" && len(group) <= len(api.Group)+2
+	ours := misspelt || strings.EqualFold(strings.TrimSpace(group), api.Group)
+	switch {
+	case name == "":
+		r.fail(line, "the object has no kind; for a Configuration, write kind: Configuration")
+	case strings.HasSuffix(name, "List") && items != nil:
+		if items.Kind != yaml.SequenceNode && !yamlnode.IsNull(items) {
+			r.fail(p.offset+items.Line, "items must be a list")
+			return
+		}
+		for _, item := range items.Content {
+			r.readObject(p, item, strings.TrimSuffix(name, "List"))
+		}
+	case name == api.KindConfiguration && (ours || !strings.Contains(group, ".")):
+		c := r.readConfiguration(p, node)
+		if version != api.APIVersion && (implied == "" || version != "") {
+			c.fail("apiVersion", fmt.Sprintf("is %s; it must be %s", details.Quote(version), api.APIVersion))
+		}
+	case ours && name != api.KindInstance && name != api.KindAgentStatus:
+		line = p.offset + cmp.Or(top["kind"].Key, node).Line
+		r.fail(line, fmt.Sprintf("kind: %s has no kind %s; did you mean %q?", api.Group, details.Quote(name), api.KindConfiguration))
+	default:
+		r.Skipped++
+	}
+}
+
+func (r *Result) readConfiguration(p part, node *yaml.Node) *Configuration {
+	c := &Configuration{file: r.file, part: p, fields: map[string]yamlnode.Pair{"": {Key: node, Value: node}}, unread: map[string]bool{}}
+	r.Configurations = append(r.Configurations, c)
+	content, err := json.Marshal(c.decode(node, reflect.TypeFor[api.Configuration](), ""))
+	if err == nil {
+		err = json.Unmarshal(content, &c.Object)
+	}
+	if err != nil {
+		c.fail("", "cannot be read: "+err.Error())
+	}
+	c.Object.Namespace = cmp.Or(c.Object.Namespace, "default")
+	return c
+}
+
+// textOf is empty for a value that is missing or null.
+func textOf(value *yaml.Node) string {
+	if value == nil || yamlnode.IsNull(value) {
+		return ""
+	}
+	return value.Value
 }

@@ -16,14 +16,6 @@ import (
 	"github.com/petiole/petiole/pkg/discovery"
 )
 
-// Result is what the files hold.
-type Result struct {
-	Configurations []*Configuration
-	Problems       []Problem
-	// Errors counts the Problems that are not warnings, and Skipped the objects of other kinds.
-	Errors, Skipped int
-}
-
 // Files checks files, directories of files, and stdin for "-". domains is the agent's --allowed-domains.
 func Files(paths []string, stdin io.Reader, handlers discovery.Handlers, domains []string) (Result, error) {
 	var all Result
@@ -48,26 +40,21 @@ func Files(paths []string, stdin io.Reader, handlers discovery.Handlers, domains
 			all.Skipped += file.Skipped
 		}
 	}
-	for _, problem := range all.Problems {
-		if !problem.Warning {
-			all.Errors++
-		}
-	}
-	if len(all.Configurations)+all.Skipped+all.Errors == 0 {
+	if len(all.Configurations)+all.Skipped+all.Problems.Errors() == 0 {
 		return all, errors.New("there is no object to check: the input is empty")
 	}
 	return all, nil
 }
 
-func readPath(path string, stdin io.Reader) []*File {
+func readPath(path string, stdin io.Reader) []*Result {
 	if path == "-" {
-		return []*File{Read("<stdin>", stdin)}
+		return []*Result{Read("<stdin>", stdin)}
 	}
 	entries, err := os.ReadDir(path)
 	if err != nil {
-		return []*File{readFile(path)}
+		return []*Result{readFile(path)}
 	}
-	var files []*File
+	var files []*Result
 	for _, entry := range entries {
 		if !entry.IsDir() && slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(entry.Name())) {
 			files = append(files, readFile(filepath.Join(path, entry.Name())))
@@ -76,13 +63,13 @@ func readPath(path string, stdin io.Reader) []*File {
 	return files
 }
 
-func readFile(path string) *File {
+func readFile(path string) *Result {
 	file, err := os.Open(path)
 	if err != nil {
 		if failure, ok := errors.AsType[*fs.PathError](err); ok {
 			err = failure.Err
 		}
-		return &File{Name: path, Problems: []Problem{{File: path, Message: err.Error()}}}
+		return &Result{Problems: Problems{{File: path, Message: err.Error()}}}
 	}
 	defer file.Close()
 	return Read(path, file)

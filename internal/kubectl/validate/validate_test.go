@@ -25,7 +25,7 @@ const (
 	valid = udev + "      udevRules: ['KERNEL==\"tty\"']\n"
 )
 
-func check(tb testing.TB, source string) (*validate.File, []string) {
+func check(tb testing.TB, source string) (*validate.Result, []string) {
 	tb.Helper()
 	builtIn, err := builtin.BuiltIn(builtin.Options{HostRoot: "/", Log: slog.New(slog.DiscardHandler)})
 	if err != nil {
