@@ -64,11 +64,7 @@ func (c *Cluster) brokers(config *api.Configuration, devices []Device) Diagnosis
 
 func (c *Cluster) brokenBroker(config *api.Configuration, found *metav1.Condition) Diagnosis {
 	d := verdict(Failed, found.Reason, "A broker fails: %s.", strings.TrimSuffix(found.Message, "."))
-	// A condition has no field for the pod that it is about, so look for a broker's name anywhere in it.
-	named := find(c.Pods, func(pod *corev1.Pod) bool {
-		return pod.Namespace == config.Namespace && slices.Contains(strings.Fields(found.Message), pod.Name)
-	})
-	if named != nil {
+	if named := c.firstPodNamed(config.Namespace, found.Message); named != nil && found.Reason != "BrokerRefused" {
 		switch ofPod := c.diagnosePod(named); ofPod.Reason {
 		case reasonMissingGroup, reasonRootOnly, reasonSlotsTaken:
 			return verdict(Failed, ofPod.Reason, "Broker %s fails. %s", named.Name, ofPod.Message).
@@ -88,4 +84,14 @@ func (c *Cluster) brokenBroker(config *api.Configuration, found *metav1.Conditio
 		return d.then("Let the broker run on the device's node, by its tolerations, affinity and requests: %s.", edit(config))
 	}
 	return d.then("Read its log: kubectl logs -n %s -l %s=%s.", config.Namespace, BrokerLabel, api.ShortName(config.Name))
+}
+
+// firstPodNamed finds the pod that a condition is about, for which it has no field. A later name may be from that pod's log.
+func (c *Cluster) firstPodNamed(namespace, message string) *corev1.Pod {
+	for word := range strings.FieldsSeq(message) {
+		if pod := find(c.Pods, func(pod *corev1.Pod) bool { return pod.Namespace == namespace && pod.Name == word }); pod != nil {
+			return pod
+		}
+	}
+	return nil
 }

@@ -157,6 +157,11 @@ func TestConfiguration(t *testing.T) {
 		"brokers of none":     {all(running, func(w *world) { w.config().Status.Devices = 0 }), want("Pending BrokersStarting")},
 		"brokers untended":    {all(running, noController), want("Failed ControllerAbsent")},
 		"broker crashes":      {all(crashing, crashes(""), listed), want("Failed BrokerCrashing", "code 1", "kubectl logs app -n home")},
+		"broker names a peer": {all(brokers("False", "BrokerCrashing", "pod app exited with code 1: peer is down"), crashes(""), listed, func(w *world) {
+			w.Pods = []corev1.Pod{*w.pod, *w.pod}
+			w.Pods[0].Name = "peer"
+		}), want("Failed BrokerCrashing", "kubectl logs app -n home")},
+		"refusal names a pod": {all(brokers("False", "BrokerRefused", "app is protected"), crashes(""), listed), want("Failed BrokerRefused", "quota or policy")},
 		"broker lacks group":  {all(crashing, crashes(""), asUser(1), listed), want("Failed MissingGroup", "Broker app", "[20]")},
 		"broker, dead node":   {all(crashing, deadNeighbour), want("Failed BrokerCrashing")},
 		"broker refused":      {all(brokers("False", "BrokerRefused", "exceeded quota")), want("Failed BrokerRefused", "exceeded quota")},
