@@ -178,7 +178,8 @@ func (c deviceColumns) choose(all ...string) []string {
 }
 
 func (c deviceColumns) header() []string {
-	return c.choose("NAMESPACE", "DEVICE", "RESOURCE", "NODES", "HEALTH", "SLOTS", "PODS", "OWN RESOURCE", "DEVICE FILE", "GROUP", "MODE", "IDENTITY")
+	return c.choose("NAMESPACE", "DEVICE", "RESOURCE", "NODES", "HEALTH", "SLOTS", "PODS",
+		"OWN RESOURCE", "DEVICE FILE", "GROUP", "MODE", "IDENTITY")
 }
 
 func (c deviceColumns) row(d diagnose.Device) []string {

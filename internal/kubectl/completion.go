@@ -57,7 +57,8 @@ func (c connection) names(ctx context.Context, plural string) (names []string) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, completeWithin)
 	defer cancel()
-	objects, _ := kube.NewResource[metav1.PartialObjectMetadata](client, survey.Resource(plural)).List(ctx, kube.Selector{Namespace: namespace})
+	resource := kube.NewResource[metav1.PartialObjectMetadata](client, survey.Resource(plural))
+	objects, _ := resource.List(ctx, kube.Selector{Namespace: namespace})
 	for _, object := range objects {
 		names = append(names, object.Name)
 	}

@@ -107,7 +107,7 @@ func (t *translation) usb() {
 		}
 	}
 	t.warnAt(t.Position,
-		"each matching USB unit is a device of its own, and a pod gets all of its device files, such as a serial port, beside the one in /dev/bus/usb")
+		"each matching USB unit is a device of its own, and a pod gets all its device files, such as a serial port, beside the one in /dev/bus/usb")
 }
 
 func isGlob(pattern string) bool { return strings.ContainsAny(pattern, "*?[") }

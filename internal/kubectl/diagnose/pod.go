@@ -117,7 +117,8 @@ func (c *Cluster) placed(pod *corev1.Pod, wants []request) Diagnosis {
 	if moved := find(held, func(d *Device) bool {
 		return slices.ContainsFunc(d.Holders, func(h Holder) bool { return mine(h) && h.outdated })
 	}); moved != nil {
-		d := verdict(Unknown, "DeviceChanged", "The device file or address of %s has changed since the container got it, so it may still use the old one.", moved.Name)
+		d := verdict(Unknown, "DeviceChanged",
+			"The device file or address of %s has changed since the container got it, so it may still use the old one.", moved.Name)
 		if find(moved.Holders, func(h *Holder) bool { return mine(*h) }).cdi {
 			return d.then("Its next restart gets the new one, so let the program exit when it loses the device. With spec.strandedPods.evict, the controller replaces a pod that does not.")
 		}

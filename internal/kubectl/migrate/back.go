@@ -74,7 +74,8 @@ func (c *cluster) changesForAkri() (changes []*change) {
 		}
 		for _, p := range c.grantedPods(node, pooled) {
 			if p.Annotations[grantedAnnotation] == "" {
-				changes = append(changes, mark(podKind, &p.ObjectMeta, "annotations", grantedAnnotation, "true", "note that Petiole granted its device"))
+				changes = append(changes, mark(podKind, &p.ObjectMeta, "annotations", grantedAnnotation, "true",
+					"note that Petiole granted its device"))
 			}
 		}
 		if report := c.reports[node]; report != nil {

@@ -77,7 +77,8 @@ func read(ctx context.Context, client *kube.Client) (*cluster, error) {
 	if err := c.readReleases(ctx, client); err != nil {
 		return nil, err
 	}
-	c.webhooks = slices.DeleteFunc(list[stored](ctx, from, webhookKind, kube.Selector{}), func(set *stored) bool { return !c.isAkrisWebhook(set) })
+	webhooks := list[stored](ctx, from, webhookKind, kube.Selector{})
+	c.webhooks = slices.DeleteFunc(webhooks, func(set *stored) bool { return !c.isAkrisWebhook(set) })
 	return c, from.err
 }
 
