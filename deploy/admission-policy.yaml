@@ -237,9 +237,9 @@ spec:
             variables.old.metadata[?k] == variables.new.metadata[?k]) &&
           side.spec.all(k, k in ['nodes', 'deviceUsage', 'capacity', 'brokerProperties'] ||
             variables.old.spec[?k] == variables.new.spec[?k]) &&
-          side.?status.orValue({}).all(k, k in ['holders', 'presence', 'resourceName'] ||
+          side.?status.orValue({}).all(k, k in ['holders', 'presence', 'resourceName', 'attributes'] ||
             (k == 'identity' && variables.identifies) || variables.old.?status[?k] == variables.new.?status[?k])))
-      message: in a shared Instance an agent may change only its own entries, capacity, brokerProperties, presence and resourceName
+      message: in a shared Instance an agent may change only its own entries, capacity, brokerProperties, presence, resourceName and attributes
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -27,6 +27,13 @@ rules:
   - apiGroups: [akri.sh]
     resources: [agentstatuses]
     verbs: [list, delete]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses]
+    verbs: [list, delete]
+  # To remove the labels of shared DRA devices.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -66,9 +73,10 @@ rules:
   - apiGroups: [akri.sh]
     resources: [agentstatuses]
     verbs: [list, watch]
+  # patch is for the labels by which a ResourceSlice names the nodes that see a shared device. dra-policy.yaml allows no more.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, patch]
   # To set a resource's count to 0 on a node whose agent has died, so that no more pods are sent there.
   - apiGroups: [""]
     resources: [nodes/status]
@@ -90,6 +98,16 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [list, watch, create, update, delete]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceslices]
+    verbs: [list, watch, create, update, delete]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaimtemplates]
+    verbs: [list, watch, create, delete]
+  # To know which slots of a shared device are taken.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [list, watch]
   # A Job's refused pod shows only in Events.
   - apiGroups: [""]
     resources: [events]

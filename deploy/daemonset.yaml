@@ -91,6 +91,7 @@ spec:
           volumeMounts:
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            - {name: plugins-registry, mountPath: /var/lib/kubelet/plugins_registry}
             - {name: state, mountPath: /var/lib/petiole}
             # The runtime resolves these symlinks on the host, so the path is the same on both sides.
             - {name: links, mountPath: /run/petiole}
@@ -107,6 +108,9 @@ spec:
           hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}
         - name: pod-resources
           hostPath: {path: /var/lib/kubelet/pod-resources, type: Directory}
+        # For DRA. The agent must start without it, where a kubelet has another root directory.
+        - name: plugins-registry
+          hostPath: {path: /var/lib/kubelet/plugins_registry, type: DirectoryOrCreate}
         - name: state
           hostPath: {path: /var/lib/petiole, type: DirectoryOrCreate}
         - name: links

@@ -38,6 +38,13 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
+  # These two are used only once a Configuration has spec.allocation: DRA.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices]
+    verbs: [list, watch, create, update, delete]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]

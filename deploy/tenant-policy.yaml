@@ -25,6 +25,8 @@ spec:
     resourceRules:
       # A pod's extended resources cannot change later, and ephemeral containers have none.
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+      # With DRA the scheduler writes its choice there, however the pod asked for the device.
+      - {apiGroups: [resource.k8s.io], apiVersions: ["*"], resources: [resourceclaims/status], operations: [UPDATE]}
       - {apiGroups: [""], apiVersions: [v1], resources: [serviceaccounts], resourceNames: [petiole-tenants], operations: [UPDATE]}
   variables:
     - name: rules
@@ -41,7 +43,25 @@ spec:
           .filter(found, found[1] != '' && !found[1].endsWith(' *') && !found[1].startsWith(request.namespace + '/') &&
             !(found[1] + ' ').contains(' ' + request.namespace + ' ') && c.resources.limits[found[0]] != '0')
         ).filter(inContainer, size(inContainer) > 0)
+    # The Configurations whose devices a ResourceClaim gives to a new pod. A pool's name starts with <namespace>/<name>.
+    - name: claimed
+      expression: >-
+        size(dyn(object).?status.?reservedFor.orValue([])) == 0 ||
+        size(dyn(object).status.reservedFor) <= size(dyn(oldObject).?status.?reservedFor.orValue([])) ? [] :
+        dyn(object).status.?allocation.?devices.?results.orValue([]).map(result, result.driver == 'akri.sh' && result.pool.contains('/'),
+          string(result.pool.split('/')[0] + '/' + result.pool.split('/')[1]))
+    - name: closedClaims
+      expression: >-
+        size(variables.claimed) == 0 ? [] : variables.rules.map(key, key.startsWith('rule.'), string(variables.rules[key])).filter(rule,
+          rule.split(' ', 2)[0] in variables.claimed && !rule.endsWith(' *') && !rule.startsWith(request.namespace + '/') &&
+          !(rule + ' ').contains(' ' + request.namespace + ' '))
   validations:
+    - expression: size(variables.rules) == 0 || size(variables.closedClaims) == 0
+      reason: Forbidden
+      message: the ResourceClaim has a device whose Configuration does not have this namespace in spec.allowedNamespaces
+      messageExpression: >-
+        'the device belongs to Configuration ' + variables.closedClaims[0].split(' ')[0] +
+        ', whose spec.allowedNamespaces does not list ' + request.namespace
     - expression: size(variables.rules) == 0 || size(variables.closed) == 0
       reason: Forbidden
       message: the pod requests a resource whose Configuration does not have this namespace in spec.allowedNamespaces

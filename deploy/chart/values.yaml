@@ -47,6 +47,8 @@ agent:
     # Empty for those of kubernetesDistro. A kubelet's --root-dir moves only the second.
     kubeletDevicePlugins: ""
     kubeletPodResources: ""
+    # For DRA. Empty is plugins_registry beside the pod-resources directory.
+    kubeletPluginsRegistry: ""
     # Where external handlers register.
     discoveryHandlers: /var/lib/akri
     # udevd's database. Empty is /run/udev.

@@ -74,6 +74,14 @@ spec:
           spec:
             description: ConfigurationSpec is what the user asks for.
             properties:
+              allocation:
+                description: |-
+                  Allocation is the API through which pods get the devices: DevicePlugin, the default, or DRA.
+                  After a change, pods that already have a device keep it, and count against the capacity.
+                enum:
+                - DevicePlugin
+                - DRA
+                type: string
               allowedNamespaces:
                 description: |-
                   AllowedNamespaces lists the namespaces, beside the Configuration's own, whose pods may request its
@@ -369,6 +377,10 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              deviceClassName:
+                description: 'DeviceClassName is the DeviceClass that selects the
+                  devices, with spec.allocation: DRA.'
+                type: string
               devices:
                 description: Devices counts those that some node sees.
                 type: integer

@@ -108,6 +108,12 @@ spec:
             description: InstanceStatus adds to Akri's fields what a user, or an agent
               that lost its state file, needs to know.
             properties:
+              attributes:
+                additionalProperties:
+                  type: string
+                description: 'Attributes are what a ResourceClaim can select the device
+                  by. They are set only with spec.allocation: DRA.'
+                type: object
               holders:
                 description: Holders has one entry for each taken slot.
                 items:
@@ -133,7 +139,27 @@ spec:
                       type: string
                     resource:
                       description: Resource and ID are what the kubelet allocated.
+                        With DRA they are the DeviceClass and the name in the ResourceSlice.
                       type: string
+                    resourceClaim:
+                      description: ResourceClaim is set if the pod got the slot through
+                        DRA.
+                      properties:
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                        uid:
+                          description: |-
+                            UID is a type that holds unique ID values, including UUIDs.  Because we
+                            don't ONLY use UUIDs, this is an alias to string.  Being a type captures
+                            intent and helps make sure that UIDs and names do not get conflated.
+                          type: string
+                      required:
+                      - name
+                      - namespace
+                      - uid
+                      type: object
                     slot:
                       description: Slot is the key in deviceUsage.
                       type: string

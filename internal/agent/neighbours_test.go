@@ -66,7 +66,7 @@ func TestAStoppingAgentTellsTheSchedulerAndAdmitsThePodOnItsWay(t *testing.T) {
 	r.putPod("late", pooled)
 	p := r.serveEcho()
 	r.eventually("the count", func() bool { return r.allocatable(pooled) == "1" })
-	<-p.backend.HoldersKnown() // It has seen the pod.
+	<-p.backends[0].HoldersKnown() // It has seen the pod.
 	go p.stop()
 	r.eventually("the counts to be withdrawn", func() bool { return r.allocatable(pooled) == "0" && r.allocatable(own) == "0" })
 	_, err := r.kubelet.Admit(inDefault("late"), pooled, 1)

@@ -140,7 +140,7 @@ func TestHolderThatIsAdoptedLateIsFreed(t *testing.T) {
 	r.bus.plug()
 	p = r.start()
 	r.waitHealthy(pooled, 0)
-	<-p.backend.HoldersKnown()
+	<-p.backends[0].HoldersKnown()
 	r.endPod("web")
 	r.bus.plug(stick("foo0", "/dev/ttyUSB0"))
 	r.waitHealthy(own, 1)

@@ -52,6 +52,14 @@ func (a *agents) missingOn(node string) bool {
 	return a.nodes.Named(node) != nil && a.statuses.Get(api.Key{Name: node}) == nil
 }
 
+// reasonOf returns what a node's agent last said of a Configuration's group, if anything.
+func (a *agents) reasonOf(node string, key api.Key) api.Reason {
+	if status := a.statuses.Get(api.Key{Name: node}); status != nil {
+		return status.reports[key].Reason
+	}
+	return ""
+}
+
 // agent is an AgentStatus.
 type agent struct {
 	reports map[api.Key]api.ConfigurationReport

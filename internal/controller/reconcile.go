@@ -12,6 +12,7 @@ import (
 	"github.com/petiole/petiole/internal/base/work"
 	"github.com/petiole/petiole/internal/controller/akri"
 	"github.com/petiole/petiole/internal/controller/broker"
+	"github.com/petiole/petiole/internal/controller/dra"
 	"github.com/petiole/petiole/internal/controller/pass"
 	"github.com/petiole/petiole/internal/controller/view"
 	"github.com/petiole/petiole/pkg/api"
@@ -89,6 +90,7 @@ type steps struct {
 	finalizers akri.Finalizers
 	releaser   releaser
 	brokers    *broker.Runner
+	publisher  *dra.Publisher
 	evictor    evictor
 	summarizer summarizer
 	// publish hands over the status to write, or nils once the Configuration is gone.
@@ -104,6 +106,7 @@ type steps struct {
 func (s *steps) run(ctx context.Context, config *api.Configuration, devices []*api.Instance) {
 	if config == nil {
 		s.releaser.run(ctx, devices)
+		s.publisher.Run(ctx, nil, nil, 0)
 		s.publish(nil, nil)
 		return
 	}
@@ -111,6 +114,12 @@ func (s *steps) run(ctx context.Context, config *api.Configuration, devices []*a
 	spec := &cmp.Or(s.valid, config).Spec
 	s.nodes.loss = spec.NodeLoss
 	s.releaser.run(ctx, devices)
+	published := dra.Outcome{DeviceClassName: config.Status.DeviceClassName}
+	if s.valid != nil {
+		valid := *s.valid
+		valid.Status = config.Status
+		published = s.publisher.Run(ctx, &valid, devices, broker.Slots(&valid))
+	}
 	brokers := s.brokers.Run(ctx, config, s.valid, devices)
 	s.evictor.run(ctx, spec.StrandedPods, devices)
 
@@ -126,7 +135,7 @@ func (s *steps) run(ctx context.Context, config *api.Configuration, devices []*a
 			brokers.Stalled(outage)
 		}
 	}
-	s.publish(config, s.summarizer.summarize(config, devices, invalid, brokers.Condition()))
+	s.publish(config, s.summarizer.summarize(config, devices, invalid, brokers.Condition(), published))
 }
 
 // validate returns the first error in the spec. It leaves it to the agents to say whether a handler exists.

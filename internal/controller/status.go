@@ -90,7 +90,15 @@ func sameVerdict(a, b metav1.Condition) bool {
 }
 
 func patchSummary(ctx context.Context, resource kube.Resource[api.Configuration], config *api.Configuration, summary *api.Summary) error {
-	patch := kube.Object{"metadata": kube.Object{"uid": config.UID}, "status": summary}.JSON()
+	// The outer field is written even as null, which removes a name that is no longer true.
+	status := struct {
+		*api.Summary
+		DeviceClassName *string `json:"deviceClassName"`
+	}{Summary: summary}
+	if summary.DeviceClassName != "" {
+		status.DeviceClassName = &summary.DeviceClassName
+	}
+	patch := kube.Object{"metadata": kube.Object{"uid": config.UID}, "status": status}.JSON()
 	err := resource.MergePatch(ctx, config.Key(), patch, "status")
 	if apierrors.IsNotFound(err) {
 		return nil

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -86,7 +87,7 @@ func (e *evictor) keptRunning(ctx context.Context, holder api.Holder, note *stra
 			if err != nil {
 				return err
 			}
-			running, stillNeeds := containersWith(pod, corev1.ResourceName(holder.Resource))
+			running, stillNeeds := containersWith(pod, holder)
 			note.keptRunning, note.handled = running != "" && running == note.containers, !stillNeeds
 			note.containers, note.readAgainAt = running, e.clock.Now()+restartGrace
 			return nil
@@ -134,7 +135,7 @@ func (e *evictor) evict(ctx context.Context, holder api.Holder, cause string, no
 		about := kube.Reference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}
 		e.writer.Events.Recorder.Record(kube.Notice{Warning: true, Reason: reason, Message: "this pod " + message, About: about})
 	}
-	_, stillNeeds := containersWith(pod, corev1.ResourceName(holder.Resource))
+	_, stillNeeds := containersWith(pod, holder)
 	switch owner := metav1.GetControllerOfNoCopy(pod); {
 	// Brokers follow their device by themselves.
 	case pod.Spec.NodeName != holder.Node || pod.DeletionTimestamp != nil || broker.Owns(pod) || !stillNeeds:
@@ -158,12 +159,12 @@ func (e *evictor) evict(ctx context.Context, holder api.Holder, cause string, no
 	return err
 }
 
-// containersWith returns the IDs of the running containers that have a resource. stillNeeds is false
+// containersWith returns the IDs of the running containers that have a slot. stillNeeds is false
 // if only init containers have it, and they have finished.
-func containersWith(pod *corev1.Pod, resource corev1.ResourceName) (running string, stillNeeds bool) {
+func containersWith(pod *corev1.Pod, holder api.Holder) (running string, stillNeeds bool) {
 	statuses := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
 	for i, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-		if _, has := container.Resources.Limits[resource]; !has {
+		if !hasSlot(pod, container, holder) {
 			continue
 		}
 		runsOnce := i < len(pod.Spec.InitContainers) && container.RestartPolicy == nil
@@ -175,4 +176,14 @@ func containersWith(pod *corev1.Pod, resource corev1.ResourceName) (running stri
 		}
 	}
 	return running, stillNeeds
+}
+
+func hasSlot(pod *corev1.Pod, container corev1.Container, holder api.Holder) bool {
+	if holder.ResourceClaim.UID == "" {
+		_, has := container.Resources.Limits[corev1.ResourceName(holder.Resource)]
+		return has
+	}
+	var trimmed kube.Pod
+	whole, _ := json.Marshal(pod) // It was decoded from JSON, and kube.Pod has the same fields.
+	return json.Unmarshal(whole, &trimmed) == nil && slices.Contains(trimmed.ContainersWith(holder.ResourceClaim.Name, ""), container.Name)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/petiole/petiole/internal/base/text"
 	"github.com/petiole/petiole/internal/contract"
 	"github.com/petiole/petiole/internal/contract/tenancy"
+	"github.com/petiole/petiole/internal/controller/dra"
 	"github.com/petiole/petiole/internal/controller/pass"
 	"github.com/petiole/petiole/internal/controller/view"
 	"github.com/petiole/petiole/pkg/api"
@@ -31,8 +32,10 @@ type summarizer struct {
 	announced map[string]string
 }
 
-// summarize takes the spec's first error, if any, and the state of the brokers.
-func (s *summarizer) summarize(config *api.Configuration, devices []*api.Instance, invalid error, brokers metav1.Condition) *api.Summary {
+// summarize takes the spec's first error, if any, and the outcomes of the other steps.
+func (s *summarizer) summarize(config *api.Configuration, devices []*api.Instance, invalid error,
+	brokers metav1.Condition, published dra.Outcome,
+) *api.Summary {
 	summary := s.count(devices)
 	summary.ObservedGeneration, summary.Conditions = config.Generation, slices.Clone(config.Status.Conditions)
 	var parts []metav1.Condition
@@ -70,6 +73,13 @@ func (s *summarizer) summarize(config *api.Configuration, devices []*api.Instanc
 		s.announce(api.ConditionRestricted, restricted, "spec.allowedNamespaces is in force")
 	} else {
 		remove(api.ConditionRestricted)
+	}
+	summary.DeviceClassName = published.DeviceClassName
+	if served && invalid == nil && config.Spec.UsesDRA() {
+		put(api.ConditionPublished, published.Condition)
+		s.announce(api.ConditionPublished, published.Condition, "the devices are published again")
+	} else {
+		remove(api.ConditionPublished)
 	}
 	severity := map[metav1.ConditionStatus]int{metav1.ConditionFalse: 2, metav1.ConditionUnknown: 1}
 	worst := slices.MaxFunc(parts, func(a, b metav1.Condition) int { return cmp.Compare(severity[a.Status], severity[b.Status]) })

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/petiole/petiole/internal/contract"
 	"github.com/petiole/petiole/internal/controller/akri"
 	"github.com/petiole/petiole/internal/controller/broker"
+	"github.com/petiole/petiole/internal/controller/dra"
 	"github.com/petiole/petiole/internal/controller/pass"
 	"github.com/petiole/petiole/internal/controller/tenants"
 	"github.com/petiole/petiole/internal/controller/view"
@@ -35,17 +37,19 @@ type term struct {
 	nodes          *view.Nodes
 	agents         *agents
 	brokers        *broker.Cache
+	dra            *dra.Cache
 
-	reconciler *reconciler
-	statuses   *statusWriter
-	rejections *rejections
-	gatekeeper *tenants.Gatekeeper
+	reconciler  *reconciler
+	statuses    *statusWriter
+	rejections  *rejections
+	gatekeeper  *tenants.Gatekeeper
+	unlabelling *work.Queue[struct{}]
 }
 
 func newTerm(options Options, recorder *kube.Recorder, onPanic func(error)) *term {
 	t := &term{
 		options: options, recorder: recorder, onPanic: onPanic, viewChanged: async.NewSignal(),
-		clock: &view.Clock{}, nodes: &view.Nodes{}, brokers: broker.NewCache(),
+		clock: &view.Clock{}, nodes: &view.Nodes{}, brokers: broker.NewCache(), dra: dra.NewCache(options.Client),
 		configurations: view.NewStore(func(c *api.Configuration) api.Key { return view.GroupKey(c.Namespace, c.Name) }),
 		instances:      view.NewStore(func(i *api.Instance) api.Key { return view.GroupKey(i.Namespace, i.Spec.ConfigurationName) }),
 	}
@@ -76,6 +80,12 @@ func newTerm(options Options, recorder *kube.Recorder, onPanic func(error)) *ter
 		Configurations: t.configurations, Instances: t.instances, Clock: t.clock, OnVerdict: t.reconciler.queue.Add,
 		Queue: t.queueOptions("keeping the tenants' rules", work.Options{Burst: pass.Burst, Interval: pass.Interval}),
 	})
+	t.unlabelling = work.NewQueue(t.queueOptions("removing unused Node labels", work.Options{}), func(ctx context.Context, _ struct{}) (bool, error) {
+		if !t.clock.Running() {
+			return false, nil
+		}
+		return t.dra.RemoveUnusedLabels(ctx, t.nodes.All())
+	})
 	return t
 }
 
@@ -91,7 +101,11 @@ func (t *term) newSteps(key api.Key, config *api.Configuration) *steps {
 		finalizers: akri.Finalizers{Client: client, Writer: writer, MayRunAkri: t.agents.missingOn},
 		releaser:   releaser{instanceAPI: client.Instances(), nodeAPI: client.Nodes(), nodes: nodes, writer: writer},
 		brokers:    broker.NewRunner(key, client, t.brokers, nodes, writer),
-		evictor:    evictor{podAPI: view.Pods(client), nodes: nodes, clock: t.clock, writer: writer},
+		publisher: &dra.Publisher{
+			Key: key, Client: client, Cache: t.dra, Nodes: nodes, Writer: writer,
+			CannotServe: func(node string) bool { return t.agents.reasonOf(node, key) == api.ReasonDRAUnavailable },
+		},
+		evictor: evictor{podAPI: view.Pods(client), nodes: nodes, clock: t.clock, writer: writer},
 		summarizer: summarizer{
 			namespaces: t.options.Namespaces, nodes: nodes, agents: t.agents.states, restricted: t.gatekeeper.Condition,
 			events: events, announced: map[string]string{},
@@ -125,14 +139,19 @@ func (t *term) watches() []view.Watch {
 		t.nodes.Watch(client, t.clock, t.viewChanged.Raise),
 		t.rejections.watch(),
 	}
-	return slices.Concat(watches, t.agents.watches(client, reconcile, t.viewChanged.Raise), t.brokers.Watches(client, reconcile))
+	return slices.Concat(watches, t.agents.watches(client, reconcile, t.viewChanged.Raise), t.brokers.Watches(client, reconcile),
+		t.dra.Watches(reconcile, t.unlabelSoon))
 }
+
+// unlabelSoon gives a new label's slice time to show in the view.
+func (t *term) unlabelSoon() { t.unlabelling.AddAfter(struct{}{}, time.Second) }
 
 // run works until ctx ends.
 func (t *term) run(ctx context.Context, availability func() *kube.Availability) {
 	watches := t.watches()
 	tasks := []func(context.Context){
 		t.reconciler.queue.Run, t.statuses.queue.Run, t.rejections.removals.Run, t.rejections.exhausted.Run, t.gatekeeper.Run,
+		t.unlabelling.Run, func(ctx context.Context) { t.dra.Run(ctx, t.viewChanged.Raise) },
 		func(ctx context.Context) {
 			for t.viewChanged.Wait(ctx) {
 				t.setSynced(availability().Status != metav1.ConditionFalse && view.InSync(t.options.Client, watches))
@@ -161,7 +180,8 @@ func (t *term) setSynced(synced bool) {
 	t.reconciler.queue.Unpark()
 	t.rejections.removals.Unpark()
 	t.gatekeeper.Recheck()
-	for _, key := range slices.Concat(t.configurations.GroupKeys(), t.instances.GroupKeys()) {
+	t.unlabelSoon()
+	for _, key := range slices.Concat(t.configurations.GroupKeys(), t.instances.GroupKeys(), t.dra.GroupKeys()) {
 		t.reconciler.queue.Add(key)
 	}
 }

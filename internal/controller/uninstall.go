@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/petiole/petiole/internal/controller/dra"
 	"github.com/petiole/petiole/internal/controller/pass"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/kube"
@@ -31,7 +32,7 @@ func markIfUninstalled(ctx context.Context, options Options) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, markTimeout)
 	defer cancel()
-	err := errors.Join(markConfigurations(ctx, client.Configurations()), removeAgentStatuses(ctx, client.AgentStatuses()))
+	err := errors.Join(markConfigurations(ctx, client.Configurations()), removeAgentStatuses(ctx, client.AgentStatuses()), dra.Withdraw(ctx, client))
 	if err != nil {
 		options.Log.Warn("Petiole is uninstalled, but some status still says what was true before", "error", err)
 	}

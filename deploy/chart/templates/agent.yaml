@@ -31,14 +31,16 @@
   {{- range list $container.livenessProbe $container.readinessProbe }}{{ $_ := unset .httpGet "host" }}{{ end -}}
 {{- end -}}
 
-{{- /* The kubelet's device-plugins directory is fixed in its code, and pod-resources lies below its root. */ -}}
+{{- /* The kubelet's device-plugins directory is fixed in its code, and the other two lie below its root. */ -}}
 {{- $podResources := dict
   "k0s" "/var/lib/k0s/kubelet/pod-resources"
   "microk8s" "/var/snap/microk8s/common/var/lib/kubelet/pod-resources" -}}
 {{- $host := $agent.host | default dict -}}
+{{- $podResources = $host.kubeletPodResources | default (get $podResources (.Values.kubernetesDistro | default "")) -}}
 {{- $paths := dict
   "device-plugins" $host.kubeletDevicePlugins
-  "pod-resources" ($host.kubeletPodResources | default (get $podResources (.Values.kubernetesDistro | default "")))
+  "pod-resources" $podResources
+  "plugins-registry" ($host.kubeletPluginsRegistry | default (and $podResources (printf "%s/plugins_registry" (dir (clean $podResources)))))
   "handlers" $host.discoveryHandlers
   "udev" $host.udev
   "cdi" $host.cdi

@@ -30,8 +30,6 @@ const (
 	hashAnnotation = api.Group + "/spec-hash"
 	// ranAnnotation on an Instance has the hash of the Job that must not run again.
 	ranAnnotation = api.Group + "/job-ran"
-
-	placeholder = "{{PLACEHOLDER}}"
 )
 
 // blueprint is a Configuration's decoded workloads. Each may be nil.
@@ -51,7 +49,8 @@ func newBlueprint(config *api.Configuration) (*blueprint, error) {
 		decode("brokerSpec.brokerJobSpec", b.broker.BrokerJobSpec, &b.job),
 		decode("instanceServiceSpec", spec.InstanceServiceSpec, &b.instanceService),
 		decode("configurationServiceSpec", spec.ConfigurationServiceSpec, &b.configurationService))
-	if err == nil && spec.PerDeviceResources != nil && !*spec.PerDeviceResources && strings.Contains(string(b.raw()), placeholder) {
+	pooledOnly := spec.PerDeviceResources != nil && !*spec.PerDeviceResources && !spec.UsesDRA()
+	if err == nil && pooledOnly && strings.Contains(string(b.raw()), placeholder) {
 		err = errors.New("spec.perDeviceResources is false, so no resource can stand for " + placeholder)
 	}
 	return b, err
@@ -85,6 +84,9 @@ func (b *blueprint) hash(raw []byte, inputs ...map[string]string) string {
 
 func (b *blueprint) version(device *api.Instance) akri.BrokerVersion {
 	resource := map[string]string{placeholder: akri.ResourceName(device)}
+	if b.config.Spec.UsesDRA() {
+		resource[placeholder] = device.Name
+	}
 	return akri.NewBrokerVersion(device, b.hash(b.raw(), device.Spec.BrokerProperties, resource), b.hash(b.raw(), resource))
 }
 
@@ -135,7 +137,7 @@ func (b *blueprint) newPod(device *api.Instance, node string) *corev1.Pod {
 		ObjectMeta: b.meta(podName(device, node), b.version(device).Hash, api.KindInstance, device, labels),
 		Spec:       *b.pod.DeepCopy(),
 	}
-	fillPlaceholder(&pod.Spec, akri.ResourceName(device))
+	b.fillPlaceholder(&pod.Spec, device)
 	pinTo(&pod.Spec, node)
 	tolerateUnreachable(&pod.Spec)
 	return pod
@@ -164,7 +166,7 @@ func (b *blueprint) newJob(device *api.Instance) *batchv1.Job {
 	template := &job.Spec.Template
 	template.Labels = union(b.broker.Labels, template.Labels, b.brokerLabels(device))
 	template.Annotations = union(b.broker.Annotations, template.Annotations)
-	fillPlaceholder(&template.Spec, akri.ResourceName(device))
+	b.fillPlaceholder(&template.Spec, device)
 	if b.config.Spec.NodeLoss.Policy == api.Hold {
 		tolerateUnreachable(&template.Spec)
 	}
@@ -184,17 +186,6 @@ func (b *blueprint) newService(spec *corev1.ServiceSpec, raw []byte, ownerKind s
 	service.Annotations[configurationLabel] = api.ShortName(b.config.Name)
 	service.Spec.Selector = union(spec.Selector, selector)
 	return service
-}
-
-func fillPlaceholder(spec *corev1.PodSpec, resource string) {
-	for _, container := range slices.Concat(spec.InitContainers, spec.Containers) {
-		for _, amounts := range []corev1.ResourceList{container.Resources.Requests, container.Resources.Limits} {
-			if amount, found := amounts[placeholder]; found {
-				delete(amounts, placeholder)
-				amounts[corev1.ResourceName(resource)] = amount
-			}
-		}
-	}
 }
 
 // pinTo adds the node to each of the user's terms, since terms are ORed.

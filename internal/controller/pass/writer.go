@@ -47,6 +47,12 @@ var (
 	DeleteService    = &Operation{"delete Service"}
 	ReleaseInstance  = &Operation{"release Instance"}
 	DeleteInstance   = &Operation{"delete Instance"}
+	WriteClass       = &Operation{"write DeviceClass"}
+	DeleteClass      = &Operation{"delete DeviceClass"}
+	CreateTemplate   = &Operation{"create ResourceClaimTemplate"}
+	DeleteTemplate   = &Operation{"delete ResourceClaimTemplate"}
+	WritePool        = &Operation{"publish the pool"}
+	LabelNode        = &Operation{"label Node"}
 	RemoveFinalizers = &Operation{"remove the finalizers of"}
 )
 

@@ -42,8 +42,6 @@ type earlierPod struct {
 	resource string
 }
 
-func (p earlierPod) key() api.Key { return api.Key{Namespace: p.Namespace, Name: p.Name} }
-
 // auditor has an audit for each Configuration whose list is enforced.
 type auditor struct {
 	pods      kube.Resource[kube.Pod]
@@ -96,7 +94,7 @@ func (a *audit) condition() metav1.Condition {
 	}
 	return pass.Condition(metav1.ConditionFalse, tenancy.ReasonEarlierPods, fmt.Sprintf(
 		"pod %s requests %s and was admitted before the list was in force%s; delete it, or allow its namespace",
-		first.key(), first.resource, others))
+		first.Key(), first.resource, others))
 }
 
 // search lists the cluster's pods once for all new audits that are due. It stops those that could still get a device.
@@ -116,19 +114,19 @@ func (r *auditor) search(ctx context.Context, enforced []*api.Configuration, rul
 	if err != nil {
 		return err
 	}
-	holders := r.holderPods()
+	holders, claimed := r.holderPods(enforced)
 	earlier, refusals := map[api.Key][]earlierPod{}, map[api.Key]error{}
 	for _, pod := range pods {
-		for owner, resource := range forbiddenResources(pod, rules) {
+		for owner, resource := range forbiddenResources(pod, rules, claimed[pod.Key().String()]) {
 			switch found := (earlierPod{pod.PodMeta, resource}); {
 			case due[owner] == nil:
-			case holders[found.key().String()]:
+			case holders[found.Key().String()]:
 				earlier[owner] = append(earlier[owner], found)
 			case refusals[owner] != nil:
 			case pod.Status.StartTime == "":
 				refusals[owner] = r.stop(ctx, found, owner)
 			default:
-				refusals[owner] = fmt.Errorf("no device is offered while pod %s %w; delete it", found.key(), errStartedWithout)
+				refusals[owner] = fmt.Errorf("no device is offered while pod %s %w; delete it", found.Key(), errStartedWithout)
 			}
 		}
 	}
@@ -146,20 +144,32 @@ func (r *auditor) search(ctx context.Context, enforced []*api.Configuration, rul
 	return nil
 }
 
-// holderPods has the pods that an Instance names, as namespace/name.
-func (r *auditor) holderPods() map[string]bool {
-	pods := map[string]bool{}
+// holderPods has the pods that an Instance names, as namespace/name. claimed has the Configurations
+// of which each holds a device through a ResourceClaim.
+func (r *auditor) holderPods(enforced []*api.Configuration) (pods map[string]bool, claimed map[string][]*api.Configuration) {
+	pods, claimed = map[string]bool{}, map[string][]*api.Configuration{}
 	for _, device := range r.instances.All() {
 		for _, holder := range device.Status.Holders {
 			pods[holder.Pod] = true
+			owns := func(c *api.Configuration) bool {
+				return c.Namespace == device.Namespace && c.Name == device.Spec.ConfigurationName
+			}
+			if at := slices.IndexFunc(enforced, owns); at >= 0 && holder.ResourceClaim.UID != "" {
+				claimed[holder.Pod] = append(claimed[holder.Pod], enforced[at])
+			}
 		}
 	}
-	return pods
+	return pods, claimed
 }
 
 // forbiddenResources returns one resource for each Configuration whose rule a pod breaks.
-func forbiddenResources(pod kube.Pod, rules tenancy.Rules) map[api.Key]string {
+func forbiddenResources(pod kube.Pod, rules tenancy.Rules, claimed []*api.Configuration) map[api.Key]string {
 	forbidden := map[api.Key]string{}
+	for _, c := range claimed {
+		if rule := rules[c.Status.ResourceName]; !rule.Allows(pod.Namespace) {
+			forbidden[rule.Owner()] = api.DeviceClassName(c.Key())
+		}
+	}
 	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 		for _, name := range slices.Sorted(maps.Keys(container.Resources.Limits)) {
 			if rule, amount := rules.For(name), container.Resources.Limits[name]; !amount.IsZero() && !rule.Allows(pod.Namespace) {
@@ -179,14 +189,14 @@ func (r *auditor) stop(ctx context.Context, pod earlierPod, owner api.Key) error
 		"metadata": kube.Object{"uid": pod.UID},
 		"status":   kube.Object{"phase": "Failed", "reason": "NamespaceNotAllowed", "message": message},
 	}.JSON()
-	err := r.pods.MergePatch(ctx, pod.key(), patch, "status")
+	err := r.pods.MergePatch(ctx, pod.Key(), patch, "status")
 	if apierrors.IsNotFound(err) {
 		return nil
 	}
 	if err != nil {
-		return fmt.Errorf("no device is offered while pod %s waits for %s, and it cannot be stopped: %w", pod.key(), pod.resource, err)
+		return fmt.Errorf("no device is offered while pod %s waits for %s, and it cannot be stopped: %w", pod.Key(), pod.resource, err)
 	}
-	r.log.Info("stopped a pod of a namespace that is not allowed", "pod", pod.key().String(), "resource", pod.resource)
+	r.log.Info("stopped a pod of a namespace that is not allowed", "pod", pod.Key().String(), "resource", pod.resource)
 	return nil
 }
 
@@ -197,7 +207,7 @@ func (r *auditor) followUp(ctx context.Context) error {
 			continue
 		}
 		for ; len(a.earlier) > 0; a.earlier = a.earlier[1:] {
-			pod, err := r.pods.Get(ctx, a.earlier[0].key())
+			pod, err := r.pods.Get(ctx, a.earlier[0].Key())
 			if err != nil && !apierrors.IsNotFound(err) {
 				return err
 			}

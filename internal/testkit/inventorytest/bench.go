@@ -87,8 +87,9 @@ func (b *Bench) Restart() []configmap.Entry {
 		b.T.Fatalf("the inventory saved what it refuses to load: %v", err)
 	}
 	b.Blank()
-	var entries []configmap.Entry
-	b.Offers.Restore(saved, func() { entries = b.Inventory.Restore(saved) })
+	b.Restoring(saved)
+	entries := b.Restore(saved)
+	b.Restored(saved)
 	return entries
 }
 

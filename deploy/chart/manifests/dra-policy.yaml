@@ -1,0 +1,1 @@
+../../dra-policy.yaml
