@@ -3,11 +3,8 @@
 package devices
 
 import (
-	"errors"
-	"io/fs"
 	"os"
 	"path"
-	"path/filepath"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -15,9 +12,6 @@ import (
 	"github.com/petiole/petiole/internal/testkit/sysfstest"
 	"github.com/petiole/petiole/test/lab"
 )
-
-// ownFolder takes the nodes that would lie in /dev itself, which the node shares with the machine.
-const ownFolder = "/dev/petiole-lab"
 
 // The fixture's nodes are real, and lead to harmless devices. A container's cgroup lets it open fuse
 // only if it was granted. The numbers are as stat prints them.
@@ -52,35 +46,8 @@ type fixture struct {
 	sample sysfstest.Entries
 }
 
-// newFixture gives node1 a made-up host with no device plugged in. Its agent reads the tree, and its
-// containerd sees the tree's directories in /dev, through mounts that the machine does not have.
-func newFixture(t *testing.T) fixture {
-	s := cluster.Serial(t)
-	root := s.Path(s.Node, lab.FixtureRoot)
-	empty := func() error {
-		return errors.Join(os.RemoveAll(root+"/sys"), os.RemoveAll(root+"/dev"), os.RemoveAll(root+"/run"))
-	}
-	s.Must(empty())
-	s.Cleanup(empty)
-	f := fixture{sample: sysfstest.Sample(t).Edit(func(e *sysfstest.Entry) {
-		if path.Dir(e.Devnode) == "/dev" {
-			e.Devnode = path.Join(ownFolder, path.Base(e.Devnode))
-		}
-	})}
-	f.Host = sysfstest.New(t, sysfstest.Options{Root: root, RealNode: deviceBehind}, f.sample.Only("host", "hub"))
-	for _, directory := range []string{ownFolder, "/dev/bus", "/dev/serial", "/dev/v4l", "/dev/snd", "/dev/dri", "/dev/net"} {
-		s.Must(os.MkdirAll(f.Path(directory), 0o755))
-		if err := os.Mkdir(directory, 0o755); !errors.Is(err, fs.ErrExist) {
-			s.Must(err)
-			s.Cleanup(func() error { return os.Remove(directory) })
-		}
-		s.Run("exec", s.Node, "mount", "--bind", filepath.Join(lab.FixtureRoot, directory), directory)
-		s.Cleanup(func() error {
-			_, err := s.Command("exec", s.Node, "umount", directory)
-			return err
-		})
-	}
-	s.ChangeAgents(lab.WithFixtureRoot)
+func newFixture(t *testing.T) (f fixture) {
+	f.Host, f.sample = cluster.Serial(t).NewFixture(deviceBehind)
 	return f
 }
 

@@ -37,7 +37,7 @@ func (f fixture) examples(t *testing.T) {
 	if s.HasCDI() {
 		mode = 0o600
 	}
-	for _, node := range []string{ownFolder + "/ttyUSB5", ownFolder + "/video0", "/dev/dri/renderD128", "/dev/bus/usb/002/004", "/dev/net/tun"} {
+	for _, node := range []string{lab.FixtureDev + "/ttyUSB5", lab.FixtureDev + "/video0", "/dev/dri/renderD128", "/dev/bus/usb/002/004", "/dev/net/tun"} {
 		s.Must(os.Chmod(f.Path(node), mode))
 	}
 	s.Run("kubectl", "label", "namespace", s.Namespace, "pod-security.kubernetes.io/enforce=restricted")
@@ -69,7 +69,7 @@ func (f fixture) examples(t *testing.T) {
 func (f fixture) replug(t *testing.T) {
 	s := cluster.Serial(t)
 	f.Plug(f.sample.Only("ch340-a"))
-	f.restrict(s, ownFolder+"/ttyUSB1", 20)
+	f.restrict(s, lab.FixtureDev+"/ttyUSB1", 20)
 	s.Configure("stick", 1, lab.Udev(`SUBSYSTEM=="tty", KERNELS=="1-2.1"`), at("/dev/stick"))
 	instance := hold(s, "holder", "stick", lab.AsUser())
 	want := "20\n20:660\nPermission denied"
@@ -77,7 +77,7 @@ func (f fixture) replug(t *testing.T) {
 		want = "20\n1234:666"
 	}
 	s.Expect("holder", `echo $DEVICE_GID; stat -c %g:%a /dev/stick; (true </dev/stick) 2>&1 | sed 's/.*: //'`, want)
-	if info, err := os.Stat(f.Path(ownFolder + "/ttyUSB1")); err != nil || info.Mode().Perm() != 0o660 {
+	if info, err := os.Stat(f.Path(lab.FixtureDev + "/ttyUSB1")); err != nil || info.Mode().Perm() != 0o660 {
 		t.Errorf("the host's node is now %v, %v", info, err)
 	}
 
@@ -91,7 +91,7 @@ func (f fixture) replug(t *testing.T) {
 	f.Plug(f.sample.Only("ch340-b").Renumber("ttyUSB2", "ttyUSB1"))
 	f.Plug(stick.Renumber("ttyUSB1", "ttyUSB7").Readdress(20))
 	defer f.Unplug("ch340-a", "ch340-b")
-	waitProperty(s, instance, "UDEV_DEVNODE", ownFolder+"/ttyUSB7")
+	waitProperty(s, instance, "UDEV_DEVNODE", lab.FixtureDev+"/ttyUSB7")
 	s.Restart("holder")()
 	s.Expect("holder", reaches("/dev/stick"), fuseNumbers)
 	s.Instances().WaitCount(1)
@@ -118,7 +118,7 @@ func (f fixture) swap(t *testing.T) {
 	// While the Zigbee stick is away and the other has its number, its pod must get nothing.
 	zigbee, zwave := f.Unplug("sonoff-zigbee"), f.Unplug("cp2102")
 	f.Plug(zwave.Renumber("ttyUSB0", "ttyUSB5").Move("1-10", 21))
-	waitProperty(s, instances["zwave"], "UDEV_DEVNODE", ownFolder+"/ttyUSB5")
+	waitProperty(s, instances["zwave"], "UDEV_DEVNODE", lab.FixtureDev+"/ttyUSB5")
 	zigbeeRestarted, zwaveRestarted := s.Restart("zigbee"), s.Restart("zwave")
 	s.WaitPod("zigbee", "to wait for its stick", func(pod *corev1.Pod) bool {
 		waiting := pod.Status.ContainerStatuses[0].State.Waiting

@@ -40,7 +40,7 @@ func (f fixture) directory(t *testing.T) {
 }
 
 func (f fixture) mount(t *testing.T) {
-	const node = ownFolder + "/event0"
+	const node = lab.FixtureDev + "/event0"
 	s := cluster.Serial(t)
 	f.mknod(s, node, unix.S_IFCHR, 3)
 	s.Configure("input", 1, paths("{path: "+node+", type: Mount, containerPath: /input}"))
@@ -81,19 +81,19 @@ func (f fixture) swapUnwatched(t *testing.T) {
 	hold(s, "zigbee", "zigbee", s.AsAnyUser())
 	hold(s, "zwave", "zwave", privileged)
 	link := func(name string, minor int) {
-		s.Must(os.RemoveAll(f.Path(ownFolder + "/" + name)))
-		s.Must(os.Symlink(fmt.Sprint(name, minor), f.Path(ownFolder+"/"+name)))
+		s.Must(os.RemoveAll(f.Path(lab.FixtureDev + "/" + name)))
+		s.Must(os.Symlink(fmt.Sprint(name, minor), f.Path(lab.FixtureDev+"/"+name)))
 	}
 	kinds := map[string]uint32{"port": unix.S_IFCHR, "disk": unix.S_IFBLK}
 	for name, kind := range kinds {
-		f.mknod(s, ownFolder+"/"+name+"1", kind, 1)
-		f.mknod(s, ownFolder+"/"+name+"2", kind, 2)
+		f.mknod(s, lab.FixtureDev+"/"+name+"1", kind, 1)
+		f.mknod(s, lab.FixtureDev+"/"+name+"2", kind, 2)
 		link(name, 1)
-		s.Configure(name, 1, paths(ownFolder+"/"+name), at("/dev/stick"))
+		s.Configure(name, 1, paths(lab.FixtureDev+"/"+name), at("/dev/stick"))
 		hold(s, name, name, s.AsAnyUser())
 	}
-	f.mknod(s, ownFolder+"/untouched", unix.S_IFCHR, 9)
-	s.Configure("untouched", 1, paths(ownFolder+"/untouched"), at("/dev/stick"))
+	f.mknod(s, lab.FixtureDev+"/untouched", unix.S_IFCHR, 9)
+	s.Configure("untouched", 1, paths(lab.FixtureDev+"/untouched"), at("/dev/stick"))
 	hold(s, "untouched", "untouched", s.AsAnyUser())
 	s.Expect("zigbee", reaches("/dev/stick"), zeroNumbers)
 	s.Expect("zwave", reaches("/dev/stick"), nullNumbers)

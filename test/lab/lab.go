@@ -64,6 +64,8 @@ func Main(m *testing.M, lab **Lab) int { return MainOn(2, m, lab) }
 func MainOn(nodes int, m *testing.M, lab **Lab) int {
 	l := &Lab{keep: os.Getenv("LAB_KEEP") != ""}
 	code := 1
+	// Set, even to nothing, it keeps a lab with other gates from being reused.
+	_ = os.Setenv("LAB_FEATURE_GATES", os.Getenv("LAB_FEATURE_GATES"))
 	err := l.start(strconv.Itoa(nodes))
 	if err == nil {
 		*lab = l

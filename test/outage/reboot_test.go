@@ -4,10 +4,8 @@ package outage
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -75,7 +73,7 @@ func TestADeploymentGetsItsDeviceBackAfterAReboot(t *testing.T) {
 
 func TestABarePodSurvivesRebootsWithTheEarlyAgent(t *testing.T) {
 	s := cluster.Disruptive(t)
-	installEarly(s)
+	s.InstallEarly()
 	loop := s.NewLoop().Plug()
 	s.Configure(s.Namespace, 1, lab.Udev(loop.Rule()))
 	resource, instance := "akri.sh/"+s.Namespace, instanceName(s, s.Namespace, loop.DevPath())
@@ -112,22 +110,6 @@ func TestABarePodSurvivesRebootsWithTheEarlyAgent(t *testing.T) {
 	if lab.Full() && gaps[len(gaps)/2] > 100*time.Millisecond {
 		t.Error("the gap is too long even for a busy machine")
 	}
-}
-
-// installEarly gives the node the unit's command line, without capabilities as there. The lab has no systemd.
-func installEarly(s *lab.Scenario) {
-	unit, err := os.ReadFile(s.Root + "/deploy/systemd/petiole-early.service")
-	s.Must(err)
-	flags := regexp.MustCompile(`(?m)^ExecStart=\S+ (.*)$`).FindSubmatch(unit)[1]
-	program, err := os.ReadFile(agentProgram(s))
-	s.Must(err)
-	const path = lab.FixtureRoot + "/petiole-agent"
-	s.Must(os.WriteFile(s.Path(s.Node, path), program, 0o755))
-	s.Cleanup(func() error { return os.Remove(s.Path(s.Node, path)) })
-	files := filepath.Join(s.Dir, s.Node, "early")
-	s.Must(os.WriteFile(files+".log", nil, 0o644))
-	s.Must(os.WriteFile(files+".cmd", fmt.Appendf(nil,
-		`sh -c 'mkdir -p /run/cdi; umask 077; env -i AGENT_NODE_NAME=%s setpriv --bounding-set=-all --no-new-privs %s %s; echo exit $?'`, s.Node, path, flags), 0o644))
 }
 
 // handoverGap is the time, by the kubelet's log, from its losing a resource to its having a list again.

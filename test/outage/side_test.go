@@ -14,7 +14,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -127,16 +126,12 @@ func (a *side) client() *kube.Client {
 }
 
 // agentProgram is the one in the image.
-func agentProgram(s *lab.Scenario) string {
-	return filepath.Join(s.Root, "dist", runtime.GOARCH, "agent")
-}
-
 func (a *side) start() {
 	log, err := os.OpenFile(a.dir+"/log", os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	a.Must(err)
 	defer log.Close()
 	process := exec.Command("nsenter", slices.Concat([]string{
-		"--net=/run/netns/lab-cp", agentProgram(a.Scenario), "--node-name", a.Node, "--kubeconfig", a.kubeconfig(),
+		"--net=/run/netns/lab-cp", a.AgentProgram(), "--node-name", a.Node, "--kubeconfig", a.kubeconfig(),
 		"--plugin-dir", a.kubelet.PluginDir(), "--pod-resources-dir", a.kubelet.PodResourcesDir(),
 		"--state-dir", a.dir + "/state", "--link-dir", a.dir + "/links", "--cdi-dir=", "--host-root", a.dir, "--handlers-dir=", "--listen", a.ip + ":9743",
 	}, a.flags)...)
