@@ -61,12 +61,16 @@ func (o Options) parse(r *details.Reader, request discovery.Request) []discovery
 			continue
 		}
 		seen[id] = true
-		devices = append(devices, discovery.Device{
+		device := discovery.Device{
 			ID:         id,
 			Identity:   api.Identity{Port: id},
 			Shared:     o.Shared,
 			Properties: map[string]string{descriptionProperty: id},
-		})
+		}
+		if request.Describe {
+			device.Attributes = map[string]string{"name": id}
+		}
+		devices = append(devices, device)
 	}
 	if repeats := len(settings.Descriptions) - len(devices); repeats > 0 {
 		r.Warnf(details.Position{}, "equal descriptions are one device, so %d of them add nothing", repeats)

@@ -70,3 +70,15 @@ func TestAvailabilityFile(t *testing.T) {
 	must(os.Mkdir(file, 0o700))
 	two.Until("an error", func(r discovery.Result) bool { return r.Err != nil })
 }
+
+func TestAttributes(t *testing.T) {
+	handler := debugecho.New(debugecho.Options{})
+	plain := handlertest.Start(t, handler, "descriptions: [a]")
+	described := handlertest.StartRequest(t, handler, discovery.Request{Details: "descriptions: [a]", Describe: true})
+	if got := described.Count(1).Devices[0].Attributes; !reflect.DeepEqual(got, map[string]string{"name": "a"}) {
+		t.Errorf("got %q", got)
+	}
+	if got := plain.Count(1).Devices[0].Attributes; got != nil {
+		t.Errorf("without Describe: got %q", got)
+	}
+}

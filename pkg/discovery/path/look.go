@@ -25,11 +25,13 @@ const (
 // look is one reading of the host for one Configuration.
 type look struct {
 	walker
+	query
 	result discovery.Result
 	// These keep a device from being offered twice.
 	takenPorts, takenTargets map[string]bool
 
-	index *sysfs.Index
+	// attributeIndex holds more hubs than index, in which they would change the identities of known devices.
+	index, attributeIndex *sysfs.Index
 	// A device file keeps its facts for as long as it is the same file.
 	facts, earlierFacts map[string]facts
 }
@@ -41,18 +43,21 @@ type facts struct {
 	usb   bool
 	// attachment is set for a device file of a USB unit.
 	attachment string
+	// attributes are set only if the query asks for them.
+	attributes map[string]string
 }
 
-func newLook(root hostfs.Root, earlier map[string]facts) *look {
+func newLook(root hostfs.Root, q query, earlier map[string]facts) *look {
 	return &look{
 		walker:     walker{root: root, interests: map[string]*interest{}},
+		query:      q,
 		takenPorts: map[string]bool{}, takenTargets: map[string]bool{},
 		facts: map[string]facts{}, earlierFacts: earlier,
 	}
 }
 
-func (l *look) run(groups []group) discovery.Result {
-	for _, g := range groups {
+func (l *look) run() discovery.Result {
+	for _, g := range l.groups {
 		if err := l.addGroup(g); err != nil {
 			return discovery.Result{Err: err}
 		}
@@ -194,9 +199,12 @@ func (l *look) addDevice(g group, found [][]match, n int) error {
 	}
 	l.takenPorts[device.ID] = true
 	if main != nil {
-		if err := l.describe(&device, *main); err != nil {
+		if err := l.addFacts(&device, *main); err != nil {
 			return err
 		}
+	}
+	if l.describe && device.Attributes == nil {
+		device.Attributes = sysfs.BareAttributes(device.ID)
 	}
 	l.result.Devices = append(l.result.Devices, device)
 	return nil
@@ -223,7 +231,7 @@ func (m match) deviceFile(role, containerPath, permissions string) discovery.Nod
 	return file
 }
 
-func (l *look) describe(device *discovery.Device, main match) error {
+func (l *look) addFacts(device *discovery.Device, main match) error {
 	if group := hostfs.Group(main.info); group != "" && !main.info.IsDir() {
 		device.Properties["DEVICE_GID"] = group
 	}
@@ -242,14 +250,35 @@ func (l *look) describe(device *discovery.Device, main match) error {
 		}
 		reader := l.index.Reader()
 		known = facts{info: main.info, place: reader.Place(entry), usb: entry.Unit() != nil, attachment: reader.Attachment(entry)}
+		known.attributes, err = l.attributes(number)
+		if err != nil {
+			return err
+		}
 	}
 	l.facts[main.target] = known
 	known.place.Describe(device.Properties)
-	device.Attachment = known.attachment
+	device.Attachment, device.Attributes = known.attachment, known.attributes
 	// A name such as ttyUSB0 passes from stick to stick, so it cannot be the identity.
 	if known.usb && main.name == main.target && strings.HasPrefix(device.ID+",", main.name+",") && !l.takenPorts[known.place.Port] {
 		l.takenPorts[known.place.Port] = true
 		device.Identity = known.place.Identity()
 	}
 	return nil
+}
+
+// attributes returns nil if they are not asked for, or if sysfs does not know the device number.
+func (l *look) attributes(number string) (map[string]string, error) {
+	if !l.describe {
+		return nil, nil
+	}
+	if l.attributeIndex == nil {
+		l.attributeIndex = sysfs.NewIndex(l.root)
+	}
+	entry, err := l.attributeIndex.LookupWithPeer(number)
+	if err != nil || entry == nil {
+		return nil, err
+	}
+	reader := l.attributeIndex.Reader()
+	attributes := reader.Attributes(entry)
+	return attributes, reader.Err()
 }

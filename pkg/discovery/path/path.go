@@ -61,7 +61,7 @@ type hint struct{ dir, name string }
 
 // search is one Configuration's standing query.
 type search struct {
-	member    *fanout.Member[[]group]
+	member    *fanout.Member[query]
 	interests map[string]*interest // By local directory.
 	facts     map[string]facts
 	// due is when to look again; firstEvent is when the first event since the last look came.
@@ -71,17 +71,17 @@ type search struct {
 // engine is one session's state. One goroutine owns it.
 type engine struct {
 	Options
-	session  *fanout.Session[[]group]
+	session  *fanout.Session[query]
 	hints    *fanout.Hints[hint]
 	watcher  *dirwatch.Watcher
-	searches map[*fanout.Member[[]group]]*search
+	searches map[*fanout.Member[query]]*search
 	watched  map[string]bool
 	// rescanAt is shared, so that an idle agent wakes once for all Configurations.
 	rescanAt time.Time
 }
 
-func (o Options) run(ctx context.Context, session *fanout.Session[[]group]) error {
-	e := &engine{Options: o, session: session, hints: fanout.NewHints[hint](), searches: map[*fanout.Member[[]group]]*search{}}
+func (o Options) run(ctx context.Context, session *fanout.Session[query]) error {
+	e := &engine{Options: o, session: session, hints: fanout.NewHints[hint](), searches: map[*fanout.Member[query]]*search{}}
 	e.watcher = dirwatch.New(dirwatch.Options{
 		Busy: true, Log: o.Log, Changed: func(dir, name string) { e.hints.Add(hint{dir, name}) },
 	})
@@ -103,7 +103,7 @@ func (o Options) run(ctx context.Context, session *fanout.Session[[]group]) erro
 
 // pass serves the searches that are due, and returns when the next is.
 func (e *engine) pass(now time.Time) time.Time {
-	_, left := fanout.Track(e.session, e.searches, func(member *fanout.Member[[]group]) *search { return &search{member: member} })
+	_, left := fanout.Track(e.session, e.searches, func(member *fanout.Member[query]) *search { return &search{member: member} })
 	rescan := !now.Before(e.rescanAt)
 	if rescan {
 		e.rescanAt = now.Add(e.rescan)
@@ -153,7 +153,7 @@ func (s *search) noteEvent(now time.Time) {
 		s.firstEvent = now
 	}
 	s.due = now
-	hasGroups := slices.ContainsFunc(s.member.Query, func(g group) bool { return len(g) > 1 })
+	hasGroups := slices.ContainsFunc(s.member.Query.groups, func(g group) bool { return len(g) > 1 })
 	if s.interests != nil && now.Sub(s.firstEvent) < maxSettle && hasGroups {
 		s.due = now.Add(settle)
 	}
@@ -161,8 +161,8 @@ func (s *search) noteEvent(now time.Time) {
 
 func (e *engine) look(s *search, now time.Time) discovery.Result {
 	s.due, s.firstEvent = e.rescanAt, time.Time{}
-	l := newLook(e.root, s.facts)
-	result := l.run(s.member.Query)
+	l := newLook(e.root, s.member.Query, s.facts)
+	result := l.run()
 	s.facts, s.interests = l.facts, make(map[string]*interest, len(l.interests))
 	if errors.Is(result.Err, errTooBroad) {
 		return result // Watching that much would only repeat the work.

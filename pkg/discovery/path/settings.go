@@ -43,6 +43,12 @@ type pathSettings struct {
 	Limit         *int         `yaml:"limit"`
 }
 
+// query is what one Configuration asks for.
+type query struct {
+	groups   []group
+	describe bool
+}
+
 // group is the paths that go into one device.
 type group []pathSpec
 
@@ -56,7 +62,7 @@ type pathSpec struct {
 	limit int
 }
 
-func parse(r *details.Reader, request discovery.Request) []group {
+func parse(r *details.Reader, request discovery.Request) query {
 	s := details.Read[settings](r, request.Details)
 	if s.Paths == nil && s.Groups == nil {
 		r.Failf(details.Position{}, "paths or groups is required")
@@ -80,7 +86,7 @@ func parse(r *details.Reader, request discovery.Request) []group {
 	if total == 0 {
 		r.Warnf(details.Position{}, "there are no paths, so no device will be found")
 	}
-	return groups
+	return query{groups: groups, describe: request.Describe}
 }
 
 func (s groupSettings) read(r *details.Reader, name, permissions string) group {

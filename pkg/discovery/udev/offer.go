@@ -34,6 +34,9 @@ func (q *query) newOffer(reader *sysfs.Reader, g group) *offer {
 		Properties: map[string]string{"UDEV_DEVPATH": g.top.Path},
 	}}
 	place.Describe(o.device.Properties)
+	if q.describe {
+		o.device.Attributes = reader.Attributes(g.top)
+	}
 
 	roles := make(map[*sysfs.Entry]string, len(g.files))
 	for _, e := range g.files {

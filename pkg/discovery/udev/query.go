@@ -49,6 +49,7 @@ type query struct {
 	grouped      bool
 	busDir       bool
 	permissions  string
+	describe     bool
 
 	resourceSuffix string
 	vfio           bool
@@ -71,7 +72,7 @@ func parse(r *details.Reader, request discovery.Request) *query {
 		r.Failf(details.Position{}, "udevRules and usb have %d entries; the limit is %d", count, maxSelectors)
 		return nil
 	}
-	q := &query{grouped: s.GroupRecursive, busDir: s.USBBusFolder, permissions: r.Permissions(s.Permissions)}
+	q := &query{grouped: s.GroupRecursive, busDir: s.USBBusFolder, permissions: r.Permissions(s.Permissions), describe: request.Describe}
 	for i, unit := range s.USB {
 		name := fmt.Sprintf("usb[%d]", i)
 		q.selectors = append(q.selectors, selector{name: name, rule: unit.rule(r, name), wholeUnit: true})

@@ -226,6 +226,20 @@ func (x *Index) Lookup(number string) (*Entry, error) {
 	return x.records[number], err
 }
 
+// LookupWithPeer is Lookup that also reads the hub on the other half of a USB 3 socket, so that the socket
+// has the same name as after a Scan.
+func (x *Index) LookupWithPeer(number string) (*Entry, error) {
+	e, err := x.Lookup(number)
+	if err != nil || e == nil || e.Unit() == nil {
+		return e, err
+	}
+	if peer := x.peerPort(e.Unit()); peer != "" {
+		x.putAll(map[string]bool{parentOf(parentOf(peer)): true}, "")
+	}
+	_, err = x.finish()
+	return e, err
+}
+
 // Recorded reports whether the udev database has the file.
 func (x *Index) Recorded(record string) bool { return x.exists(DatabasePath + "/" + record) }
 

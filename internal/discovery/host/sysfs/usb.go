@@ -86,14 +86,7 @@ func (r *Reader) slowPeer(unit, hub *Entry) (*Entry, string) {
 	if r.generation(hub) < "3" || r.attr(unit, "bDeviceClass") == hubClass {
 		return nil, ""
 	}
-	peer := unit.Path
-	for _, link := range []string{"port", "peer"} {
-		target, err := os.Readlink(r.index.local(peer) + "/" + link)
-		if err != nil {
-			return nil, ""
-		}
-		peer = path.Join(peer, target)
-	}
+	peer := r.index.peerPort(unit)
 	_, number, ok := strings.Cut(path.Base(peer), "-port")
 	owner := r.index.paths[parentOf(parentOf(peer))]
 	if !ok || owner == nil {
@@ -103,6 +96,19 @@ func (r *Reader) slowPeer(unit, hub *Entry) (*Entry, string) {
 		number = chain + "." + number
 	}
 	return owner.Nearest(isRootHub), number
+}
+
+// peerPort returns the devpath of the other half of a unit's socket, or "".
+func (x *Index) peerPort(unit *Entry) string {
+	peer := unit.Path
+	for _, link := range []string{"port", "peer"} {
+		target, err := os.Readlink(x.local(peer) + "/" + link)
+		if err != nil {
+			return ""
+		}
+		peer = path.Join(peer, target)
+	}
+	return peer
 }
 
 // StableLink returns a by-id link that can lead only to e's device file, or "".
