@@ -18,6 +18,8 @@ import (
 
 const (
 	maxTXTEntries   = 100
+	nameProperty    = "MDNS_NAME"
+	portProperty    = "MDNS_PORT"
 	addressProperty = "MDNS_IP_ADDRESS"
 )
 
@@ -141,16 +143,16 @@ func (i *instance) addressTexts() []string {
 	return texts
 }
 
-// device prefers the first address that wanted passes.
-func (i *instance) device(wanted func(...string) bool) discovery.Device {
+// device prefers the first address that q's filter passes.
+func (i *instance) device(q *query) discovery.Device {
 	label, kind := i.name.Cut()
 	addresses := i.addressTexts()
 	properties := map[string]string{
-		"MDNS_NAME":         variableValue(label),
+		nameProperty:        variableValue(label),
 		"MDNS_SERVICE_TYPE": strings.TrimSuffix(kind.String(), ".local"),
 		"MDNS_HOST":         i.location.Target.Fold().String(),
-		"MDNS_PORT":         strconv.Itoa(int(i.location.Port)),
-		addressProperty:     addresses[max(0, slices.IndexFunc(addresses, func(a string) bool { return wanted(a) }))],
+		portProperty:        strconv.Itoa(int(i.location.Port)),
+		addressProperty:     addresses[max(0, slices.IndexFunc(addresses, func(a string) bool { return q.ips.Passes(a) }))],
 		"MDNS_IP_ADDRESSES": strings.Join(addresses, ","),
 	}
 	for _, entry := range i.txt {
@@ -158,7 +160,25 @@ func (i *instance) device(wanted func(...string) bool) discovery.Device {
 		name := "MDNS_TXT_" + strings.Map(variableLetter, key)
 		properties[name] = cmp.Or(properties[name], variableValue(value))
 	}
-	return discovery.Device{ID: i.name.String(), Identity: identity(i.name), Shared: true, Properties: properties}
+	device := discovery.Device{ID: i.name.String(), Identity: identity(i.name), Shared: true, Properties: properties}
+	if q.describe {
+		device.Attributes = map[string]string{
+			"name": properties[nameProperty], "address": properties[addressProperty], "servicePort": properties[portProperty],
+		}
+		for name, key := range q.txtAttributes {
+			device.Attributes[name] = i.txtValue(key) // Even if it is empty: a selector fails on a missing attribute.
+		}
+	}
+	return device
+}
+
+func (i *instance) txtValue(wanted string) string {
+	for _, entry := range i.txt {
+		if key, value, _ := strings.Cut(entry, "="); strings.EqualFold(key, wanted) {
+			return variableValue(value)
+		}
+	}
+	return ""
 }
 
 // identity keeps the case of the instance's own label only.

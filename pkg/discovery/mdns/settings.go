@@ -13,7 +13,10 @@ import (
 )
 
 const (
-	maxTypes = 64
+	maxTypes         = 64
+	maxTXTAttributes = 16
+	// maxAttributeName is Kubernetes' limit.
+	maxAttributeName = 32
 	// usualScanTime covers the second query. A responder is silent for a second after it has answered anyone.
 	usualScanTime = 2 * time.Second
 )
@@ -25,6 +28,7 @@ type settings struct {
 	Names        *details.FilterSpec `yaml:"names"`
 	TXT          *details.FilterSpec `yaml:"txt"`
 	IPAddresses  *details.FilterSpec `yaml:"ipAddresses"`
+	Attributes   []details.Text      `yaml:"attributes"`
 	Interfaces   []details.Text      `yaml:"interfaces"`
 	Timeout      details.Text        `yaml:"discoveryTimeoutSeconds,harmless"`
 	Grace        details.Text        `yaml:"graceSeconds,harmless"`
@@ -37,18 +41,23 @@ type query struct {
 	names, txt, ips details.Filter
 	interfaces      multicast.Selection
 	timeout, grace  time.Duration
+	describe        bool
+	// txtAttributes has the chosen TXT keys, by the names of their attributes.
+	txtAttributes map[string]string
 }
 
 func parse(r *details.Reader, request discovery.Request) *query {
 	s := details.Read[settings](r, request.Details)
 	return &query{
-		types:      readTypes(r, s.ServiceTypes),
-		names:      r.Filter("names", s.Names, compareName),
-		txt:        r.Filter("txt", s.TXT, compareTXT),
-		ips:        r.Filter("ipAddresses", s.IPAddresses, details.CompareAddress),
-		timeout:    r.ScanTime(s.Timeout, usualScanTime),
-		interfaces: multicast.Select(r, s.Interfaces),
-		grace:      r.Grace(s.Grace),
+		types:         readTypes(r, s.ServiceTypes),
+		names:         r.Filter("names", s.Names, compareName),
+		txt:           r.Filter("txt", s.TXT, compareTXT),
+		ips:           r.Filter("ipAddresses", s.IPAddresses, details.CompareAddress),
+		timeout:       r.ScanTime(s.Timeout, usualScanTime),
+		interfaces:    multicast.Select(r, s.Interfaces),
+		grace:         r.Grace(s.Grace),
+		describe:      request.Describe,
+		txtAttributes: readAttributes(r, s.Attributes),
 	}
 }
 
@@ -67,6 +76,26 @@ func readTypes(r *details.Reader, written []details.Text) []dnswire.Name {
 		types = append(types, dnswire.NewName(labels...))
 	}
 	return types
+}
+
+func readAttributes(r *details.Reader, written []details.Text) map[string]string {
+	keys := map[string]string{}
+	for i, item := range r.AtMost("attributes", written, maxTXTAttributes) {
+		key := item.Word()
+		name := "txt_" + strings.ToLower(strings.Map(variableLetter, key))
+		switch {
+		case key == "" || strings.Contains(key, "="):
+			r.Failf(item.Position, "attributes[%d] is %s; it must be a TXT key without a value, such as ty", i, details.Quote(item.Value))
+		case len(name) > maxAttributeName:
+			r.Failf(item.Position, "attributes[%d] would be the attribute %s, of %d characters; the limit is %d",
+				i, details.Quote(name), len(name), maxAttributeName)
+		case keys[name] != "":
+			r.Failf(item.Position, "attributes[%d] is %s, which would be the attribute %s, as %s is; keep one",
+				i, details.Quote(key), name, details.Quote(keys[name]))
+		}
+		keys[name] = key
+	}
+	return keys
 }
 
 // baseType strips a subtype.

@@ -98,7 +98,7 @@ func (w *watcher) list(now time.Time, caches []*cache) discovery.Result {
 		case known && i.lostBestAddress(before):
 			degraded[key] = i
 		case known || w.devices.Len() < 2*api.MaxDevices:
-			w.devices.Saw(key, i.device(w.ips.Passes))
+			w.devices.Saw(key, i.device(w.query))
 			live++
 			if first := i.addresses[0]; first.Is6() && first.IsLinkLocalUnicast() {
 				warnings = append(warnings,
@@ -111,7 +111,7 @@ func (w *watcher) list(now time.Time, caches []*cache) discovery.Result {
 	}
 	for _, gone := range w.devices.Scanned(now) {
 		if i := degraded[gone]; i != nil {
-			w.devices.Saw(gone, i.device(w.ips.Passes))
+			w.devices.Saw(gone, i.device(w.query))
 		}
 	}
 	w.lookAgain = delayedUntil

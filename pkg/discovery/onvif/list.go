@@ -112,9 +112,11 @@ func (w *watcher) judge(l *list, c camera, now time.Time, asked *inquiries) {
 		properties[macProperty] = known.macs[0]
 	}
 	l.offered[uuid] = known
-	l.devices = append(l.devices, discovery.Device{
-		ID: service + "-" + uuid, Identity: identity(uuid), Shared: true, Properties: properties,
-	})
+	device := discovery.Device{ID: service + "-" + uuid, Identity: identity(uuid), Shared: true, Properties: properties}
+	if w.describe {
+		device.Attributes = chosen.attributes()
+	}
+	l.devices = append(l.devices, device)
 }
 
 // mustWait reports whether a camera must wait, as its properties may be about to change.

@@ -44,6 +44,8 @@ type query struct {
 
 	logins        logins
 	loginWarnings []string
+
+	describe bool
 }
 
 func parse(r *details.Reader, request discovery.Request) *query {
@@ -58,6 +60,7 @@ func parse(r *details.Reader, request discovery.Request) *query {
 		timeout:    r.ScanTime(s.Timeout, time.Second),
 		multicast:  s.Multicast == nil || *s.Multicast,
 		interfaces: multicast.Select(r, s.Interfaces),
+		describe:   request.Describe,
 	}
 	q.readAddresses(r, s.Addresses)
 	if !q.multicast && len(q.addresses) == 0 {

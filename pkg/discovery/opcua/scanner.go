@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 	"strings"
@@ -29,6 +30,14 @@ type server struct {
 	identity string
 	// direct is true if the details name the server itself; local if they do so as localhost.
 	direct, local bool
+}
+
+// attributes take the host and port from the identity, since the URL depends on what each node can reach.
+func (s server) attributes() map[string]string {
+	hostPort, _, _ := strings.Cut(s.identity, "/")
+	hostPort, _, _ = strings.Cut(hostPort, " ")
+	host, port, _ := net.SplitHostPort(hostPort) // An identity starts with both.
+	return map[string]string{"name": s.name, "address": host, "servicePort": port}
 }
 
 // scanner asks one configured URL, at its own pace.

@@ -33,6 +33,7 @@ type settings struct {
 	names           details.Filter
 	clientAndServer bool
 	interval, grace time.Duration
+	describe        bool
 }
 
 func parse(r *details.Reader, request discovery.Request) *settings {
@@ -62,5 +63,6 @@ func parse(r *details.Reader, request discovery.Request) *settings {
 		grace:           r.Grace(w.Grace),
 		names:           r.Filter("applicationNames", w.Names, details.CompareExact),
 		clientAndServer: w.ClientAndServer,
+		describe:        request.Describe,
 	}
 }

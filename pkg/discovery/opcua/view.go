@@ -27,8 +27,9 @@ type outcome struct {
 
 // view is what one Configuration's scanners have seen.
 type view struct {
-	log     *slog.Logger
-	changed async.Signal
+	log      *slog.Logger
+	changed  async.Signal
+	describe bool
 
 	mu      sync.Mutex
 	sources []*source
@@ -58,7 +59,7 @@ const (
 )
 
 func newView(wanted *settings, log *slog.Logger) *view {
-	v := &view{log: log, changed: async.NewSignal()}
+	v := &view{log: log, changed: async.NewSignal(), describe: wanted.describe}
 	for _, at := range wanted.urls {
 		graces := presence.New[grace, struct{}](wanted.grace)
 		graces.Saw(failureGrace, struct{}{})
@@ -141,7 +142,7 @@ func (v *view) result() (result discovery.Result, known bool) {
 	if undecided && len(failures) == len(v.sources) {
 		return discovery.Result{Err: errors.New("no OPC UA server answers: " + strings.Join(text.First(failures, maxLines), "; "))}, true
 	}
-	devices, notes := toDevices(servers)
+	devices, notes := v.toDevices(servers)
 	result = discovery.Result{Devices: devices, Partial: partial, Pending: pending}
 	result.Warnings = text.First(slices.Concat(failures, warnings, notes), maxLines)
 	v.departures.Mark(&result)
@@ -152,7 +153,7 @@ func (v *view) result() (result discovery.Result, known bool) {
 }
 
 // toDevices makes one device of a server that several URLs lead to. What the details name directly counts first.
-func toDevices(servers []server) (devices []discovery.Device, warnings []string) {
+func (v *view) toDevices(servers []server) (devices []discovery.Device, warnings []string) {
 	type process struct {
 		address netip.AddrPort
 		uri     string
@@ -175,7 +176,7 @@ func toDevices(servers []server) (devices []discovery.Device, warnings []string)
 			if isLoopbackOrUnspecified(s.address.Addr()) {
 				warnings = append(warnings, s.url+" is on this node's loopback, so only pods with hostNetwork: true can reach it")
 			}
-			devices = append(devices, discovery.Device{
+			device := discovery.Device{
 				ID:       s.url,
 				Identity: api.Identity{Serial: s.identity, Port: s.identity},
 				Shared:   !s.local,
@@ -184,7 +185,11 @@ func toDevices(servers []server) (devices []discovery.Device, warnings []string)
 					"OPCUA_APPLICATION_URI":  s.uri,
 					"OPCUA_APPLICATION_NAME": s.name,
 				},
-			})
+			}
+			if v.describe {
+				device.Attributes = s.attributes()
+			}
+			devices = append(devices, device)
 		}
 	}
 	slices.SortFunc(devices, func(a, b discovery.Device) int { return strings.Compare(a.ID, b.ID) })
