@@ -81,7 +81,7 @@ rules:
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
-  # patch is for adopting Akri's brokers.
+  # patch is for adopting Akri's brokers, and for waking pods that wait for the DRA driver.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch, create, patch, delete]
@@ -104,7 +104,7 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaimtemplates]
     verbs: [list, watch, create, delete]
-  # To know which slots of a shared device are taken.
+  # To know which slots are taken, and by which pods.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [list, watch]

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -21,6 +22,8 @@ type agents struct {
 	// pods are grouped by node. They are not watched if podSelector has no labels.
 	pods        *view.Store[agentPod]
 	podSelector kube.Selector
+	// onStart gets the node of an agent that has just started.
+	onStart func(node string)
 }
 
 func newAgents(nodes *view.Nodes, podSelector kube.Selector) *agents {
@@ -42,7 +45,13 @@ func (a *agents) watches(client *kube.Client, changed func(api.Key), allChanged 
 		}
 	})}
 	if a.podSelector.Labels != "" {
-		watches = append(watches, view.NewWatch(view.Pods(client), a.podSelector, a.pods, trimAgentPod, func(_, _ *agentPod) { allChanged() }))
+		watches = append(watches, view.NewWatch(view.Pods(client), a.podSelector, a.pods, trimAgentPod, func(before, after *agentPod) {
+			allChanged()
+			// The clocks differ, so a start's time counts only for a pod that is new to the view.
+			if after != nil && after.running && (before != nil || time.Since(after.startedAt) < recentStart) {
+				a.onStart(after.node)
+			}
+		}))
 	}
 	return watches
 }
@@ -81,15 +90,24 @@ func trimAgent(item kube.Item[api.AgentStatus]) *agent {
 }
 
 type agentPod struct {
-	node    string
-	running bool
+	node      string
+	running   bool
+	startedAt time.Time
 }
+
+// recentStart outlasts the wait of a pod that came before its agent.
+const recentStart = 2 * time.Minute
 
 func trimAgentPod(item kube.Item[corev1.Pod]) *agentPod {
 	if pod := item.Object; pod != nil && pod.Spec.NodeName != "" {
 		// Not its readiness: an agent that is not ready says why in its AgentStatus.
-		running := slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.State.Running != nil })
-		return &agentPod{node: pod.Spec.NodeName, running: running && pod.DeletionTimestamp == nil}
+		trimmed := &agentPod{node: pod.Spec.NodeName}
+		for _, status := range pod.Status.ContainerStatuses {
+			if running := status.State.Running; running != nil && pod.DeletionTimestamp == nil {
+				trimmed.running, trimmed.startedAt = true, running.StartedAt.Time
+			}
+		}
+		return trimmed
 	}
 	return nil
 }

@@ -43,6 +43,7 @@ type term struct {
 	statuses    *statusWriter
 	rejections  *rejections
 	gatekeeper  *tenants.Gatekeeper
+	waker       *dra.Waker
 	unlabelling *work.Queue[struct{}]
 }
 
@@ -80,6 +81,8 @@ func newTerm(options Options, recorder *kube.Recorder, onPanic func(error)) *ter
 		Configurations: t.configurations, Instances: t.instances, Clock: t.clock, OnVerdict: t.reconciler.queue.Add,
 		Queue: t.queueOptions("keeping the tenants' rules", work.Options{Burst: pass.Burst, Interval: pass.Interval}),
 	})
+	t.waker = dra.NewWaker(t.dra, t.queueOptions("waking pods that wait for the DRA driver", work.Options{}))
+	t.agents.onStart = t.waker.AgentStarted
 	t.unlabelling = work.NewQueue(t.queueOptions("removing unused Node labels", work.Options{}), func(ctx context.Context, _ struct{}) (bool, error) {
 		if !t.clock.Running() {
 			return false, nil
@@ -151,7 +154,7 @@ func (t *term) run(ctx context.Context, availability func() *kube.Availability) 
 	watches := t.watches()
 	tasks := []func(context.Context){
 		t.reconciler.queue.Run, t.statuses.queue.Run, t.rejections.removals.Run, t.rejections.exhausted.Run, t.gatekeeper.Run,
-		t.unlabelling.Run, func(ctx context.Context) { t.dra.Run(ctx, t.viewChanged.Raise) },
+		t.waker.Run, t.unlabelling.Run, func(ctx context.Context) { t.dra.Run(ctx, t.viewChanged.Raise) },
 		func(ctx context.Context) {
 			for t.viewChanged.Wait(ctx) {
 				t.setSynced(availability().Status != metav1.ConditionFalse && view.InSync(t.options.Client, watches))

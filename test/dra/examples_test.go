@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/test/lab"
@@ -77,7 +78,8 @@ func (r rig) replug(t *testing.T) {
 	})
 	s.RunPod("plugin", lab.Requests{api.PooledResource(s.Namespace): 1}, lab.AsUser())
 	s.Configurations().Patch(s.Namespace, `{"spec":{"allocation":"DRA"}}`)
-	s.RunPod("claim", nil, lab.Claiming(s.Namespace), lab.AsUser())
+	// A 1.34 kubelet shows no health for a ResourceClaim from a template.
+	s.RunPod("claim", nil, claimNamed(s, "stick", resourcev1.ExactDeviceRequest{DeviceClassName: api.DeviceClassName(ownKey(s))}), lab.AsUser())
 	const contents = "env | grep -v ^HOSTNAME= | sort; find /dev -type c | sort"
 	want, err := s.Exec("plugin", contents)
 	s.Must(err)

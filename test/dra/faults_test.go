@@ -13,9 +13,6 @@ import (
 	"github.com/petiole/petiole/test/lab"
 )
 
-// kubeletRetry is the least time after which a kubelet asks again for a ResourceClaim that it could not prepare.
-const kubeletRetry = time.Minute
-
 // holdEcho runs the pod "holder" with the one slot of a made-up device.
 func holdEcho(s *lab.Scenario) {
 	s.Configure(s.Namespace, 1, lab.Echo("stick"), lab.WithDRA)
@@ -34,13 +31,10 @@ func reboot(s *lab.Scenario, ahead ...string) time.Duration {
 	s.Run("poweroff", s.Node)
 	began := time.Now()
 	s.Run(append([]string{"poweron", s.Node}, ahead...)...)
-	// Each wait is bounded, and together they outlast the kubelet's retry.
+	s.WaitPod("holder", "to run again", func(pod *corev1.Pod) bool { return lab.Running(pod) && lab.Restarts(pod) > before })
+	took := time.Since(began)
 	s.WaitAgent()
 	s.WaitSlots(localPool(s), 1)
-	runsAgain := func(pod *corev1.Pod) bool { return lab.Running(pod) && lab.Restarts(pod) > before }
-	s.WaitPod("holder", "to be asked for again", func(pod *corev1.Pod) bool { return runsAgain(pod) || time.Since(began) > kubeletRetry })
-	s.WaitPod("holder", "to run again", runsAgain)
-	took := time.Since(began)
 	expectDevice(s, "holder")
 	waitHolders(s, "holder")
 	return took
@@ -49,7 +43,7 @@ func reboot(s *lab.Scenario, ahead ...string) time.Duration {
 func reboots(t *testing.T) {
 	s := cluster.Owning(t, lab.Node2)
 	holdEcho(s)
-	for range lab.Rounds(5) {
+	for range max(2, lab.Rounds(5)) {
 		s.ReplaceAgent() // Or the kubelet's back-off would grow with each round.
 		t.Logf("a bare pod ran again %.0f s after power-on", reboot(s).Seconds())
 	}
@@ -102,8 +96,9 @@ func stoppedAgent(t *testing.T) {
 	began := time.Now()
 	s.WaitEvent(corev1.EventTypeWarning, "arriving", "not registered")
 	s.StartAgent()
-	s.WaitPod("arriving", "to be asked for again", func(pod *corev1.Pod) bool { return lab.Running(pod) || time.Since(began) > kubeletRetry })
-	s.WaitRunning("arriving")
+	if s.WaitRunning("arriving").Annotations["akri.sh/driver-started"] == "" {
+		t.Error("the controller left the pod to the kubelet's own retry")
+	}
 	t.Logf("a pod that came while the agent was down ran %.0f s later", time.Since(began).Seconds())
 	expectDevice(s, "arriving")
 	s.Undisturbed(running)

@@ -42,7 +42,13 @@ func tenants(t *testing.T) {
 	refusal := "does not list " + stranger.Namespace
 	waitTurnedDown(stranger, "early", refusal)
 	stranger.CreatePod("implicit", lab.Requests{"deviceclass.resource.kubernetes.io/" + class: 1})
-	waitTurnedDown(stranger, "implicit", refusal)
+	// Before Kubernetes 1.35 the scheduler ignores that name, and the pod runs without a device.
+	implicit := stranger.WaitPod("implicit", "to be judged", func(pod *corev1.Pod) bool {
+		return lab.Running(pod) || len(pod.Status.Conditions) > 0 && strings.Contains(pod.Status.Conditions[0].Message, refusal)
+	})
+	if lab.Running(implicit) {
+		stranger.Expect("implicit", "echo none$DEBUG_ECHO_DESCRIPTION", "none")
+	}
 	friend.RunPod("allowed", nil, claimNamed(friend, "allowed", device))
 	s.Instances().Wait(s.Instances().WaitCount(1)[0].Name, "to be held by the friend alone", func(i *api.Instance) bool {
 		return len(i.Status.Holders) == 1 && i.Status.Holders[0].Pod == friend.Namespace+"/allowed"

@@ -29,12 +29,19 @@ func waitNoObjects(s *lab.Scenario) {
 
 func objects(t *testing.T) {
 	s := cluster.Parallel(t)
-	s.Configure(s.Namespace, 100, lab.Echo("a", "b"), lab.WithDRA, func(spec *api.ConfigurationSpec) {
+	s.Configure(s.Namespace, 2, lab.Echo("a", "b"), lab.WithDRA, func(spec *api.ConfigurationSpec) {
 		spec.BrokerProperties = map[string]string{"PASSWORD": "hunter2"}
 	})
 	if name := waitWorking(s, s.Namespace).Status.DeviceClassName; name != api.DeviceClassName(ownKey(s)) {
 		t.Errorf("status.deviceClassName is %q", name)
 	}
+	// Pods spread over the devices.
+	s.RunPod("first", nil, lab.Claiming(s.Namespace))
+	s.RunPod("second", nil, lab.Claiming(s.Namespace))
+	if a, b := s.Env("first")["DEBUG_ECHO_DESCRIPTION"], s.Env("second")["DEBUG_ECHO_DESCRIPTION"]; a == "" || b == "" || a == b {
+		t.Errorf("the pods got %q and %q", a, b)
+	}
+	s.Configurations().Patch(s.Namespace, `{"spec":{"capacity":100}}`)
 	before := s.WaitSlots(localPool(s), 200)
 	if len(before) != 2 || strings.Contains(before[0].String(), "hunter2") {
 		t.Errorf("there are %d slices, and the first is %s", len(before), before[0].String())
@@ -42,12 +49,6 @@ func objects(t *testing.T) {
 	s.Configurations().Patch(s.Namespace, `{"spec":{"capacity":101}}`)
 	if after := s.WaitSlots(localPool(s), 202); after[0].ResourceVersion != before[0].ResourceVersion {
 		t.Error("the full slice was rewritten for slots that went into the other")
-	}
-	// Pods spread over the devices.
-	s.RunPod("first", nil, lab.Claiming(s.Namespace))
-	s.RunPod("second", nil, lab.Claiming(s.Namespace))
-	if a, b := s.Env("first")["DEBUG_ECHO_DESCRIPTION"], s.Env("second")["DEBUG_ECHO_DESCRIPTION"]; a == "" || b == "" || a == b {
-		t.Errorf("the pods got %q and %q", a, b)
 	}
 
 	s.Run("kubectl", "-n", s.Namespace, "delete", "deviceclass/"+api.DeviceClassName(ownKey(s)), "resourceclaimtemplate/"+s.Namespace,

@@ -38,7 +38,7 @@ type Cache struct {
 	classes   *view.Store[resourcev1.DeviceClass]
 	templates *view.Store[resourcev1.ResourceClaimTemplate]
 	slices    *view.Store[pool.Slice]
-	// claims has only those with a shared device of ours. One may have devices of several Configurations.
+	// claims has only those with a device of ours. One may have devices of several Configurations.
 	claims *view.Store[pool.ResourceClaim]
 
 	// needed is closed once a Configuration uses DRA, or an earlier one has left something. usable follows it.
@@ -125,8 +125,8 @@ func (c *Cache) Watches(changed func(api.Key), reachChanged func()) []view.Watch
 		view.NewWatch(pool.ResourceClaims(c.client), kube.Selector{}, c.claims, trimClaim, func(before, after *pool.ResourceClaim) {
 			for _, result := range slices.Concat(sharedResults(before), sharedResults(after)) {
 				changed(groupOfPool(result.Pool))
+				reachChanged()
 			}
-			reachChanged()
 		}),
 	}
 	for i, watch := range watches {
@@ -150,7 +150,7 @@ func sharedResults(claim *pool.ResourceClaim) []pool.Result {
 }
 
 func trimClaim(item kube.Item[pool.ResourceClaim]) *pool.ResourceClaim {
-	if len(sharedResults(item.Object)) == 0 {
+	if item.Object == nil || len(item.Object.Results()) == 0 {
 		return nil
 	}
 	return &pool.ResourceClaim{ObjectMeta: metav1.ObjectMeta{Namespace: item.Meta.Namespace, Name: item.Meta.Name}, Status: item.Object.Status}
