@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/petiole/petiole/internal/contract/pool"
 	"github.com/petiole/petiole/internal/kubectl/diagnose"
 	"github.com/petiole/petiole/internal/kubectl/survey"
 	"github.com/petiole/petiole/pkg/api"
@@ -124,6 +125,11 @@ func (d *devices) show(cluster *diagnose.Cluster, namespace string) error {
 		rows = slices.Insert(rows, 0, columns.header())
 	}
 	d.table.print(rows...)
+	claimable := slices.IndexFunc(list.Devices, func(device diagnose.Device) bool { return device.ClaimTemplate != "" })
+	if last == nil && claimable >= 0 {
+		template := list.Devices[claimable].ClaimTemplate
+		say(d.err, "To ask for %s%s, write %s.", templatePrefix, template, diagnose.HowToClaim(template))
+	}
 	return nil
 }
 
@@ -163,6 +169,20 @@ func (d *devices) hint(cluster *diagnose.Cluster) string {
 	return "Add -A for all namespaces."
 }
 
+// templatePrefix marks a ResourceClaimTemplate in the column of resources.
+const templatePrefix = "template/"
+
+// setAttributes lists those that have a value, but for the three that repeat the device's names.
+func setAttributes(attributes map[string]string) (pairs []string) {
+	for _, name := range slices.Sorted(maps.Keys(attributes)) {
+		isName := slices.Contains([]string{pool.NamespaceAttribute, pool.ConfigurationAttribute, pool.InstanceAttribute}, name)
+		if value := attributes[name]; value != "" && !isName {
+			pairs = append(pairs, name+"="+value)
+		}
+	}
+	return pairs
+}
+
 // deviceColumns chooses the columns of a table of devices.
 type deviceColumns struct{ namespaces, wide bool }
 
@@ -179,7 +199,7 @@ func (c deviceColumns) choose(all ...string) []string {
 
 func (c deviceColumns) header() []string {
 	return c.choose("NAMESPACE", "DEVICE", "RESOURCE", "NODES", "HEALTH", "SLOTS", "PODS",
-		"OWN RESOURCE", "DEVICE FILE", "GROUP", "MODE", "IDENTITY")
+		"OWN RESOURCE", "DEVICE FILE", "GROUP", "MODE", "IDENTITY", "ATTRIBUTES")
 }
 
 func (c deviceColumns) row(d diagnose.Device) []string {
@@ -192,11 +212,17 @@ func (c deviceColumns) row(d diagnose.Device) []string {
 		join = func(names []string) string { return strings.Join(names, ", ") }
 	}
 	resources := append(slices.Clone(d.Resources), "", "")
+	if d.ClaimTemplate != "" {
+		resources[0] = strings.TrimSuffix(templatePrefix+d.ClaimTemplate+","+resources[0], ",")
+	}
 	row := c.choose(d.Namespace, d.Name, resources[0], join(d.Nodes), string(d.Health), fmt.Sprintf("%d/%d", len(d.Holders), d.Capacity), join(pods),
 		resources[1], cmp.Or(d.Properties["UDEV_DEVNODE"], d.Properties["DEVICE_PATH"]), d.Properties["DEVICE_GID"], d.Mode,
 		cmp.Or(d.Identity.Serial, d.Identity.Port))
 	for i := range row {
 		row[i] = cmp.Or(strings.ReplaceAll(row[i], ", ", ","), "<none>")
+	}
+	if c.wide { // A value keeps its spaces, since a selector must have them too.
+		row = append(row, cmp.Or(strings.Join(setAttributes(d.Attributes), ","), "<none>"))
 	}
 	return row
 }

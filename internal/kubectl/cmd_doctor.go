@@ -25,8 +25,8 @@ func doctorCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check Petiole's installation",
-		Long: `Checks the CRDs, the agents, the kubelet's paths, the controller, RBAC, the admission policies, the versions,
-and what is left of Akri. It changes nothing. The exit code is 1 if a check fails or could not be made.`,
+		Long: `Checks the CRDs, the agents, the kubelet's paths, DRA, the controller, RBAC, the admission policies, the
+versions, and what is left of Akri. It changes nothing. The exit code is 1 if a check fails or could not be made.`,
 		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	cluster := addConnectionFlags(command)

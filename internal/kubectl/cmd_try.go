@@ -199,7 +199,11 @@ func (p printer) configuration(c try.Configuration, devices int) {
 		stamp = time.Now().Format(time.TimeOnly) + " "
 	}
 	say(p.out, "%sConfiguration %s: %s", stamp, c.Key, state)
-	if c.Resource != "" {
+	if c.DeviceClass != "" {
+		say(p.out, "  Pods ask with %s", diagnose.HowToClaim(c.ClaimTemplate))
+		say(p.out, "  Claims of your own name DeviceClass %s; each device has %s", c.DeviceClass, text.Count(c.Capacity, "slot"))
+		say(p.out, "  With the feature DRAExtendedResource, pods may also request %s", c.Resource)
+	} else if c.Resource != "" {
 		say(p.out, "  Pods request %s; each device has %s", c.Resource, text.Count(c.Capacity, "slot"))
 	}
 	if c.Message != "" && p.watch { // Otherwise it is the command's error.
@@ -228,6 +232,7 @@ func (p printer) device(d try.Device) {
 	say(p.out, "  %s", d.Name)
 	rows("ID", d.ID)
 	rows("Resources", d.Resources...)
+	rows("Attributes", setAttributes(d.Attributes)...)
 	rows("Host nodes", d.Devnodes...)
 	if d.Pod == nil {
 		rows("Pod gets", "nothing, as there is no slot")
@@ -268,7 +273,7 @@ func whoMayOpen(d try.Device) []string {
 	}
 	mode, group := d.Pod.Devices[0].Mode, d.Properties["DEVICE_GID"]
 	access := diagnose.AccessByMode(mode)
-	if access == diagnose.OpenToAll {
+	if access == diagnose.OpenToAll || d.Attributes != nil { // DRA always uses CDI.
 		return []string{"any user"}
 	}
 	return []string{

@@ -70,7 +70,7 @@ func (c *Cluster) withHostOwners(pod *corev1.Pod, given []Device) []Device {
 		if holder := find(d.Holders, func(h *Holder) bool { return h.Pod == keyOf(pod).String() }); holder != nil {
 			return holder.cdi
 		}
-		return c.runtimeOf(pod.Spec.NodeName).Injection == api.InjectionCDI
+		return d.DeviceClass != "" || c.runtimeOf(pod.Spec.NodeName).Injection == api.InjectionCDI
 	})
 }
 

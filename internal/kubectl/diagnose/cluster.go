@@ -9,9 +9,11 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/petiole/petiole/internal/base/text"
+	"github.com/petiole/petiole/internal/contract/pool"
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -38,7 +40,14 @@ const (
 	Pods           Source = "pods"
 	Deployments    Source = "Deployments"
 	Events         Source = "Events"
+	DeviceClasses  Source = "DeviceClasses"
+	ResourceSlices Source = "ResourceSlices"
+	ResourceClaims Source = "ResourceClaims"
+	ClaimTemplates Source = "ResourceClaimTemplates"
 )
+
+// NotServed is the Cause of a Gap for a kind of object that the cluster does not have.
+const NotServed = "not served"
 
 // Gap is a list that could not be read whole.
 type Gap struct {
@@ -60,7 +69,13 @@ type Cluster struct {
 	Pods        []corev1.Pod
 	Deployments []appsv1.Deployment
 	Events      []corev1.Event
-	Gaps        map[Source]Gap
+	// These are of Dynamic Resource Allocation. The slices are only Petiole's.
+	DeviceClasses  []resourcev1.DeviceClass
+	ResourceSlices []pool.Slice
+	ResourceClaims []resourcev1.ResourceClaim
+	ClaimTemplates []resourcev1.ResourceClaimTemplate
+
+	Gaps map[Source]Gap
 }
 
 // Has reports whether a list was read whole.
@@ -77,6 +92,9 @@ func (c *Cluster) hasIn(source Source, namespace string) bool {
 func (c *Cluster) Unread() []string {
 	var unread []string
 	for source, gap := range c.Gaps {
+		if !c.matters(source) {
+			continue
+		}
 		what := string(source)
 		if gap.Namespace != "" {
 			what += " outside namespace " + gap.Namespace

@@ -27,9 +27,14 @@ func (c *Cluster) Configuration(key api.Key, want int) Diagnosis {
 		return c.about(api.KindConfiguration, key, c.noConfiguration(key))
 	}
 	devices := c.devicesOf(config)
-	d := c.discovery(config, devices, max(want, config.Spec.MinDevices))
+	want = max(want, config.Spec.MinDevices)
+	d := c.discovery(config, devices, want)
+	parts := []Diagnosis{c.brokers(config, devices), c.restriction(config)}
+	if config.Spec.UsesDRA() { // There each part waits for the one before it.
+		parts = []Diagnosis{parts[1], c.publication(config, devices, want), parts[0]}
+	}
 	// A broker may fail on one node while another node is late.
-	for _, part := range []Diagnosis{c.brokers(config, devices), c.restriction(config)} {
+	for _, part := range parts {
 		if d.State == OK && part.State != OK || d.State != Failed && part.State == Failed && len(devices) > 0 {
 			d = part
 		}
@@ -100,7 +105,7 @@ func (c *Cluster) discovery(config *api.Configuration, devices []Device, want in
 	present := slices.DeleteFunc(slices.Clone(devices), func(d Device) bool { return d.Health != Healthy })
 	switch {
 	case len(present) >= want:
-		return c.withWarning(config, working(config, present))
+		return c.withWarning(config, c.working(config, present))
 	case len(present) > 0:
 		return verdict(Pending, "TooFewDevices", "It has %s (%s), and needs %d.", text.Count(len(present), "device"), namesOf(present), want).
 			then("Plug in the others, or ask for fewer.")
@@ -119,7 +124,7 @@ func (c *Cluster) discovery(config *api.Configuration, devices []Device, want in
 	return verdict(Pending, string(api.ReasonDiscovering), "The devices that were found have no Instances yet.").then("Wait a moment.")
 }
 
-func working(config *api.Configuration, present []Device) Diagnosis {
+func (c *Cluster) working(config *api.Configuration, present []Device) Diagnosis {
 	if len(present) == 0 {
 		return verdict(OK, "Ready", "Discovery works, and finds no device.")
 	}
@@ -128,8 +133,8 @@ func working(config *api.Configuration, present []Device) Diagnosis {
 	for _, d := range present {
 		nodes, slots, used = append(nodes, d.Nodes...), slots+d.Capacity, used+len(d.Holders)
 	}
-	return verdict(OK, "Ready", "Nothing is wrong. It offers %s on %s as %s, with %d of %s taken.",
-		text.Count(len(present), "device"), Some(nodes), resourceOf(config), used, text.Count(slots, "slot"))
+	return verdict(OK, "Ready", "Nothing is wrong. It offers %s on %s %s, with %d of %s taken.",
+		text.Count(len(present), "device"), Some(nodes), c.offeredAs(config), used, text.Count(slots, "slot"))
 }
 
 func unreported(config *api.Configuration) Diagnosis {
@@ -157,10 +162,13 @@ func fault(config *api.Configuration, reason api.Reason, message string) Diagnos
 
 		api.ReasonInstanceNotWritten: {"The API server refuses one of its Instances", "Remove that cause, such as a quota; the agent tries again by itself."},
 		api.ReasonNameNotStored:      {"The API server refuses its status", ""},
+
+		api.ReasonDRAUnavailable:  {"DRA cannot be used", "Remove that cause, or remove spec.allocation: " + edit(config) + "."},
+		api.ReasonSliceNotWritten: {"The API server refuses its ResourceSlice", "Run kubectl petiole doctor; the agent tries again by itself."},
 	}[reason]
 	d := verdict(Failed, string(reason), "%s %s.", cmp.Or(words.what, "Discovery fails"), message).
 		then("%s", cmp.Or(words.next, "Remove that cause; the agent tries again by itself."))
-	if reason == api.ReasonDiscoveryFailed || reason == api.ReasonInstanceNotWritten {
+	if reason == api.ReasonDiscoveryFailed || reason == api.ReasonInstanceNotWritten || reason == api.ReasonSliceNotWritten {
 		return d.transient() // The cause may be gone already, and the next try still to come.
 	}
 	return d

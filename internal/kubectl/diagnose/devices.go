@@ -4,7 +4,12 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 
+	resourcev1 "k8s.io/api/resource/v1"
+
+	"github.com/petiole/petiole/internal/contract/pool"
+	"github.com/petiole/petiole/internal/kubectl/selector"
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -25,6 +30,7 @@ type Device struct {
 	api.Key
 	Configuration string `json:"configuration"`
 	// Resources are the pooled one, if the Configuration could be read, then the device's own, if it has one.
+	// With DRA there is only the first, and only where the cluster is known to serve it.
 	Resources  []string          `json:"resources"`
 	Shared     bool              `json:"shared"`
 	Nodes      []string          `json:"nodes"`
@@ -33,9 +39,19 @@ type Device struct {
 	Holders    []Holder          `json:"holders"`
 	Properties map[string]string `json:"properties"`
 
+	// These are set with spec.allocation: DRA.
+	DeviceClass   string            `json:"deviceClass,omitempty"`
+	ClaimTemplate string            `json:"resourceClaimTemplate,omitempty"`
+	Attributes    map[string]string `json:"attributes,omitempty"`
+
 	Identity api.Identity `json:"-"`
 	// Mode is that of the main device file on the host.
 	Mode string `json:"-"`
+
+	// aliases are further names by which a request may mean it.
+	aliases    []string
+	attributes selector.Attributes
+	inPool     poolDevice
 }
 
 // Holder has one slot.
@@ -43,11 +59,18 @@ type Holder struct {
 	Node string `json:"node"`
 	// Pod is <namespace>/<name>. It is missing for a moment after the grant.
 	Pod string `json:"pod,omitempty"`
+	// ResourceClaim is <namespace>/<name>, if the slot was given through DRA.
+	ResourceClaim string `json:"resourceClaim,omitempty"`
 
 	outdated, cdi bool
 }
 
-func (h Holder) String() string { return cmp.Or(h.Pod, "a pod on "+h.Node) }
+func (h Holder) String() string {
+	if h.Pod == "" && h.ResourceClaim != "" {
+		return "ResourceClaim " + h.ResourceClaim
+	}
+	return cmp.Or(h.Pod, "a pod on "+h.Node)
+}
 
 func (d *Device) owner() api.Key { return api.Key{Namespace: d.Namespace, Name: d.Configuration} }
 
@@ -69,13 +92,17 @@ func (c *Cluster) devicesFrom(keep func(*api.Instance) bool) []Device {
 		slices.Sort(d.Nodes)
 		maps.Copy(d.Properties, instance.Spec.BrokerProperties)
 		pooled, own := "", instance.Status.ResourceName
-		if config := c.configuration(d.owner()); config != nil {
+		config := c.configuration(d.owner())
+		if config != nil {
 			pooled = resourceOf(config)
 		}
 		if instance.Status.Presence == "" { // Akri's agent wrote it.
 			own = api.Group + "/" + instance.Name
 		}
 		d.Resources = slices.DeleteFunc([]string{pooled, own}, func(name string) bool { return name == "" })
+		if config != nil && config.Spec.UsesDRA() {
+			c.describeForDRA(&d, instance, config)
+		}
 		switch {
 		case instance.Status.Presence == api.Absent || len(d.Nodes) == 0:
 			d.Health = Away
@@ -88,6 +115,21 @@ func (c *Cluster) devicesFrom(keep func(*api.Instance) bool) []Device {
 	return devices
 }
 
+func (c *Cluster) describeForDRA(d *Device, instance *api.Instance, config *api.Configuration) {
+	d.DeviceClass, d.ClaimTemplate = api.DeviceClassName(config.Key()), config.Name
+	d.attributes = selector.Of(instance)
+	d.Attributes = d.attributes.Text()
+	d.Resources, d.aliases = []string{}, []string{resourceOf(config), d.DeviceClass, resourcev1.ResourceDeviceClassPrefix + d.DeviceClass}
+	if serves, _ := c.ServesLimits(config); serves {
+		d.Resources = append(d.Resources, resourceOf(config))
+	}
+	d.inPool.pool = pool.Name(config.Key(), "")
+	if !d.Shared && len(d.Nodes) > 0 {
+		d.inPool.pool = pool.Name(config.Key(), d.Nodes[0])
+	}
+	_, d.inPool.digest, _ = strings.Cut(instance.Spec.CDIName, "=")
+}
+
 // holdersOf goes by deviceUsage, which Akri's agents write too.
 func holdersOf(instance *api.Instance) []Holder {
 	known := map[string]api.Holder{}
@@ -96,9 +138,14 @@ func holdersOf(instance *api.Instance) []Holder {
 	}
 	holders := []Holder{}
 	for slot, usage := range instance.Spec.DeviceUsage {
-		if usage != "" {
-			holders = append(holders, Holder{Node: api.UsageNode(usage), Pod: known[slot].Pod, outdated: known[slot].Outdated, cdi: known[slot].CDI})
+		if usage == "" {
+			continue
 		}
+		holder := Holder{Node: api.UsageNode(usage), Pod: known[slot].Pod, outdated: known[slot].Outdated, cdi: known[slot].CDI}
+		if claim := known[slot].ResourceClaim; claim.UID != "" { // DRA has no way but CDI.
+			holder.ResourceClaim, holder.cdi = claim.Key().String(), true
+		}
+		holders = append(holders, holder)
 	}
 	slices.SortFunc(holders, func(a, b Holder) int { return cmp.Or(cmp.Compare(a.Pod, b.Pod), cmp.Compare(a.Node, b.Node)) })
 	return holders

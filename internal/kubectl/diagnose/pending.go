@@ -43,7 +43,7 @@ func (c *Cluster) unscheduled(pod *corev1.Pod, wants []request) Diagnosis {
 		case unmet.State == OK:
 		case unmet.State != Unknown:
 			return unmet
-		case strings.Contains(said, want.resource):
+		case strings.Contains(said, want.resource) || want.claim != nil && said != "":
 			unsure = &unmet
 		}
 	}
@@ -56,7 +56,13 @@ func (c *Cluster) unscheduled(pod *corev1.Pod, wants []request) Diagnosis {
 			then("Wait; if that lasts, check that scheduler %s runs.", pod.Spec.SchedulerName)
 	}
 	d := verdict(Pending, "Unschedulable", "The scheduler says: %s.", said)
-	free := c.devicesWhere(func(d *Device) bool { return d.Health == Healthy && len(d.Holders) < d.Capacity && servesAny(d, wants) })
+	var free []Device
+	for _, want := range wants {
+		selects := want.selects()
+		free = append(free, c.devicesWhere(func(d *Device) bool {
+			return d.Health == Healthy && len(d.Holders) < d.Capacity && servesAny(d, []request{want}) && selects(d)
+		})...)
+	}
 	if len(free) == 0 {
 		return d.then("No device of Petiole's is the cause: change what the scheduler names.")
 	}
@@ -65,7 +71,12 @@ func (c *Cluster) unscheduled(pod *corev1.Pod, wants []request) Diagnosis {
 		nodes = append(nodes, device.Nodes...)
 	}
 	d.Message = "A slot is free on " + Some(nodes) + ", but the pod does not fit there. " + d.Message
-	return d.then("Compare the pod's tolerations, affinity and other requests with kubectl describe node %s. A slot that has just come free takes a few seconds.", nodes[0])
+	d = d.then("Compare the pod's tolerations, affinity and other requests with kubectl describe node %s. "+
+		"A slot that has just come free takes a few seconds.", nodes[0])
+	if len(pod.Spec.ResourceClaims) > 0 {
+		d.Next += " One node must meet all requests of its claims together, and their constraints, which this command does not check."
+	}
+	return d
 }
 
 // offerOf returns the Configuration that has a resource, as its pooled one or as a device's own.
@@ -83,9 +94,14 @@ func (c *Cluster) offerOf(resource string) *api.Configuration {
 func (c *Cluster) unmet(pod *corev1.Pod, want request) Diagnosis {
 	config := c.offerOf(want.resource)
 	var d Diagnosis
-	if config == nil {
+	switch _, namesClass := want.className(); {
+	case want.claim != nil:
+		return c.unclaimable(pod, want)
+	case namesClass || config != nil && config.Spec.UsesDRA():
+		d = c.throughLimits(pod, want)
+	case config == nil:
 		d = c.unoffered(want.resource)
-	} else {
+	default:
 		d = c.shortage(pod, want, config)
 	}
 	local := find(c.Configurations, func(own *api.Configuration) bool {
@@ -173,6 +189,11 @@ func (c *Cluster) shortage(pod *corev1.Pod, want request, config *api.Configurat
 	if len(present) == 0 {
 		return c.noDevice(want, config, all)
 	}
+	return c.shortageAmong(pod, want, config, present)
+}
+
+// shortageAmong counts the slots of the devices that fit a request.
+func (c *Cluster) shortageAmong(pod *corev1.Pod, want request, config *api.Configuration, present []Device) Diagnosis {
 	var elsewhere []string
 	var unwatched group
 	var holders []Holder
@@ -201,7 +222,7 @@ func (c *Cluster) shortage(pod *corev1.Pod, want request, config *api.Configurat
 	case best.free >= want.count:
 		if found := current(config, api.ConditionDiscovered); !c.Has(AgentStatuses) && found != nil &&
 			found.Reason == "AgentsAbsent" && strings.Contains(schedulerMessage(pod), want.resource) {
-			return c.fromStatus(config, all)
+			return c.fromStatus(config, present)
 		}
 		return Diagnosis{State: OK}
 	case best.slots >= want.count:
@@ -229,8 +250,7 @@ func (c *Cluster) noDevice(want request, config *api.Configuration, all []Device
 			want.resource, config.Key(), namesOf(all)).
 			then("Plug it in, or ask for any of them with %s.", pooled)
 	}
-	d.Message = "The pod waits for " + want.resource + ", of Configuration " + config.Key().String() + ". " + d.Message
-	return d
+	return waitsFor(want.resource, config, d)
 }
 
 func (c *Cluster) taken(pod *corev1.Pod, want request, config *api.Configuration, holders []Holder, free int) Diagnosis {

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
 
@@ -30,7 +31,7 @@ func (c *Cluster) Pod(pod *corev1.Pod) Diagnosis {
 }
 
 func (c *Cluster) diagnosePod(pod *corev1.Pod) Diagnosis {
-	wants := requests(pod)
+	wants := append(requests(pod), c.claimRequests(pod)...)
 	var d Diagnosis
 	switch {
 	case pod.Status.Phase == corev1.PodSucceeded:
@@ -46,24 +47,28 @@ func (c *Cluster) diagnosePod(pod *corev1.Pod) Diagnosis {
 	return d
 }
 
-// request is a pod's need of one extended resource.
+// request is a pod's need of one extended resource, or one request of its resourceClaims.
 type request struct {
 	resource string
 	count    int
+	claim    *claimRequest
 }
 
 func requests(pod *corev1.Pod) (wants []request) {
 	amounts := resourcehelper.PodLimits(pod, resourcehelper.PodResourcesOptions{})
 	for _, name := range slices.Sorted(maps.Keys(amounts)) {
-		if amount := amounts[name]; api.ValidateResourceName(string(name)) == nil && amount.Value() > 0 {
-			wants = append(wants, request{string(name), int(min(amount.Value(), 1<<30))})
+		extended := api.ValidateResourceName(string(name)) == nil || strings.HasPrefix(string(name), resourcev1.ResourceDeviceClassPrefix)
+		if amount := amounts[name]; extended && amount.Value() > 0 {
+			wants = append(wants, request{resource: string(name), count: int(min(amount.Value(), 1<<30))})
 		}
 	}
 	return wants
 }
 
 func servesAny(d *Device, wants []request) bool {
-	return slices.ContainsFunc(wants, func(want request) bool { return slices.Contains(d.Resources, want.resource) })
+	return slices.ContainsFunc(wants, func(want request) bool {
+		return slices.Contains(d.Resources, want.resource) || slices.Contains(d.aliases, want.resource)
+	})
 }
 
 func replace(pod *corev1.Pod) string {
@@ -101,6 +106,9 @@ func (c *Cluster) placed(pod *corev1.Pod, wants []request) Diagnosis {
 		return verdict(Pending, "DeviceAway", "The pod holds %s, which is away from %s.", away.Name, node).
 			then("Plug it in again, or check its power and cable; it reaches the pod when the container restarts. To use another device: %s.", replace(pod))
 	}
+	if d := c.unprepared(pod, wants); d.State != OK {
+		return d
+	}
 	broken := c.brokenContainer(pod)
 	if broken != nil && !broken.exited {
 		return c.notStarted(pod, broken)
@@ -126,7 +134,7 @@ func (c *Cluster) placed(pod *corev1.Pod, wants []request) Diagnosis {
 	}
 	for _, want := range wants {
 		// A kubelet drops a resource that it does not know from a pod that bypassed the scheduler.
-		if c.offerOf(want.resource) == nil && api.InDomains(want.resource, nil) && c.Has(Configurations) {
+		if want.claim == nil && c.offerOf(want.resource) == nil && api.InDomains(want.resource, nil) && c.Has(Configurations) {
 			return c.unoffered(want.resource)
 		}
 	}

@@ -151,7 +151,7 @@ func (c *Cluster) fromStatus(config *api.Configuration, devices []Device) Diagno
 	if config.Generation == 1 {
 		faults := []api.Reason{
 			api.ReasonInvalid, api.ReasonNoHandler, api.ReasonDiscoveryFailed, api.ReasonNameTaken, api.ReasonLimitExceeded,
-			api.ReasonInstanceNotWritten, api.ReasonNameNotStored,
+			api.ReasonInstanceNotWritten, api.ReasonNameNotStored, api.ReasonDRAUnavailable, api.ReasonSliceNotWritten,
 		}
 		last := c.lastEvent(config, func(e *corev1.Event) bool {
 			return e.Reason == "Recovered" || slices.Contains(faults, api.Reason(e.Reason))

@@ -10,6 +10,7 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 
+	"github.com/petiole/petiole/internal/contract/pool"
 	"github.com/petiole/petiole/internal/contract/tenancy"
 	"github.com/petiole/petiole/internal/kubectl/diagnose"
 	"github.com/petiole/petiole/pkg/api"
@@ -30,6 +31,8 @@ func User(account api.Key) string {
 type rule struct {
 	group, resource, verbs, name string
 	local                        bool
+	// dra is set if only a Configuration with spec.allocation: DRA needs it.
+	dra bool
 }
 
 // rulesOf is what deploy/ grants; a test keeps the two the same.
@@ -44,6 +47,8 @@ func rulesOf(w workload) []rule {
 			{resource: "nodes/status", verbs: "patch"},
 			{resource: "pods", verbs: "list watch"},
 			{resource: "events", verbs: "create patch"},
+			{group: pool.API.Group, resource: "resourceslices", verbs: "list watch create update delete", dra: true},
+			{group: pool.API.Group, resource: "resourceclaims", verbs: "get", dra: true},
 		}
 	}
 	return []rule{
@@ -64,6 +69,11 @@ func rulesOf(w workload) []rule {
 		{group: "coordination.k8s.io", resource: "leases", verbs: "create", local: true},
 		{group: "coordination.k8s.io", resource: "leases", verbs: "get update", name: diagnose.ControllerName, local: true},
 		{resource: "serviceaccounts", verbs: "get patch", name: tenancy.Name, local: true},
+		{resource: "nodes", verbs: "patch", dra: true},
+		{group: pool.API.Group, resource: "deviceclasses", verbs: "list watch create update delete", dra: true},
+		{group: pool.API.Group, resource: "resourceslices", verbs: "list watch create update delete", dra: true},
+		{group: pool.API.Group, resource: "resourceclaimtemplates", verbs: "list watch create delete", dra: true},
+		{group: pool.API.Group, resource: "resourceclaims", verbs: "list watch", dra: true},
 	}
 }
 
@@ -73,7 +83,7 @@ func (in *Install) Rights() (rights []Right) {
 		noPatch, _ := diagnose.Flag(w.spec, "no-node-patch")
 		for _, r := range rulesOf(w) {
 			resource, subresource, _ := strings.Cut(r.resource, "/")
-			if r.resource == "nodes/status" && noPatch == "true" {
+			if r.resource == "nodes/status" && noPatch == "true" || r.dra && !in.UsesDRA() {
 				continue
 			}
 			namespace := "" // Even with --namespaces, both watch the whole cluster.
@@ -113,7 +123,25 @@ func (in *Install) enforced() []admissionv1.ValidatingAdmissionPolicy {
 	})
 }
 
-// policies checks which service account a policy names: one for another namespace's account guards nothing.
+func covers(policy admissionv1.ValidatingAdmissionPolicy, resource string) bool {
+	match := policy.Spec.MatchConstraints
+	return match != nil && slices.ContainsFunc(match.ResourceRules, func(rule admissionv1.NamedRuleWithOperations) bool {
+		return slices.Contains(rule.Resources, resource)
+	})
+}
+
+// unguarded checks which service account a policy names: one for another namespace's account guards nothing.
+func unguarded(enforced []admissionv1.ValidatingAdmissionPolicy, account api.Key, resources ...string) []string {
+	for _, policy := range enforced {
+		if slices.ContainsFunc(policy.Spec.MatchConditions, func(c admissionv1.MatchCondition) bool {
+			return strings.Contains(strings.ReplaceAll(c.Expression, `"`, "'"), "'"+User(account)+"'")
+		}) {
+			resources = slices.DeleteFunc(resources, func(resource string) bool { return covers(policy, resource) })
+		}
+	}
+	return resources
+}
+
 func (in *Install) policies() (found results) {
 	const apply = "Apply this release's admission policies, with the namespace that Petiole is installed in."
 	enforced := in.enforced()
@@ -121,17 +149,7 @@ func (in *Install) policies() (found results) {
 		if w.name != diagnose.AgentName {
 			continue
 		}
-		open := []string{"agentstatuses", "configurations/status", "events", "instances", "nodes/status"}
-		for _, policy := range enforced {
-			if policy.Spec.MatchConstraints == nil || !slices.ContainsFunc(policy.Spec.MatchConditions, func(c admissionv1.MatchCondition) bool {
-				return strings.Contains(strings.ReplaceAll(c.Expression, `"`, "'"), "'"+User(w.account)+"'")
-			}) {
-				continue
-			}
-			for _, rule := range policy.Spec.MatchConstraints.ResourceRules {
-				open = slices.DeleteFunc(open, func(resource string) bool { return slices.Contains(rule.Resources, resource) })
-			}
-		}
+		open := unguarded(enforced, w.account, "agentstatuses", "configurations/status", "events", "instances", "nodes/status")
 		if len(open) > 0 {
 			found.add(Warning, apply, "No admission policy holds service account %s to its own node's %s.", w.account, strings.Join(open, ", "))
 		}
@@ -144,6 +162,9 @@ func (in *Install) policies() (found results) {
 		found.add(state, apply, "The admission policy %s is not in force, so spec.allowedNamespaces restricts nothing.", tenancy.Name)
 	} else if c, cause := in.unenforced(); c != nil {
 		found.add(Failed, apply, "spec.allowedNamespaces of %s is not in force: %s.", c.Key(), cause)
+	}
+	if in.UsesDRA() {
+		in.draPolicies(enforced, apply, &found)
 	}
 	if len(in.DaemonSets) == 0 && len(found) == 0 {
 		found.add(Unknown, "", "There is no agent to check them against.")

@@ -101,6 +101,7 @@ func (in *Install) Examine() (all []Result) {
 		{"agents", in.agents, []diagnose.Source{DaemonSets, diagnose.SystemPods, diagnose.Nodes}},
 		{"kubelet-paths", in.kubeletPaths, []diagnose.Source{diagnose.SystemPods, diagnose.AgentStatuses, diagnose.Events}},
 		{"cdi", in.runtimes, []diagnose.Source{diagnose.AgentStatuses}},
+		{"dra", in.dra, nil},
 		{"controller", in.controller, []diagnose.Source{diagnose.Deployments, diagnose.SystemPods}},
 		{"rbac", in.rbac, []diagnose.Source{DaemonSets, diagnose.Deployments, Access}},
 		{"policies", in.policies, []diagnose.Source{DaemonSets, Policies, Bindings}},

@@ -76,6 +76,7 @@ func TestRightsAreThoseThatDeployGrants(t *testing.T) {
 	}
 	// With --namespaces they still list and watch the whole cluster.
 	in := healthy(t)
+	in.Configurations[0].Spec.Allocation = api.AllocationDRA
 	for _, spec := range []*corev1.PodSpec{&in.DaemonSets[0].Spec.Template.Spec, &in.Deployments[0].Spec.Template.Spec} {
 		spec.Containers[0].Args = append(spec.Containers[0].Args, "--namespaces=home")
 	}
@@ -89,6 +90,14 @@ func TestRightsAreThoseThatDeployGrants(t *testing.T) {
 	}
 }
 
+func TestOnlyDRANeedsItsRights(t *testing.T) {
+	for _, right := range healthy(t).Rights() {
+		if right.Group == "resource.k8s.io" || right.Resource == "nodes" && right.Subresource == "" && right.Verb == "patch" {
+			t.Errorf("it checks %+v", right)
+		}
+	}
+}
+
 func TestExamine(t *testing.T) {
 	type install = *doctor.Install
 	stuckOn := func(volume string) func(install) {
@@ -98,6 +107,14 @@ func TestExamine(t *testing.T) {
 		}
 	}
 	second := func(in install) { in.Nodes = append(in.Nodes, clustertest.Node("far")) }
+	dra := func(in install) { clustertest.UseDRA(in.Cluster) }
+	older := func(in install) {
+		in.Policies = slices.DeleteFunc(in.Policies, func(p admissionv1.ValidatingAdmissionPolicy) bool {
+			return slices.Contains([]string{"petiole-agent-slices", "petiole-controller-dra", "petiole-capacity"}, p.Name)
+		})
+		in.DaemonSets[0].Spec.Template.Spec.Volumes = nil
+	}
+	tooOld := func(in install) { in.Gaps[diagnose.DeviceClasses] = diagnose.Gap{Cause: diagnose.NotServed} }
 	for name, c := range map[string]struct {
 		harm func(install)
 		// want has the start of each finding that is not OK.
@@ -162,7 +179,20 @@ func TestExamine(t *testing.T) {
 				Rules: []admissionv1.RuleWithOperations{{Rule: admissionv1.Rule{APIGroups: []string{"akri.sh"}}}},
 			}}}}
 		}, []string{"Failed akri Akri's agent and Petiole's are both on edge", "Warning akri Akri's agent is still on far", "Failed akri Akri's controller", "Warning akri Akri's webhook"}},
-		"unread": {func(in install) { in.CRDs, in.Gaps[doctor.CRDs] = nil, diagnose.Gap{Cause: "forbidden"} }, []string{"Unknown crds Could not read CRDs (forbidden)."}},
+		"DRA":              {dra, nil},
+		"DRA not used":     {func(in install) { older(in); tooOld(in) }, nil},
+		"DRA, old cluster": {func(in install) { dra(in); tooOld(in) }, []string{"Failed dra Configuration home/zigbee cannot be served"}},
+		"DRA, older install": {func(in install) { dra(in); older(in) }, []string{
+			"Failed dra The agent lacks the volume", "Warning policies No admission policy holds service account petiole-system/petiole-agent to its own ResourceSlices",
+			"Warning policies No admission policy holds service account petiole-system/petiole-controller", "Warning policies The admission policy petiole-capacity",
+		}},
+		"DRA unavailable": {func(in install) {
+			dra(in)
+			report := &in.AgentStatuses[0].Status.Configurations[0]
+			report.Reason, report.Message = api.ReasonDRAUnavailable, "DRA needs CDI"
+		}, []string{"Failed dra On edge: DRA needs CDI.", "Warning configurations"}},
+		"DRA, no controller": {func(in install) { dra(in); in.SystemPods = in.SystemPods[:1] }, []string{"Failed controller", "Warning configurations"}},
+		"unread":             {func(in install) { in.CRDs, in.Gaps[doctor.CRDs] = nil, diagnose.Gap{Cause: "forbidden"} }, []string{"Unknown crds Could not read CRDs (forbidden)."}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			in := healthy(t)

@@ -47,10 +47,12 @@ func (in *Install) Namespaces() (names []string) {
 func (in *Install) controller() (found results) {
 	pods := in.Workload(diagnose.ControllerName)
 	state := Warning
-	if slices.ContainsFunc(in.Configurations, func(c api.Configuration) bool { return c.Spec.BrokerSpec != nil || c.Spec.AllowedNamespaces != nil }) {
+	if slices.ContainsFunc(in.Configurations, func(c api.Configuration) bool {
+		return c.Spec.BrokerSpec != nil || c.Spec.AllowedNamespaces != nil || c.Spec.UsesDRA()
+	}) {
 		state = Failed
 	}
-	const cost = "Devices reach pods without it; brokers, allowedNamespaces, status and clean-up need it"
+	const cost = "Devices reach pods without it; DRA, brokers, allowedNamespaces, status and clean-up need it"
 	running := slices.IndexFunc(pods, diagnose.Runs)
 	switch {
 	case len(in.Deployments) == 0 && len(pods) == 0:

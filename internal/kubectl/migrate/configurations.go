@@ -199,6 +199,9 @@ func (c *cluster) checkForAkri(found *findings, handlers discovery.Handlers) {
 		if name := spec.DiscoveryHandler.Name; handlers[name] != nil && !isAkris(name) {
 			found.add(Blocker, about, "needs the handler %q, which Akri lacks", name)
 		}
+		if spec.UsesDRA() {
+			found.add(Blocker, about, "has allocation: DRA, which Akri lacks; remove that, and let its pods request %s/%s", api.Group, config.Meta.Name)
+		}
 		if settings.USB != nil {
 			found.add(Blocker, about, "selects by usb, which Akri lacks; write udevRules")
 		}
@@ -220,6 +223,19 @@ func (c *cluster) checkForAkri(found *findings, handlers discovery.Handlers) {
 			if ref.Namespace == "" && config.Meta.Namespace != "default" {
 				found.add(Blocker, about, "property %s names no namespace, so Akri would look for %s %s in default; write it out",
 					ref.property, ref.kind, ref.Name)
+			}
+		}
+	}
+	c.checkResourceClaims(found)
+}
+
+// checkResourceClaims finds the pods that still have a device through DRA. Without the driver they could not finish terminating.
+func (c *cluster) checkResourceClaims(found *findings) {
+	for _, device := range c.instances {
+		for _, holder := range device.Status.Holders {
+			if holder.ResourceClaim.UID != "" {
+				found.add(Blocker, instanceKind.of(&device.Meta), "is held through ResourceClaim %s, which Akri cannot release; delete pod %s first",
+					holder.ResourceClaim.Key(), holder.Pod)
 			}
 		}
 	}

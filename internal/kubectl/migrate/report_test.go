@@ -175,12 +175,16 @@ func TestWayBackNamesWhatAkriLacks(t *testing.T) {
 			"usb":    {udev(`usb: [{vendor: 10c4}]`), "selects by usb"},
 			"glob":   {udev(`udevRules: ['ATTRS{serial}=="?*"']`), "no regular expression"},
 			"named":  {echo + `, resourceName: squat.ai/x`, "offered as squat.ai/x"},
+			"dra":    {echo + `, allocation: DRA`, "has allocation: DRA"},
 			"broker": {echo + `, brokerSpec: {maxPerDevice: 1}`, "cannot read"},
 			"secret": {`discoveryHandler: {name: onvif, discoveryProperties: [{name: p, valueFrom: {secretKeyRef: {name: s}}}]}`, "in default"},
 		} {
 			w.put(configurationKind, "plant/"+name, "spec: {"+test[0]+"}")
 			w.expect(w.report(), Blocker, "plant/"+name, test[1])
 		}
+		w.put(instanceKind, "plant/dra-1", `spec: {configurationName: dra},
+			status: {holders: [{slot: dra-1-0, node: a, pod: plant/app, resourceClaim: {namespace: plant, name: mine, uid: u}}]}`)
+		w.expect(w.report(), Blocker, "plant/dra-1", "delete pod plant/app first")
 		w.expect(w.report(), Warning, "plant/named", "has resourceName")
 		w.put(podKind, "system/handler", `metadata: {labels: {`+partLabel+`: akri, `+nameLabel+`: akri-udev-discovery}}, spec: {nodeName: a}`)
 		time.Sleep(time.Minute)

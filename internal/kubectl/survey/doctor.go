@@ -32,6 +32,7 @@ func Install(ctx context.Context, client *kube.Client, namespace string) (*docto
 	add(s, &in.Policies, plan{source: doctor.Policies, gvr: admission.WithResource("validatingadmissionpolicies")})
 	add(s, &in.Bindings, plan{source: doctor.Bindings, gvr: admission.WithResource("validatingadmissionpolicybindings")})
 	add(s, &in.Webhooks, plan{source: doctor.Webhooks, gvr: admission.WithResource("validatingwebhookconfigurations")})
+	s.addPublished(plan{fallback: namespace})
 	var err error
 	in.Cluster, err = s.Read(ctx)
 	if err != nil {

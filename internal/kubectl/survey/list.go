@@ -34,6 +34,8 @@ type plan struct {
 	fallback string
 	// needed makes it an error if the list cannot be read. needsCRD does so only if its CRD is missing.
 	needed, needsCRD bool
+	// optional makes a gap of any error that the API server answers with.
+	optional bool
 }
 
 type object[T any] interface {
@@ -77,11 +79,13 @@ func (l *listOf[T, P]) load(ctx context.Context) error {
 	case len(objects) > 0:
 		undecodable[api.Key{}] = err
 	case apierrors.IsNotFound(err):
-		gap, readable = &diagnose.Gap{Cause: "not served"}, nil
+		gap, readable = &diagnose.Gap{Cause: diagnose.NotServed}, nil
 	case apierrors.IsForbidden(err) && !l.needed:
 		gap, readable = &diagnose.Gap{Cause: "forbidden"}, nil
 	case kube.IsUnanswered(err):
 		return err
+	case l.optional:
+		gap, readable = &diagnose.Gap{Cause: err.Error()}, nil
 	default:
 		return fmt.Errorf("cannot list %s: %w", l.source, err)
 	}

@@ -6,6 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/petiole/petiole/internal/contract/pool"
 	"github.com/petiole/petiole/internal/kubectl/diagnose"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/kube"
@@ -34,7 +35,25 @@ func newSurvey(client *kube.Client, configurations, instances plan) *Survey {
 	add(s, &s.cluster.AgentStatuses, plan{source: diagnose.AgentStatuses, gvr: Resource("agentstatuses")})
 	add(s, &s.cluster.Nodes, plan{source: diagnose.Nodes, gvr: Resource("nodes")})
 	add(s, &s.cluster.SystemPods, plan{source: diagnose.SystemPods, gvr: Resource("pods"), selector: kube.Selector{Labels: systemLabels}})
+	add(s, &s.cluster.DeviceClasses, draPlan(diagnose.DeviceClasses, "deviceclasses", plan{}))
 	return s
+}
+
+// draPlan is for a list of Dynamic Resource Allocation, without which the commands must still work.
+func draPlan(source diagnose.Source, plural string, scope plan) plan {
+	scope.source, scope.gvr, scope.optional = source, pool.API.WithResource(plural), true
+	return scope
+}
+
+// addPublished adds what a DRA Configuration needs beside its DeviceClass.
+func (s *Survey) addPublished(templates plan) {
+	ours := kube.Selector{Fields: "spec.driver=" + api.Driver}
+	add(s, &s.cluster.ResourceSlices, draPlan(diagnose.ResourceSlices, "resourceslices", plan{selector: ours}))
+	add(s, &s.cluster.ClaimTemplates, draPlan(diagnose.ClaimTemplates, "resourceclaimtemplates", templates))
+}
+
+func (s *Survey) addClaims(scope plan) {
+	add(s, &s.cluster.ResourceClaims, draPlan(diagnose.ResourceClaims, "resourceclaims", scope))
 }
 
 // OfDevices surveys the devices of a namespace. With all, it surveys every namespace if the user may.
@@ -50,7 +69,10 @@ func OfDevices(client *kube.Client, namespace string, all bool) *Survey {
 
 // OfConfiguration surveys one Configuration, and its brokers.
 func OfConfiguration(client *kube.Client, key api.Key) *Survey {
-	s := newSurvey(client, plan{fallback: key.Namespace, needed: true}, plan{selector: kube.Selector{Namespace: key.Namespace}})
+	here := plan{selector: kube.Selector{Namespace: key.Namespace}}
+	s := newSurvey(client, plan{fallback: key.Namespace, needed: true}, here)
+	s.addPublished(here)
+	s.addClaims(here)
 	add(s, &s.cluster.Pods, plan{source: diagnose.Pods, gvr: Resource("pods"), selector: kube.Selector{
 		Namespace: key.Namespace, Labels: diagnose.BrokerLabel + "=" + api.ShortName(key.Name),
 	}})
@@ -66,5 +88,7 @@ func OfWorkloads(client *kube.Client, namespace string) *Survey {
 	add(s, &s.cluster.Pods, plan{source: diagnose.Pods, gvr: Resource("pods"), selector: here})
 	add(s, &s.cluster.Deployments, plan{source: diagnose.Deployments, gvr: Resource("deployments"), selector: here})
 	add(s, &s.cluster.Events, plan{source: diagnose.Events, gvr: Resource("events"), selector: here})
+	s.addPublished(plan{selector: here})
+	s.addClaims(plan{fallback: namespace})
 	return s
 }

@@ -60,7 +60,9 @@ func Run(ctx context.Context, options Options, configurations []api.Configuratio
 		entry := configmap.Entry{Key: c.Key(), UID: types.UID(strconv.Itoa(i)), Created: time.Unix(int64(i), 0), Spec: c.Spec, ListInForce: true}
 		inv.Apply(entry, nil, faults)
 		if handler := inv.Discovery(c.Key()); handler != nil {
-			supervisor.Start(ctx, c.Key(), handler.Name, discovery.NewRequest(handler))
+			request := discovery.NewRequest(handler)
+			request.Describe = inv.NeedsAttributes(c.Key())
+			supervisor.Start(ctx, c.Key(), handler.Name, request)
 		}
 	}
 	inv.Synced()

@@ -7,6 +7,7 @@ import (
 
 	"github.com/petiole/petiole/internal/backend/plugin/offer"
 	"github.com/petiole/petiole/internal/inventory"
+	"github.com/petiole/petiole/internal/kubectl/selector"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 )
@@ -30,6 +31,10 @@ type Configuration struct {
 	Message  string   `json:"message,omitempty"`
 	Misses   []string `json:"misses,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`
+
+	// These are set with spec.allocation: DRA, where Resource needs the feature DRAExtendedResource.
+	DeviceClass   string `json:"deviceClass,omitempty"`
+	ClaimTemplate string `json:"resourceClaimTemplate,omitempty"`
 }
 
 // Device is one Instance.
@@ -44,6 +49,8 @@ type Device struct {
 	Shared        bool         `json:"shared,omitempty"`
 	// Resources are those through which a pod can get it, the pooled one first.
 	Resources []string `json:"resources"`
+	// Attributes are set with spec.allocation: DRA.
+	Attributes map[string]string `json:"attributes,omitempty"`
 	// Pod is nil if no pod can have the device.
 	Pod *Pod `json:"pod,omitempty"`
 }
@@ -87,6 +94,9 @@ func (r run) view() (View, error) {
 		if report.Reason == api.ReasonNothingMatched {
 			summary.Message, summary.Misses = "", r.misses[key]
 		}
+		if c.Spec.UsesDRA() && summary.Resource != "" {
+			summary.DeviceClass, summary.ClaimTemplate = api.DeviceClassName(key), key.Name
+		}
 		view.Configurations = append(view.Configurations, summary)
 		slices.SortFunc(found[key], func(a, b *inventory.Device) int { return cmp.Compare(a.Found.ID, b.Found.ID) })
 		for _, d := range found[key] {
@@ -116,6 +126,9 @@ func (r run) describe(c Configuration, d *inventory.Device) (Device, error) {
 	if instance == nil || c.Resource == "" {
 		return device, nil
 	}
+	if c.DeviceClass != "" {
+		return r.describeForDRA(c, d, device, instance), nil
+	}
 	device.Properties, device.Resources = instance.Spec.BrokerProperties, []string{c.Resource}
 	if own := instance.Status.ResourceName; own != "" {
 		device.Resources = append(device.Resources, own)
@@ -142,6 +155,24 @@ func (r run) describe(c Configuration, d *inventory.Device) (Device, error) {
 		device.Pod.Mounts = append(device.Pod.Mounts, discovery.Mount(mount))
 	}
 	return device, nil
+}
+
+func (r run) describeForDRA(c Configuration, d *inventory.Device, device Device, instance *api.Instance) Device {
+	device.Properties, device.Attributes = instance.Spec.BrokerProperties, selector.Of(instance).Text()
+	if c.Capacity == 0 {
+		return device
+	}
+	contents := r.inventory.Arrange([]*inventory.Device{d}, nil, nil)
+	device.Pod = &Pod{Env: contents.Env}
+	for _, file := range contents.Files {
+		device.Pod.Devices = append(device.Pod.Devices, DeviceFile{
+			ContainerPath: file.At, HostPath: file.Path, Permissions: file.Permissions, Mode: modeOf(d.Found.Nodes, file.Path),
+		})
+	}
+	for _, mount := range contents.Mounts {
+		device.Pod.Mounts = append(device.Pod.Mounts, discovery.Mount(mount))
+	}
+	return device
 }
 
 func modeOf(files []discovery.Node, hostPath string) string {

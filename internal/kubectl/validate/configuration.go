@@ -87,6 +87,9 @@ func (c *Configuration) Validate(handlers discovery.Handlers) {
 			c.fail(fault.Field, fault.ErrorBody())
 		}
 	}
+	if own := c.Object.Spec.PerDeviceResources; own != nil && *own && c.Object.Spec.UsesDRA() {
+		c.warn("spec.perDeviceResources", "it has no effect with allocation: DRA, where a claim selects one device by its attributes")
+	}
 	chosen := c.Object.Spec.DiscoveryHandler
 	if checker, ok := handlers[chosen.Name].(details.Checker); ok {
 		warnings, _ := checker.Check(chosen.DiscoveryDetails) // Its error is among the faults below.
