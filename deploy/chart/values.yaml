@@ -44,7 +44,7 @@ agent:
   port:
   # Directories on the node.
   host:
-    # Empty for those of kubernetesDistro. A kubelet's --root-dir moves only the second.
+    # Empty for those of kubernetesDistro. A kubelet's --root-dir moves all but the first.
     kubeletDevicePlugins: ""
     kubeletPodResources: ""
     # For DRA. Empty is plugins_registry beside the pod-resources directory.
@@ -139,6 +139,8 @@ udev:
     discoveryDetails: {}
     discoveryProperties: []
     capacity: 1
+    # DevicePlugin or DRA, which needs Kubernetes 1.34, a runtime with CDI, and the controller. Empty is DevicePlugin.
+    allocation: ""
     brokerProperties: {}
     # Any other fields of the spec: {containerPath: /dev/zigbee, minDevices: 1}
     extraSpec: {}

@@ -35,6 +35,8 @@ func TestMistakesAreRefusedByName(t *testing.T) {
 		udev + `brokerProperties: {A: "a\u0085b"}}}`:                                  "Configuration akri-udev has a control character",
 		`debugEcho: {configuration: {enabled: true, discoveryDetails: {descriptions: ["\u007f"]}}}`: "discoveryDetails has a control character",
 		udev + "name: a}}\nonvif: {configuration: {enabled: true, name: a}}":                        "both named",
+		udev + "allocation: dra}}":                                            "allocation",
+		udev + "allocation: DRA}}\ncontroller: {enabled: false}":              "needs controller.enabled",
 		"kubernetesDistro: k9s":                                               "kubernetesDistro",
 		"namespaces: ['a,b']":                                                 "namespaces",
 		`allowedDomains: ["a'] || true || ['"]`:                               "allowedDomains",

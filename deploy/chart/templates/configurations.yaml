@@ -22,7 +22,7 @@
 {{- include "petiole.set" (list $discovery (dict
   "discoveryDetails" (include "petiole.details" (list $handler $values)) "discoveryProperties" $values.discoveryProperties)) -}}
 {{- $spec := dict "discoveryHandler" $discovery -}}
-{{- include "petiole.set" (list $spec (pick $values "capacity")) -}}
+{{- include "petiole.set" (list $spec (pick $values "capacity" "allocation")) -}}
 {{- include "petiole.addText" (list $spec "brokerProperties" $values.brokerProperties) -}}
 
 {{- $services := false -}}
@@ -52,5 +52,8 @@
   {{- if not (hasKey $fields $key) }}{{ fail (printf "%s.extraSpec: a Configuration's spec has no field %q" $where $key) }}{{ end -}}
 {{- end -}}
 {{- $spec = mergeOverwrite $spec (deepCopy ($values.extraSpec | default dict)) -}}
+{{- if and (eq ($spec.allocation | default "") "DRA") (not (include "petiole.on" ($.Values.controller).enabled)) -}}
+  {{- fail (printf "%s has allocation: DRA, which needs controller.enabled" $where) -}}
+{{- end -}}
 {{- include "petiole.write" (list $ (dict "apiVersion" "akri.sh/v0" "kind" "Configuration" "metadata" $metadata "spec" $spec)) -}}
 {{- end -}}
