@@ -64,7 +64,8 @@ func (c *Cluster) unusable(pod *corev1.Pod, claim *resourcev1.ResourceClaim) Dia
 	other := find(claim.Status.ReservedFor, func(user *resourcev1.ResourceClaimConsumerReference) bool { return user.UID != pod.UID })
 	for _, result := range resultsOf(claim) {
 		if other != nil {
-			return verdict(Pending, "ClaimInUse", "Pod %s has ResourceClaim %s, and a second pod would bypass the device's capacity.", other.Name, claim.Name).
+			return verdict(Pending, "ClaimInUse", "Pod %s has ResourceClaim %s, and a second pod would bypass the device's capacity.",
+				other.Name, claim.Name).
 				then("Wait until that pod has ended, or give each pod a claim of its own with resourceClaimTemplateName.")
 		}
 		if config := c.configuration(pool.Configuration(result.Pool)); config != nil && !allows(config, pod) {
@@ -188,7 +189,8 @@ func choose(what string, selectors []string, devices []Device) (chosen []Device,
 	for _, device := range devices {
 		selected, err := list.Selects(device.attributes)
 		if err != nil {
-			return nil, verdict(Failed, "SelectorFails", "A selector cannot be evaluated for %s, which makes the scheduler give up: %v.", device.Name, err).
+			return nil, verdict(Failed, "SelectorFails", "A selector cannot be evaluated for %s, which makes the scheduler give up: %v.",
+				device.Name, err).
 				then("Test with has() for an attribute that not every device has, or else %s.", fix)
 		}
 		if selected {

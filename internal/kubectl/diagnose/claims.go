@@ -159,6 +159,22 @@ func waitsFor(what string, config *api.Configuration, d Diagnosis) Diagnosis {
 	return d
 }
 
+func notAllocated(pod *corev1.Pod) Diagnosis {
+	return verdict(Failed, "NotAllocated", "The pod has no device: with DRA only the scheduler gives one out, and spec.nodeName bypasses it.").
+		then("Choose the node with a nodeSelector on kubernetes.io/hostname, and replace the pod: %s.", replace(pod))
+}
+
+// wasDropped reports whether a pod has a DRA Configuration's resource in its limits, and got a node without a claim for it.
+func (c *Cluster) wasDropped(pod *corev1.Pod, want request) bool {
+	config := c.draConfigurationOf(want)
+	if config == nil || want.claim != nil || pod.Status.ExtendedResourceClaimStatus != nil || !c.hasIn(Instances, config.Namespace) {
+		return false
+	}
+	// It may have got its slot before the switch to DRA.
+	mayBeIt := func(h Holder) bool { return h.Pod == "" || h.Pod == keyOf(pod).String() }
+	return Runs(pod) && !slices.ContainsFunc(c.devicesOf(config), func(d Device) bool { return slices.ContainsFunc(d.Holders, mayBeIt) })
+}
+
 // unprepared explains a pod that has a node, and whose devices the kubelet could not get from the driver.
 func (c *Cluster) unprepared(pod *corev1.Pod, wants []request) Diagnosis {
 	const retry = "The kubelet tries again every 60 to 90 s."
@@ -174,8 +190,7 @@ func (c *Cluster) unprepared(pod *corev1.Pod, wants []request) Diagnosis {
 	})
 	switch trouble := c.troubles()[node]; {
 	case failure != nil && unallocated:
-		return verdict(Failed, "NotAllocated", "The pod has spec.nodeName, so it went past the scheduler, which alone gives a ResourceClaim its devices.").
-			then("Choose the node with a nodeSelector on kubernetes.io/hostname, and replace the pod: %s.", replace(pod))
+		return notAllocated(pod)
 	case ours && trouble != "":
 		d := absentAgents([]string{node}, trouble)
 		d.Message += " The pod cannot start until the agent has prepared its device. " + retry

@@ -162,6 +162,8 @@ func TestPodWithDRA(t *testing.T) {
 		"limits, no gate":     {all(inLimits("akri.sh/zigbee")), want("Failed NoExtendedResources", "resourceClaimTemplateName: zigbee")},
 		"limits, taken":       {all(inLimits("akri.sh/zigbee"), withGate, heldBy("lab/x")), want("Pending SlotsTaken")},
 		"limits, runs":        {all(inLimits("akri.sh/zigbee"), withGate, runs, prepared), want("OK Running")},
+		"limits, from before": {all(inLimits("akri.sh/zigbee"), runs), want("OK Running")},
+		"limits, nodeName":    {all(inLimits("akri.sh/zigbee"), runs, heldBy("lab/x")), want("Failed NotAllocated")},
 		"limits, one device":  {all(inLimits("akri.sh/zigbee-a9edf2"), withGate), want("Failed WrongResource", "instance")},
 		"limits, old cluster": {all(inLimits("akri.sh/zigbee"), tooOld, noCDI), want("Failed DRAUnavailable")},
 		"limits, no rights":   {all(inLimits("akri.sh/zigbee"), noRights), want("Unknown NoExtendedResources")},

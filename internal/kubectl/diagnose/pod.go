@@ -137,6 +137,9 @@ func (c *Cluster) placed(pod *corev1.Pod, wants []request) Diagnosis {
 		if want.claim == nil && c.offerOf(want.resource) == nil && api.InDomains(want.resource, nil) && c.Has(Configurations) {
 			return c.unoffered(want.resource)
 		}
+		if c.wasDropped(pod, want) {
+			return notAllocated(pod)
+		}
 	}
 	if broken != nil {
 		return crashing(pod, hostOwned, broken)

@@ -31,7 +31,8 @@ func (in *Install) dra() (found results) {
 	}
 	for _, w := range in.workloads() {
 		if w.name == diagnose.AgentName && !slices.ContainsFunc(w.spec.Volumes, func(v corev1.Volume) bool { return v.Name == registryVolume }) {
-			found.add(Failed, "Apply this release's DaemonSet.", "The agent lacks the volume %s, through which the kubelet finds a driver.", registryVolume)
+			found.add(Failed, "Apply this release's DaemonSet.",
+				"The agent lacks the volume %s, through which the kubelet finds a driver.", registryVolume)
 		}
 	}
 	for _, agent := range in.Agents() {

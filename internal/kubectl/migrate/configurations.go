@@ -200,7 +200,8 @@ func (c *cluster) checkForAkri(found *findings, handlers discovery.Handlers) {
 			found.add(Blocker, about, "needs the handler %q, which Akri lacks", name)
 		}
 		if spec.UsesDRA() {
-			found.add(Blocker, about, "has allocation: DRA, which Akri lacks; remove that, and let its pods request %s/%s", api.Group, config.Meta.Name)
+			found.add(Blocker, about, "has allocation: DRA, which Akri lacks; remove that, and let its pods request %s/%s",
+				api.Group, config.Meta.Name)
 		}
 		if settings.USB != nil {
 			found.add(Blocker, about, "selects by usb, which Akri lacks; write udevRules")

@@ -163,14 +163,11 @@ func (r run) describeForDRA(c Configuration, d *inventory.Device, device Device,
 		return device
 	}
 	contents := r.inventory.Arrange([]*inventory.Device{d}, nil, nil)
-	device.Pod = &Pod{Env: contents.Env}
+	device.Pod = &Pod{Env: contents.Env, Mounts: contents.Mounts}
 	for _, file := range contents.Files {
 		device.Pod.Devices = append(device.Pod.Devices, DeviceFile{
 			ContainerPath: file.At, HostPath: file.Path, Permissions: file.Permissions, Mode: modeOf(d.Found.Nodes, file.Path),
 		})
-	}
-	for _, mount := range contents.Mounts {
-		device.Pod.Mounts = append(device.Pod.Mounts, discovery.Mount(mount))
 	}
 	return device
 }
