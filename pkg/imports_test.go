@@ -120,6 +120,7 @@ func TestInternalPackagesKeepToTheirLayers(t *testing.T) {
 	}{
 		{"internal/inventory", anyOf("pkg/deviceplugin", "pkg/kube", "internal/backend", "internal/agent")},
 		{"internal/backend/plugin/offer", anyOf("pkg/kube", "internal/agent")},
+		{"internal/backend/dra/ledger", anyOf("internal/agent")},
 		{"internal/agent", anyOf("internal/controller", "internal/kubectl")},
 		{"internal/backend", anyOf("internal/controller", "internal/kubectl")},
 		{"internal/controller", anyOf("internal/agent", "internal/backend", "internal/kubectl")},

@@ -285,8 +285,8 @@ func (inv *Inventory) NeedsAttributes(key api.Key) bool {
 	return c != nil && c.Spec.UsesDRA()
 }
 
-// Scanned is true once the handler has listed all of c's devices, or no scan is to come.
-func (c *Config) Scanned() bool { return !c.tracking() || c.scan.done && !c.scan.partial }
+// Scanned is true once the handler has given a list for c's present details, or no scan is to come.
+func (c *Config) Scanned() bool { return !c.tracking() || c.scan.done }
 
 // Scanning reports whether some Configuration still waits for its handler's first answer. If
 // handlers are named, only they count.

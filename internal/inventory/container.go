@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/petiole/petiole/internal/base/set"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 )
@@ -35,13 +36,49 @@ func (n PlacedFile) FollowsHostLink() bool {
 // Arrange gives the devices' files and mounts their paths in one container. The files in kept stay
 // where they are, and also get their present paths where those are free. others are in the container too.
 func (inv *Inventory) Arrange(devices []*Device, kept, others []PlacedFile) Contents {
-	c := Contents{Env: map[string]string{}, Files: kept}
-	taken, keptAt := places{}, map[string]string{}
-	for _, file := range others {
+	taken := places{}
+	for _, file := range slices.Concat(others, kept) {
 		taken[file.At] = file.Path
 	}
+	return inv.arrange(devices, kept, taken, nil)
+}
+
+// Container is what one has been given so far. The zero value has nothing.
+type Container struct {
+	places    places
+	variables set.Of[string]
+}
+
+// ArrangeIn adds devices to several containers, at the same paths in each. What they have already keeps its paths and
+// variables. The result lists all of the devices' files and mounts, since one of the containers may still lack them.
+func (inv *Inventory) ArrangeIn(containers []*Container, devices []*Device) Contents {
+	var around []places
+	for _, container := range containers {
+		if container.places == nil {
+			container.places = places{}
+		}
+		around = append(around, container.places)
+	}
+	own := places{}
+	contents := inv.arrange(devices, nil, own, around)
+	for name := range contents.Env {
+		lacking := slices.ContainsFunc(containers, func(container *Container) bool { return !container.variables.Has(name) })
+		if len(containers) > 0 && !lacking {
+			delete(contents.Env, name)
+		}
+	}
+	for _, container := range containers {
+		maps.Copy(container.places, own)
+		container.variables.Add(slices.Collect(maps.Keys(contents.Env))...)
+	}
+	return contents
+}
+
+// arrange returns kept with what it adds to taken. It keeps clear of what is around.
+func (inv *Inventory) arrange(devices []*Device, kept []PlacedFile, taken places, around []places) Contents {
+	c, keptAt := Contents{Env: map[string]string{}, Files: kept}, map[string]string{}
 	for _, file := range kept {
-		taken[file.At], keptAt[file.Path] = file.Path, file.At
+		keptAt[file.Path] = file.At
 	}
 	for _, d := range devices {
 		moved := map[string]string{}
@@ -53,14 +90,15 @@ func (inv *Inventory) Arrange(devices []*Device, kept, others []PlacedFile) Cont
 			if !taken.fits(wanted, file.Path) {
 				wanted = cmp.Or(keptAt[file.Path], wanted)
 			}
-			at, isNew := taken.reserve(wanted, file.Path)
+			at, isNew := taken.reserve(wanted, file.Path, around)
 			if isNew {
 				c.Files = append(c.Files, PlacedFile{Node: file, Device: d, Link: inv.LinkOf(d, file), At: at})
 			}
 			moved[cmp.Or(file.ContainerPath, file.Path)] = at
 		}
 		for _, mount := range d.Found.Mounts {
-			if at, isNew := taken.reserve(mount.ContainerPath, mount.HostPath); isNew {
+			at, isNew := taken.reserve(mount.ContainerPath, mount.HostPath, around)
+			if isNew {
 				c.Mounts = append(c.Mounts, discovery.Mount{HostPath: inv.mountSource(d, mount), ContainerPath: at, ReadOnly: mount.ReadOnly})
 			}
 		}
@@ -112,9 +150,10 @@ type places map[string]string
 func (p places) fits(at, hostPath string) bool { return p[at] == "" || p[at] == hostPath }
 
 // reserve finds a place for hostPath: wanted, or else wanted with a number, as in /dev/zigbee1.
-func (p places) reserve(wanted, hostPath string) (at string, isNew bool) {
+func (p places) reserve(wanted, hostPath string, around []places) (at string, isNew bool) {
 	at = wanted
-	for n := 1; !p.fits(at, hostPath); n++ {
+	clashes := func(other places) bool { return !other.fits(at, hostPath) }
+	for n := 1; clashes(p) || slices.ContainsFunc(around, clashes); n++ {
 		at = wanted + strconv.Itoa(n)
 	}
 	isNew = p[at] == ""

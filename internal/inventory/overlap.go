@@ -109,6 +109,19 @@ func isSameHardware(away, present *Device) bool {
 	})
 }
 
+// RoomIsKnown is false if d is away, and its hardware may have holders that Room does not count until it is back.
+func (inv *Inventory) RoomIsKnown(d *Device) bool {
+	if d.Present {
+		return true
+	}
+	for h := range inv.holds {
+		if other := h.Device; other.Config != d.Config && (other.Found.ID == "" || isSameHardware(d, other)) {
+			return false
+		}
+	}
+	return d.Found.ID != ""
+}
+
 // usersOf includes those of a directory that has the device file, and those of the device files in a directory.
 func (inv *Inventory) usersOf(file discovery.Node) (users []*Device) {
 	if !isPhysical(file.Path) {

@@ -29,7 +29,9 @@ func (inv *Inventory) Recall(instance *api.Instance) {
 	}
 	for _, holder := range instance.Status.Holders {
 		full := d.Found.ID != "" && len(d.holds) >= max(1, d.Config.Spec.Slots())
-		if holder.Node == inv.options.Node && !full {
+		// The kubelet's checkpoint brings back a holder that is left out here, but only of a resource that is on offer.
+		onlyRecord := holder.ResourceClaim.UID != "" || d.Config.Spec.UsesDRA()
+		if holder.Node == inv.options.Node && (!full || onlyRecord) {
 			inv.backends.restoreHold(d, keyOfHolder(holder))
 		}
 	}

@@ -27,7 +27,7 @@ type ExtendedResourceClaim struct {
 func (p Pod) ContainersWith(resourceClaim, request string) (names []string) {
 	if extended := p.Status.ExtendedResourceClaimStatus; extended != nil && extended.ResourceClaimName == resourceClaim {
 		for _, mapping := range extended.RequestMappings {
-			if request == "" || mapping.RequestName == request {
+			if (request == "" || mapping.RequestName == request) && !slices.Contains(names, mapping.ContainerName) {
 				names = append(names, mapping.ContainerName)
 			}
 		}
@@ -35,7 +35,8 @@ func (p Pod) ContainersWith(resourceClaim, request string) (names []string) {
 	}
 	known := slices.Concat(p.Spec.ResourceClaims, p.Status.ResourceClaimStatuses)
 	matches := func(use ContainerClaim) bool {
-		return slices.Contains(known, PodResourceClaim{use.Name, resourceClaim}) && (request == "" || use.Request == "" || use.Request == request)
+		hasRequest := request == "" || use.Request == "" || use.Request == request
+		return hasRequest && slices.Contains(known, PodResourceClaim{use.Name, resourceClaim})
 	}
 	for _, container := range slices.Concat(p.Spec.InitContainers, p.Spec.Containers) {
 		if slices.ContainsFunc(container.Resources.Claims, matches) {

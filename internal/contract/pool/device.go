@@ -2,8 +2,6 @@ package pool
 
 import (
 	"cmp"
-	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 
@@ -14,6 +12,7 @@ import (
 // The API's limits on a device's attributes.
 const (
 	maxAttributes = 32
+	maxNameBytes  = 32
 	maxValueBytes = 64
 )
 
@@ -26,12 +25,10 @@ const (
 
 var (
 	// A selector that reads a missing attribute fails for every device, so these are there even when they are empty.
-	localAttributes  = []string{"vendor", "product", "serial", "port", "subsystem", "model"}
-	sharedAttributes = []string{"name", "location", "hardware", "address"}
+	localAttributes  = []string{"vendor", "product", "serial", "port", "subsystem", "model", "interface"}
+	sharedAttributes = []string{"name", "location", "hardware", "address", "servicePort"}
 	// numberAttributes are integers, and -1 where the device has none.
 	numberAttributes = []string{"interface", "servicePort"}
-
-	attributeName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]{0,31}$`)
 )
 
 // Device is a present device, with the slots that the scheduler is to know of.
@@ -46,10 +43,10 @@ type Device struct {
 
 func (d Device) slots() []int {
 	slots := slices.Compact(slices.Sorted(slices.Values(d.Taken)))
-	for slot, free := 0, d.Free; free > 0; slot++ {
-		if !slices.Contains(d.Taken, slot) {
+	taken := len(slots)
+	for slot := 0; len(slots) < taken+d.Free; slot++ {
+		if _, isTaken := slices.BinarySearch(slots[:taken], slot); !isTaken {
 			slots = append(slots, slot)
-			free--
 		}
 	}
 	return slots
@@ -57,23 +54,40 @@ func (d Device) slots() []int {
 
 // describe returns d's attributes, within the API's limits.
 func (w Wanted) describe(d Device) map[string]Attribute {
-	attributes := map[string]Attribute{}
-	add := func(name, value string) {
-		if _, taken := attributes[name]; !taken && len(attributes) < maxAttributes && attributeName.MatchString(name) {
-			attributes[name] = attributeOf(name, value)
-		}
-	}
-	add(NamespaceAttribute, w.Configuration.Namespace)
-	add(ConfigurationAttribute, api.ShortName(w.Configuration.Name))
-	add(InstanceAttribute, d.Instance)
 	always := localAttributes
 	if w.Node == "" {
 		always = sharedAttributes
 	}
-	for _, name := range slices.Concat(always, slices.Sorted(maps.Keys(d.Attributes))) {
-		add(name, d.Attributes[name])
+	attributes := make(map[string]Attribute, len(always)+3)
+	attributes[NamespaceAttribute] = attributeOf(NamespaceAttribute, w.Configuration.Namespace)
+	attributes[ConfigurationAttribute] = attributeOf(ConfigurationAttribute, api.ShortName(w.Configuration.Name))
+	attributes[InstanceAttribute] = attributeOf(InstanceAttribute, d.Instance)
+	for _, name := range always {
+		attributes[name] = attributeOf(name, d.Attributes[name])
+	}
+	var others []string
+	for name := range d.Attributes {
+		if _, taken := attributes[name]; !taken && isAttributeName(name) {
+			others = append(others, name)
+		}
+	}
+	slices.Sort(others)
+	for _, name := range others[:min(len(others), maxAttributes-len(attributes))] {
+		attributes[name] = attributeOf(name, d.Attributes[name])
 	}
 	return attributes
+}
+
+// isAttributeName is true of a C identifier that is short enough. A regular expression would be most of a Plan's cost.
+func isAttributeName(name string) bool {
+	for i, r := range name {
+		isLetter := r == '_' || 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z'
+		isDigit := '0' <= r && r <= '9'
+		if !isLetter && (!isDigit || i == 0) {
+			return false
+		}
+	}
+	return name != "" && len(name) <= maxNameBytes
 }
 
 func attributeOf(name, value string) Attribute {

@@ -36,7 +36,7 @@ func SlotName(digest string, slot int) string { return api.SlotID(digest, slot) 
 func ParseSlot(name string) (digest string, slot int, valid bool) {
 	digest, number, _ := strings.Cut(name, "-")
 	slot, err := strconv.Atoi(number)
-	return digest, slot, err == nil && slot >= 0 && SlotName(digest, slot) == name
+	return digest, slot, err == nil && digest != "" && slot >= 0 && SlotName(digest, slot) == name
 }
 
 // sliceName has a node's name after its first dot, by which the admission policy keeps agents from taking each other's.

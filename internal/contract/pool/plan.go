@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"reflect"
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -49,7 +48,7 @@ type draft struct {
 }
 
 // Plan leaves each slot in the slice that has it, so that a change rewrites only the slices that it touches.
-// All are rewritten only when their number changes, since each one states it.
+// All are rewritten when their number changes, since each one states it, and when two of them trade slots.
 func (w Wanted) Plan(existing []*Slice) Writes {
 	drafts := make([]*draft, len(existing))
 	for i, slice := range slices.SortedFunc(slices.Values(existing), func(a, b *Slice) int { return cmp.Compare(a.Name, b.Name) }) {
@@ -84,7 +83,7 @@ func (w Wanted) Plan(existing []*Slice) Writes {
 func keepInPlace(drafts []*draft, reach Reach, slots []Slot, homes map[string]*draft) {
 	found := map[string]*draft{}
 	for _, d := range drafts {
-		if reflect.DeepEqual(d.reach, reach) {
+		if d.reach.equal(reach) {
 			for _, slot := range d.existing.Spec.Devices {
 				found[slot.Name] = d
 			}
@@ -100,7 +99,7 @@ func keepInPlace(drafts []*draft, reach Reach, slots []Slot, homes map[string]*d
 
 // withRoom finds a draft that can take a slot, and adds one to drafts if it must.
 func withRoom(drafts []*draft, reach Reach) (*draft, []*draft) {
-	at := slices.IndexFunc(drafts, func(d *draft) bool { return d.size < MaxSlotsPerSlice && reflect.DeepEqual(d.reach, reach) })
+	at := slices.IndexFunc(drafts, func(d *draft) bool { return d.size < MaxSlotsPerSlice && d.reach.equal(reach) })
 	if at < 0 {
 		at = slices.IndexFunc(drafts, (*draft).isEmpty)
 	}
@@ -129,9 +128,10 @@ func (w Wanted) writes(drafts []*draft) (writes Writes) {
 		}
 		drafts = used
 	}
-	if slices.ContainsFunc(drafts, func(d *draft) bool {
+	recounted := slices.ContainsFunc(drafts, func(d *draft) bool {
 		return d.existing != nil && d.existing.Spec.Pool.Generation == generation && d.existing.Spec.Pool.Slices != len(drafts)
-	}) {
+	})
+	if recounted || tradeSlots(drafts) {
 		generation++
 	}
 	membership, index := Membership{Name: Name(w.Configuration, w.Node), Generation: generation, Slices: len(drafts)}, 0
@@ -146,7 +146,7 @@ func (w Wanted) writes(drafts []*draft) (writes Writes) {
 				next.Name = sliceName(w.Configuration, w.Node, index)
 			}
 			writes.Create = append(writes.Create, next)
-		case reflect.DeepEqual(d.existing.Spec, next.Spec):
+		case d.existing.Spec.equal(next.Spec):
 		case d.loses: // It goes first, since a slot that is in two slices makes the scheduler refuse the pool.
 			next.ObjectMeta = d.existing.ObjectMeta
 			writes.Update = slices.Insert(writes.Update, 0, next)
@@ -156,6 +156,21 @@ func (w Wanted) writes(drafts []*draft) (writes Writes) {
 		}
 	}
 	return writes
+}
+
+// tradeSlots reports whether a slot moves between two slices that both lose some. Then no order of writes is sure to
+// keep it from being in both for a moment, so it takes a new generation, which the scheduler uses only once it is whole.
+func tradeSlots(drafts []*draft) bool {
+	losers := slices.DeleteFunc(slices.Clone(drafts), func(d *draft) bool { return !d.loses })
+	from := map[string]*draft{}
+	for _, d := range losers {
+		for _, slot := range d.existing.Spec.Devices {
+			from[slot.Name] = d
+		}
+	}
+	return slices.ContainsFunc(losers, func(d *draft) bool {
+		return slices.ContainsFunc(d.slots, func(slot Slot) bool { return from[slot.Name] != nil && from[slot.Name] != d })
+	})
 }
 
 // Count is the number of requests.

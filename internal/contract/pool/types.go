@@ -3,6 +3,10 @@
 package pool
 
 import (
+	"maps"
+	"reflect"
+	"slices"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -35,6 +39,14 @@ type SliceSpec struct {
 	Devices []Slot `json:"devices,omitempty"`
 }
 
+// equal keeps reflection away from the slots, of which a Plan compares thousands.
+func (s SliceSpec) equal(other SliceSpec) bool {
+	return s.Driver == other.Driver && s.Pool == other.Pool && s.Reach.equal(other.Reach) &&
+		slices.EqualFunc(s.Devices, other.Devices, func(a, b Slot) bool {
+			return a.Name == b.Name && maps.EqualFunc(a.Attributes, b.Attributes, Attribute.equal)
+		})
+}
+
 // Membership lets the scheduler know when it has all of a pool's slices.
 type Membership struct {
 	Name       string `json:"name"`
@@ -46,6 +58,10 @@ type Membership struct {
 type Reach struct {
 	NodeName     string        `json:"nodeName,omitempty"`
 	NodeSelector *NodeSelector `json:"nodeSelector,omitempty"`
+}
+
+func (r Reach) equal(other Reach) bool {
+	return r.NodeName == other.NodeName && reflect.DeepEqual(r.NodeSelector, other.NodeSelector)
 }
 
 // NodeSelector has exactly one term in a slice.
@@ -77,3 +93,9 @@ type Attribute struct {
 	String *string `json:"string,omitempty"`
 	Int    *int64  `json:"int,omitempty"`
 }
+
+func (a Attribute) equal(other Attribute) bool {
+	return sameValue(a.String, other.String) && sameValue(a.Int, other.Int)
+}
+
+func sameValue[T comparable](a, b *T) bool { return a == b || a != nil && b != nil && *a == *b }

@@ -130,7 +130,7 @@ func (s *Inventory) Check() error {
 			return fmt.Errorf("in Configuration %s: %w", api.Key(c.Key), err)
 		}
 	}
-	return nil
+	return checkClaims(s.ResourceClaims)
 }
 
 func (c *Configuration) check() error {
@@ -142,6 +142,14 @@ func (c *Configuration) check() error {
 		digests[d.Digest] = true
 		if c.Spec == nil && d.ID != "" {
 			return errors.New("a device was found without a spec")
+		}
+		for _, h := range d.Holds {
+			if h.ResourceClaim == (Reference{}) {
+				continue
+			}
+			if err := h.ResourceClaim.Check(); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

@@ -1,4 +1,4 @@
-// Package inventorytest plays the owner of an inventory and its back end, and keeps what their changes ask for.
+// Package inventorytest plays the owner of an inventory and its back ends, and keeps what their changes ask for.
 package inventorytest
 
 import (
@@ -9,8 +9,10 @@ import (
 	"time"
 
 	"github.com/petiole/petiole/internal/backend/cdi"
+	"github.com/petiole/petiole/internal/backend/dra/ledger"
 	"github.com/petiole/petiole/internal/backend/plugin/offer"
 	"github.com/petiole/petiole/internal/base/set"
+	"github.com/petiole/petiole/internal/contract/pool"
 	"github.com/petiole/petiole/internal/inventory"
 	"github.com/petiole/petiole/internal/inventory/stored"
 	"github.com/petiole/petiole/pkg/api"
@@ -38,12 +40,15 @@ type Options struct {
 type Bench struct {
 	*inventory.Inventory
 	*offer.Offers
-	T         Reporter
-	Now       time.Time
-	options   Options
-	Lists     map[string][]deviceplugin.Device
-	links     map[api.Key]map[string]string
-	Specs     map[string]cdi.Spec
+	Ledger  *ledger.Ledger
+	T       Reporter
+	Now     time.Time
+	options Options
+	Lists   map[string][]deviceplugin.Device
+	links   map[api.Key]map[string]string
+	Specs   map[string]cdi.Spec
+	// Pools are the ResourceSlices, by the name of their pool.
+	Pools     map[string][]*pool.Slice
 	Notices   []inventory.Notice
 	StateFile []byte
 	Running   set.Of[api.Key]
@@ -52,6 +57,7 @@ type Bench struct {
 func NewBench(t Reporter, tune ...func(*Options)) *Bench {
 	t.Helper()
 	b := &Bench{T: t, Now: time.Unix(1_000_000, 0).UTC(), links: map[api.Key]map[string]string{}, Specs: map[string]cdi.Spec{}}
+	b.Pools = map[string][]*pool.Slice{}
 	b.options.Inventory = inventory.Options{Node: Node, LinkDir: "/run/petiole", Now: func() time.Time { return b.Now }}
 	b.options.Offer.AllowedDomains = []string{"squat.ai"}
 	for _, change := range tune {
@@ -70,6 +76,8 @@ func (b *Bench) Blank() {
 		b.T.Fatalf("%v", err)
 	}
 	b.Offers = offer.New(b.Inventory, b.options.Offer)
+	b.Ledger = ledger.New(b.Inventory)
+	b.Ledger.SetDriver(inventory.Fault{})
 	b.Lists, b.Running = map[string][]deviceplugin.Device{}, nil
 }
 
@@ -88,21 +96,23 @@ func (b *Bench) Restart() []configmap.Entry {
 	}
 	b.Blank()
 	b.Restoring(saved)
+	b.Ledger.Restoring(saved)
 	entries := b.Restore(saved)
 	b.Restored(saved)
 	return entries
 }
 
-// Changes are those of both.
+// Changes are those of the inventory and its back ends.
 type Changes struct {
 	inventory.Changes
 	Resources []offer.Resource
+	DRA       ledger.Changes
 }
 
 // Flush acts on the changes.
 func (b *Bench) Flush() Changes {
-	offered := b.Offers.Changes()
-	changes := Changes{b.Inventory.Changes(), offered.Resources}
+	offered, prepared := b.Offers.Changes(), b.Ledger.Changes()
+	changes := Changes{b.Inventory.Changes(), offered.Resources, prepared}
 	for _, links := range changes.Links {
 		if links.Provisional {
 			maps.Copy(links.Targets, b.links[links.Instance])
@@ -110,13 +120,13 @@ func (b *Bench) Flush() Changes {
 		b.links[links.Instance] = links.Targets
 	}
 	for _, name := range offered.Specs {
-		switch spec := b.Spec(name); spec.State {
-		case cdi.Present:
-			b.Specs[cdi.Kind+"="+name] = spec
-		case cdi.Unused, cdi.Withdrawn:
-			delete(b.Specs, cdi.Kind+"="+name)
-		case cdi.Undecided:
-		}
+		b.setSpec(b.Spec(name))
+	}
+	for _, name := range prepared.Specs {
+		b.setSpec(b.Ledger.Spec(name))
+	}
+	for _, name := range prepared.Pools {
+		b.publish(name)
 	}
 	for _, resource := range changes.Resources {
 		b.Lists[resource.Name] = resource.Devices
@@ -128,16 +138,35 @@ func (b *Bench) Flush() Changes {
 		delete(b.Running, key)
 	}
 	b.Notices = append(b.Notices, changes.Notices...)
-	if changes.Save {
+	if changes.Save || prepared.Save {
 		var err error
 		saved := b.Saved()
 		b.Save(&saved)
+		b.Ledger.Save(&saved)
 		b.StateFile, err = json.Marshal(saved)
 		if err != nil {
 			b.T.Fatalf("%v", err)
 		}
 	}
 	return changes
+}
+
+func (b *Bench) setSpec(spec cdi.Spec) {
+	switch spec.State {
+	case cdi.Present:
+		b.Specs[cdi.Kind+"="+spec.Name] = spec
+	case cdi.Unused, cdi.Withdrawn:
+		delete(b.Specs, cdi.Kind+"="+spec.Name)
+	case cdi.Undecided:
+	}
+}
+
+// Reboot loses what is in /run, and the ResourceSlices, which the kubelet wipes. Restart or Blank must follow.
+func (b *Bench) Reboot() {
+	b.Flush()
+	clear(b.links)
+	clear(b.Specs)
+	clear(b.Pools)
 }
 
 func (b *Bench) Pass(span time.Duration) {

@@ -49,7 +49,8 @@ func (c *claim) isPrepared() bool {
 func (l *Ledger) claimFor(reference stored.Reference) *claim {
 	c := l.claims[reference.UID]
 	if c == nil {
-		c = &claim{ResourceClaim: stored.ResourceClaim{Reference: reference}, holds: map[stored.Slot]*inventory.Hold{}, applied: map[string]string{}}
+		c = &claim{holds: map[stored.Slot]*inventory.Hold{}, applied: map[string]string{}}
+		c.Reference = reference
 		l.claims[reference.UID] = c
 		l.pending.holds, l.pending.save = true, true
 	}
@@ -59,6 +60,9 @@ func (l *Ledger) claimFor(reference stored.Reference) *claim {
 // Asked notes that the kubelet wants a ResourceClaim prepared, after which it needs the driver until it has unprepared it.
 // It returns the record of one that is prepared and cannot have changed, and has its specs written again.
 func (l *Ledger) Asked(reference stored.Reference) (record stored.ResourceClaim, prepared bool) {
+	if reference.Check() != nil { // It would make the state file unusable. Prepare says what is wrong.
+		return record, false
+	}
 	c := l.claimFor(reference)
 	l.touchSpecs(c)
 	return c.ResourceClaim, c.OwnedByPod && c.isPrepared()
@@ -67,8 +71,18 @@ func (l *Ledger) Asked(reference stored.Reference) (record stored.ResourceClaim,
 // Prepare takes all of a ResourceClaim's slots, or none. It keeps those that are held already. Each shared device that
 // it returns needs a write to its Instance, and then Confirm or Revoke.
 func (l *Ledger) Prepare(record stored.ResourceClaim, pod api.Key) (shared []api.Key, err error) {
+	if err := record.Check(); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrForbidden, err)
+	}
 	c := l.claimFor(record.Reference)
 	slots := slotsOf(record)
+	// A ResourceClaim that has gone to another pod passes on its slots, but not its permission.
+	newPod := c.PodUID != "" && c.PodUID != record.PodUID
+	for _, slot := range slots {
+		if h := c.holds[slot]; h != nil && newPod && !h.Device.Config.Allows(c.Namespace) {
+			return nil, notAllowed(h.Device.Config, c.Namespace)
+		}
+	}
 	for slot, h := range c.holds {
 		if !slices.Contains(slots, slot) {
 			l.free(c, slot, h)
@@ -79,20 +93,29 @@ func (l *Ledger) Prepare(record stored.ResourceClaim, pod api.Key) (shared []api
 		return nil, err
 	}
 	l.touchSpecs(c)
-	c.ResourceClaim, c.awaitsStart = record, c.awaitsStart || len(taken) > 0
+	c.ResourceClaim = record
 	l.touchSpecs(c)
-	l.pending.save = true
-	for _, h := range taken {
-		l.inventory.Granted(h.Device, []inventory.HoldKey{h.HoldKey})
-		h.Pod = pod
-		if key, isShared := h.Device.SharedKey(); isShared && !slices.Contains(shared, key) {
+	l.pending.holds, l.pending.save = true, true
+	for _, slot := range slots {
+		h := c.holds[slot]
+		if newPod || slices.Contains(taken, h) {
+			c.awaitsStart = true
+			l.inventory.Granted(h.Device, []inventory.HoldKey{h.HoldKey})
+		}
+		if !h.Tentative {
+			l.inventory.SetPod(h, pod)
+			continue
+		}
+		h.Pod = pod // The claim writes the Instance.
+		if key, _ := h.Device.SharedKey(); !slices.Contains(shared, key) {
 			shared = append(shared, key)
 		}
 	}
-	for _, h := range c.holds {
-		l.inventory.SetPod(h, pod)
-	}
 	return shared, nil
+}
+
+func notAllowed(c *inventory.Config, namespace string) error {
+	return fmt.Errorf("%w: spec.allowedNamespaces of Configuration %s does not list %s", ErrForbidden, c.Key, namespace)
 }
 
 // takeAll takes the slots one by one, since two of them may compete for one device's room.
@@ -124,7 +147,7 @@ func (l *Ledger) grantable(slot stored.Slot, namespace string) (*inventory.Devic
 		return nil, fmt.Errorf("node %s does not serve Configuration %s", node, key)
 	}
 	if !c.Allows(namespace) {
-		return nil, fmt.Errorf("%w: spec.allowedNamespaces of Configuration %s does not list %s", ErrForbidden, c.Key, namespace)
+		return nil, notAllowed(c, namespace)
 	}
 	digest, _, valid := pool.ParseSlot(slot.Name)
 	d := c.Device(digest)
@@ -137,6 +160,8 @@ func (l *Ledger) grantable(slot stored.Slot, namespace string) (*inventory.Devic
 		return nil, fmt.Errorf("%s cannot be granted until node %s has read Akri's claims from the API server", d.Name, node)
 	case !l.inventory.InStep(d):
 		return nil, fmt.Errorf("%s is shared, and node %s cannot claim it until it sees it and is in step with the API server", d.Name, node)
+	case !l.inventory.RoomIsKnown(d):
+		return nil, fmt.Errorf("%s is gone from node %s, and cannot be granted until it is back", d.Name, node)
 	case l.inventory.Room(d) < 1:
 		return nil, l.inventory.NoRoom(d)
 	}
@@ -175,7 +200,7 @@ func (l *Ledger) free(c *claim, slot stored.Slot, h *inventory.Hold) {
 // Confirm completes a Prepare whose claims are all written.
 func (l *Ledger) Confirm(uid types.UID) error {
 	c := l.claims[uid]
-	if c == nil {
+	if c == nil || len(c.Requests) == 0 { // The kubelet may have asked for it again.
 		return errors.New("it was unprepared while it was being claimed")
 	}
 	for _, h := range c.holds {
@@ -210,7 +235,7 @@ func (l *Ledger) Unprepare(uid types.UID) {
 		l.free(c, slot, h)
 	}
 	delete(l.claims, uid)
-	l.pending.save = true
+	l.pending.holds, l.pending.save = true, true
 }
 
 // Standing is what the owner needs to check a ResourceClaim against the cluster.
@@ -230,7 +255,11 @@ func (l *Ledger) Claims() (all []Standing) {
 }
 
 func (l *Ledger) sortedClaims() []*claim {
-	return slices.SortedFunc(maps.Values(l.claims), func(a, b *claim) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.UID, b.UID)) })
+	return slices.SortedFunc(maps.Values(l.claims), (*claim).compare)
+}
+
+func (c *claim) compare(other *claim) int {
+	return cmp.Or(cmp.Compare(c.Name, other.Name), cmp.Compare(c.UID, other.UID))
 }
 
 // Health says of each held slot whether its device is present.

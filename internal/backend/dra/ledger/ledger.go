@@ -20,6 +20,8 @@ type Ledger struct {
 	// configs use DRA, or have used it since this process started. They are by the name of their pool on this node.
 	configs map[string]*inventory.Config
 	claims  map[types.UID]*claim
+	// unscanned are the pools that may wait for a scan. One that finds nothing changes no device, so nothing else tells of it.
+	unscanned set.Of[string]
 
 	// driver says why the kubelet or the cluster cannot use the driver, and writeFaults why pools cannot be written.
 	driver      inventory.Fault
@@ -63,6 +65,12 @@ func (l *Ledger) Changes() Changes {
 		l.runtime = runtime
 		l.touchAll()
 	}
+	for name := range l.unscanned {
+		if c := l.configs[name]; c == nil || c.Scanned() {
+			delete(l.unscanned, name)
+			l.pending.pools.Add(name)
+		}
+	}
 	changed := l.pending
 	l.pending = pending{}
 	return Changes{
@@ -97,6 +105,7 @@ func (l *Ledger) ConfigChanged(c *inventory.Config) {
 	name := l.localPool(c)
 	if c.Spec.UsesDRA() && c.Serving() || l.configs[name] != nil {
 		l.configs[name] = c
+		l.unscanned.Add(name)
 		l.pending.pools.Add(name)
 	}
 	if c.State() == inventory.Deleted && c.Held == 0 {
@@ -109,11 +118,15 @@ func (l *Ledger) DeviceChanged(d *inventory.Device) (resource string) {
 	if _, shared := d.SharedKey(); !shared && d.Config.Spec.UsesDRA() && d.Config.Serving() {
 		l.pending.pools.Add(l.localPool(d.Config))
 	}
+	var holders []*claim
 	for _, h := range d.Holds() {
 		if c := l.claims[h.ResourceClaim.UID]; c != nil {
-			l.touchSpecs(c)
-			l.pending.holds = true
+			holders = append(holders, c)
 		}
+	}
+	if len(holders) > 0 {
+		l.touchSpecs(holders...)
+		l.pending.holds = true
 	}
 	return ""
 }
@@ -140,7 +153,8 @@ func (l *Ledger) runtimeFault() inventory.Fault {
 	case "":
 		return inventory.Fault{Reason: api.ReasonDiscovering, Message: runtime.Message}
 	default:
-		return inventory.Fault{Reason: api.ReasonDRAUnavailable, Message: "DRA needs CDI, which " + runtime.Version + " is not known to apply: " + runtime.Message}
+		message := "DRA needs CDI, which " + runtime.Version + " is not known to apply: " + runtime.Message
+		return inventory.Fault{Reason: api.ReasonDRAUnavailable, Message: message}
 	}
 }
 

@@ -22,11 +22,12 @@ func (l *Ledger) Restoring(saved stored.Inventory) {
 
 // RestoreHold is part of inventory.Backend.
 func (l *Ledger) RestoreHold(d *inventory.Device, key inventory.HoldKey) *inventory.Hold {
+	reference := stored.Reference(key.ResourceClaim)
 	digest, _, valid := pool.ParseSlot(key.ID)
-	if key.ResourceClaim.UID == "" || !valid || digest != d.Digest {
+	if !valid || digest != d.Digest || reference.Check() != nil {
 		return nil
 	}
-	c := l.claimFor(stored.Reference(key.ResourceClaim))
+	c := l.claimFor(reference)
 	if c.holds[stored.Slot{Pool: l.poolOf(d), Name: key.ID}] != nil {
 		return nil
 	}

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/petiole/petiole/internal/backend/cdi"
+	"github.com/petiole/petiole/internal/base/set"
 	"github.com/petiole/petiole/internal/inventory"
 	"github.com/petiole/petiole/internal/inventory/stored"
 	"github.com/petiole/petiole/pkg/api"
@@ -39,10 +40,14 @@ func (l *Ledger) SpecNames() (names []string) {
 // ChangedSpecs returns the names that the next Changes will have.
 func (l *Ledger) ChangedSpecs() []string { return slices.Collect(maps.Keys(l.pending.specs)) }
 
-// touchSpecs covers the pod's other ResourceClaims too, since their paths depend on each other.
-func (l *Ledger) touchSpecs(c *claim) {
+// touchSpecs covers the pods' other ResourceClaims too, since their paths depend on each other.
+func (l *Ledger) touchSpecs(claims ...*claim) {
+	var pods set.Of[types.UID]
+	for _, c := range claims {
+		pods.Add(c.PodUID)
+	}
 	for _, other := range l.claims {
-		if other.PodUID == c.PodUID {
+		if pods.Has(other.PodUID) {
 			l.pending.specs.Add(other.specNames()...)
 		}
 	}
@@ -82,7 +87,7 @@ func (l *Ledger) Spec(name string) cdi.Spec {
 	if spec.State != cdi.Present {
 		return spec
 	}
-	contents := l.arrange(c, request)
+	contents := l.arrange(c.PodUID, request)
 	for _, variable := range slices.Sorted(maps.Keys(contents.Env)) {
 		spec.Env = append(spec.Env, variable+"="+contents.Env[variable])
 	}
@@ -95,43 +100,42 @@ func (l *Ledger) Spec(name string) cdi.Spec {
 	return spec
 }
 
-// arrange gives a request's devices their paths. Where one container has several requests that want one path,
-// the first keeps it, by the names of their ResourceClaims and then by their order.
-func (l *Ledger) arrange(of *claim, wanted *stored.Request) (contents inventory.Contents) {
-	inContainer := map[string][]inventory.PlacedFile{}
-	for _, c := range l.sortedClaims() {
-		for i := 0; i < len(c.Requests) && c.PodUID == of.PodUID; i++ {
+// arrange gives a request's devices their paths. Where one container has several requests that want one path or
+// variable, the first keeps it, by the names of their ResourceClaims and then by their order.
+func (l *Ledger) arrange(pod types.UID, wanted *stored.Request) (contents inventory.Contents) {
+	byName := map[string]*inventory.Container{}
+	for _, c := range l.claimsOf(pod) {
+		for i := range c.Requests {
 			request := &c.Requests[i]
-			var others []inventory.PlacedFile
-			for _, container := range request.Containers {
-				others = append(others, inContainer[container]...)
+			var containers []*inventory.Container
+			for _, name := range request.Containers {
+				if byName[name] == nil {
+					byName[name] = &inventory.Container{}
+				}
+				containers = append(containers, byName[name])
 			}
-			contents = l.inventory.Arrange(c.describedDevicesOf(request), nil, others)
+			contents = l.inventory.ArrangeIn(containers, c.describedDevicesOf(request))
 			if request == wanted {
-				return withSharedFiles(contents, others, c.devicesOf(request))
-			}
-			for _, container := range request.Containers {
-				inContainer[container] = append(inContainer[container], contents.Files...)
+				return contents
 			}
 		}
 	}
 	return contents
+}
+
+func (l *Ledger) claimsOf(pod types.UID) (claims []*claim) {
+	for _, c := range l.claims {
+		if c.PodUID == pod {
+			claims = append(claims, c)
+		}
+	}
+	slices.SortFunc(claims, (*claim).compare)
+	return claims
 }
 
 // describedDevicesOf leaves out those that are known only from an Instance so far.
 func (c *claim) describedDevicesOf(request *stored.Request) []*inventory.Device {
 	return slices.DeleteFunc(c.devicesOf(request), func(d *inventory.Device) bool { return d.Config.Spec == nil })
-}
-
-// withSharedFiles adds the files that an earlier request gives too, since not every container need have both.
-func withSharedFiles(contents inventory.Contents, others []inventory.PlacedFile, devices []*inventory.Device) inventory.Contents {
-	for _, file := range others {
-		ours := slices.ContainsFunc(devices, func(d *inventory.Device) bool { return d.HasPath(file.Path) })
-		if ours && !slices.ContainsFunc(contents.Files, func(have inventory.PlacedFile) bool { return have.At == file.At }) {
-			contents.Files = append(contents.Files, file)
-		}
-	}
-	return contents
 }
 
 // Applied says that the runtime has started a container with this version of a spec.
