@@ -10,10 +10,8 @@ import (
 
 // succeedAkri is the first start on a node where a pod still has a stick from Akri.
 func (w *world) succeedAkri(t *rapid.T) {
-	entry, device := inventorytest.NewEntry("one", "radio", 1), inventorytest.Stick("A", "1-0", "ttyUSB0")
-	device.Properties["SERIAL"] = "A"
-	w.plugged["A"] = device
-	name := inventorytest.InstanceOf("radio", device)
+	w.attach("A")
+	entry, name := inventorytest.NewEntry("one", "radio", 1), inventorytest.InstanceOf("radio", w.plugged["A"])
 	pod := modelPod{key: api.Key{Namespace: "default", Name: "old"}, config: entry.Key, serial: "A", resource: "akri.sh/" + name, id: name + "-0"}
 	usage := inventorytest.Node
 	hasAlias := rapid.Bool().Draw(t, "by the pooled resource")
@@ -35,7 +33,7 @@ func (w *world) succeedAkri(t *rapid.T) {
 	w.saveCheckpoint()
 
 	w.Blank()
-	w.SetRuntime(modelRuntime)
+	w.SetRuntime(inventorytest.Runtime)
 	w.reconcile(true)
 	if !w.NeedsTakeover() {
 		t.Fatalf("nothing asks for the Instances that explain %+v", pod)

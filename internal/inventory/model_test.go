@@ -15,6 +15,7 @@ import (
 
 	"github.com/petiole/petiole/internal/backend/cdi"
 	"github.com/petiole/petiole/internal/backend/plugin/offer"
+	"github.com/petiole/petiole/internal/base/set"
 	"github.com/petiole/petiole/internal/testkit/inventorytest"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/configmap"
@@ -22,19 +23,17 @@ import (
 	"github.com/petiole/petiole/pkg/discovery"
 )
 
-const modelRuntime = "containerd://2.2.10"
-
-// TestModel runs the inventory among a modelled cluster, kubelet and USB bus, and checks the
-// design's promises after each step. Pass -rapid.seed and -rapid.checks to search further.
+// TestModel runs the inventory and both back ends among a modelled cluster, kubelet and USB bus, and checks
+// the design's promises after each step. Pass -rapid.seed and -rapid.checks to search further.
 func TestModel(t *testing.T) {
 	seedRapid(t)
-	grants := 0
+	grants, prepared, mixed := 0, 0, 0
 	rapid.Check(t, func(t *rapid.T) {
-		w := &world{Bench: inventorytest.NewBench(t), objects: map[api.Key]configmap.Entry{}, plugged: map[string]discovery.Device{}, online: true}
-		w.SetRuntime(modelRuntime)
+		w := newWorld(t)
 		if rapid.Bool().Draw(t, "Akri ran here") {
 			w.succeedAkri(t)
 		}
+		w.edit(t)
 		w.edit(t)
 		w.plug(t)
 		t.Repeat(map[string]func(*rapid.T){
@@ -42,12 +41,17 @@ func TestModel(t *testing.T) {
 			"plug": w.plug, "plug again": w.plug, "unplug": w.unplug, "failed scan": w.failScan,
 			"admit": w.admit, "admit again": w.admit, "admit more": w.admit, "finish": w.finish, "poll": w.poll,
 			"wait": w.wait, "restart": w.restartAgent, "offer a held ID": w.offerHeldID, "reread Akri's Instance": w.rereadAkri,
+			"switch": w.switchAllocation, "restrict": w.restrict, "enforce": w.enforce, "reboot": w.reboot, "lose the state": w.loseState,
+			"allocate": w.schedule, "allocate again": w.schedule, "allocate more": w.schedule, "prepare": w.prepare, "prepare again": w.prepare,
+			"force deletion": w.forceDeletion, "end": w.unprepare, "catch up": w.snapshot, "catch up again": w.snapshot,
 		})
 		w.converge(t)
-		grants += w.grants
+		w.deleteAll(t)
+		grants, prepared, mixed = grants+w.grants, prepared+w.prepared, mixed+w.mixed
 	})
-	if grants < 100 {
-		t.Errorf("only %d grants were made, so little was checked", grants)
+	t.Logf("%d grants, %d prepared ResourceClaims, %d steps with a stick held both ways", grants, prepared, mixed)
+	if min(grants, prepared, mixed) < 100 {
+		t.Error("too little was checked")
 	}
 }
 
@@ -55,7 +59,7 @@ func seedRapid(t *testing.T) {
 	t.Helper()
 	given := map[string]bool{}
 	flag.Visit(func(f *flag.Flag) { given[f.Name] = true })
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "150", "rapid.steps": "80", "rapid.nofailfile": "true"} {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "150", "rapid.steps": "120", "rapid.nofailfile": "true"} {
 		if !given[name] {
 			if err := flag.Set(name, value); err != nil {
 				t.Fatal(err)
@@ -83,6 +87,12 @@ type world struct {
 	seen    configmap.Map
 	online  bool
 	valid   map[api.Key]int // The capacity of the last valid spec that the agent saw.
+	// lastValid outlasts a deletion, as the holders do. latest is what the agent last saw, valid or not.
+	lastValid, latest map[api.Key]api.ConfigurationSpec
+	inForce           map[api.Key]bool
+	claims            []*modelClaim
+	// ended are the ResourceClaims that have been unprepared.
+	ended   []types.UID
 	plugged map[string]discovery.Device
 	pods    []modelPod
 	// checkpoint is the kubelet's. It keeps ended pods until the next allocation is saved.
@@ -90,11 +100,21 @@ type world struct {
 	// watched are the pods as the agent last heard of them, and nil before its first list.
 	watched map[string]offer.Pod
 	// akri is the Instance that Akri left, if any.
-	akri    *api.Instance
-	counter int
-	grants  int
+	akri                    *api.Instance
+	counter                 int
+	grants, prepared, mixed int
 	// healthyAt is when each ID was last listed as healthy.
 	healthyAt map[ticket]time.Time
+}
+
+func newWorld(t *rapid.T) *world {
+	w := &world{
+		Bench: inventorytest.NewBench(t), objects: map[api.Key]configmap.Entry{}, plugged: map[string]discovery.Device{}, online: true,
+		valid: map[api.Key]int{}, inForce: map[api.Key]bool{},
+		lastValid: map[api.Key]api.ConfigurationSpec{}, latest: map[api.Key]api.ConfigurationSpec{},
+	}
+	w.SetRuntime(inventorytest.Runtime)
+	return w
 }
 
 func (w *world) next() int { w.counter++; return w.counter }
@@ -110,11 +130,13 @@ func (w *world) edit(t *rapid.T) {
 	if !exists {
 		entry = inventorytest.NewEntry(key.Namespace, key.Name, 1)
 		entry.UID, entry.Created = types.UID(fmt.Sprint(w.next())), time.Unix(int64(w.counter), 0).UTC()
+		entry.Spec.Allocation = rapid.SampledFrom([]api.Allocation{api.AllocationDRA, ""}).Draw(t, "allocation")
 	}
 	entry.Generation++
 	entry.Spec.Capacity = new(rapid.SampledFrom([]int{1, 1, 2, 2, 3, 0, -1}).Draw(t, "capacity"))
 	entry.Spec.PerDeviceResources = new(rapid.IntRange(0, 4).Draw(t, "own resources") < 4)
 	entry.Spec.DiscoveryHandler.DiscoveryDetails = rapid.SampledFrom([]string{"", "", "# edited"}).Draw(t, "details")
+	entry.Spec.ContainerPath = rapid.SampledFrom([]string{"", "/dev/radio"}).Draw(t, "path")
 	w.write(entry)
 }
 
@@ -150,22 +172,22 @@ func (w *world) snapshot(*rapid.T) {
 	w.online = true
 	w.deliver(w.seen.Replace(slices.Collect(maps.Values(w.objects))))
 	w.Synced()
+	w.Republish()
 }
 
 func (w *world) deliver(changes []configmap.Change) {
-	if w.valid == nil {
-		w.valid = map[api.Key]int{}
-	}
 	for _, change := range changes {
 		key, faults := change.Entry.Key, change.Entry.Spec.Validate()
 		if change.Kind == configmap.Deleted {
 			w.Delete(key)
 			delete(w.valid, key)
+			w.namesMayBeReused()
 			continue
 		}
 		w.Apply(change.Entry, nil, faults)
+		w.latest[key], w.inForce[key] = change.Entry.Spec, change.Entry.ListInForce
 		if len(faults) == 0 {
-			w.valid[key] = change.Entry.Spec.Slots()
+			w.valid[key], w.lastValid[key] = change.Entry.Spec.Slots(), change.Entry.Spec
 		}
 	}
 	w.steer()
@@ -190,17 +212,20 @@ func (w *world) scanAll() {
 
 // plug takes the lowest free tty, as the kernel does, so sticks swap numbers and ports.
 func (w *world) plug(t *rapid.T) {
-	serial := rapid.SampledFrom([]string{"A", "B", "C"}).Draw(t, "serial")
+	w.attach(rapid.SampledFrom([]string{"A", "B", "C"}).Draw(t, "serial"))
+	w.scanAll()
+}
+
+func (w *world) attach(serial string) {
 	delete(w.plugged, serial)
 	for n := 0; ; n++ {
 		device := inventorytest.Stick(serial, fmt.Sprint("1-", n), fmt.Sprint("ttyUSB", n))
 		if w.serialAt(device.Nodes[0].Path) == "" {
-			device.Properties["SERIAL"] = serial
+			device.Properties["SERIAL"], device.Attributes = serial, map[string]string{"serial": serial}
 			w.plugged[serial] = device
-			break
+			return
 		}
 	}
-	w.scanAll()
 }
 
 func (w *world) serialAt(node string) string {
@@ -219,7 +244,7 @@ func (w *world) unplug(t *rapid.T) {
 
 func (w *world) failScan(t *rapid.T) {
 	w.Observe(drawKey(t), discovery.Result{Err: errors.New("failed")})
-	if changes := w.Flush(); len(changes.Resources)+len(changes.Links)+len(changes.Instances) > 0 {
+	if changes := w.Flush(); len(changes.Resources)+len(changes.Links)+len(changes.Instances)+len(changes.DRA.Specs) > 0 {
 		t.Fatalf("a failed scan changed %+v", changes)
 	}
 }
@@ -267,9 +292,10 @@ func (w *world) admit(t *rapid.T) {
 	if rapid.Bool().Draw(t, "saved at once") {
 		w.saveCheckpoint()
 	}
-	if holders := w.holders(pod.config, pod.serial); holders > w.valid[pod.config] {
-		t.Fatalf("%s of %s now has %d holders, above its capacity of %d", pod.serial, pod.config, holders, w.valid[pod.config])
+	if !w.isOpen(pod.config) || w.usesDRA(pod.config) {
+		t.Fatalf("%+v was granted, and its Configuration offers nothing through the device plugin", pod)
 	}
+	w.checkCapacity(t, pod.config, pod.serial)
 }
 
 // listing is the kubelet's list of pod resources.
@@ -301,15 +327,6 @@ func (w *world) offerHeldID(t *rapid.T) {
 	if _, err := w.Allocate(pod.resource, ids); err == nil || !slices.Equal(disputed, ids) {
 		t.Fatalf("%v is disputed, and a second grant of the ID of %+v gave %v", disputed, pod, err)
 	}
-}
-
-func (w *world) holders(config api.Key, serial string) (count int) {
-	for _, pod := range w.pods {
-		if pod.config == config && pod.serial == serial {
-			count++
-		}
-	}
-	return count
 }
 
 func (w *world) finish(t *rapid.T) {
@@ -363,21 +380,53 @@ func (w *world) healthyIDs() map[ticket]bool {
 }
 
 func (w *world) restartAgent(t *rapid.T) {
+	w.startFromState(t)
+	w.steer()
+}
+
+// reboot has the sticks come up in another order.
+func (w *world) reboot(t *rapid.T) {
+	w.Reboot()
+	serials := rapid.Permutation(slices.Sorted(maps.Keys(w.plugged))).Draw(t, "order")
+	clear(w.plugged)
+	for _, serial := range serials {
+		w.attach(serial)
+	}
+	w.startFromState(t)
+	for _, c := range w.claims {
+		if c.prepared {
+			w.prepareClaim(t, c)
+		}
+	}
+	w.Flush()
+	if len(w.Specs) > 0 {
+		t.Fatalf("%v is written before a scan has told the new numbers", w.Specs)
+	}
+	w.steer()
+}
+
+func (w *world) pruneSpecs() {
+	maps.DeleteFunc(w.Specs, func(_ string, left cdi.Spec) bool {
+		return w.Spec(left.Name).State == cdi.Unused && w.Ledger.Spec(left.Name).State == cdi.Unused
+	})
+}
+
+func (w *world) startFromState(t *rapid.T) {
 	before := w.healthyIDs()
 	w.seen, w.online, w.healthyAt = configmap.Map{}, false, nil
 	w.saveCheckpoint() // That takes the kubelet less time than a restart takes the agent.
 	w.seen.Replace(w.Restart())
 	w.watched = nil
 	w.SetHolders(offer.Holders{Begun: w.Mark(), Records: w.checkpoint})
-	maps.DeleteFunc(w.Specs, func(_ string, left cdi.Spec) bool { return w.Spec(left.Name).State == cdi.Unused })
+	w.pruneSpecs()
 	if after := w.healthyIDs(); !maps.Equal(before, after) {
 		t.Fatalf("a restart without the API server changed the offer from %v to %v", before, after)
 	}
-	w.steer()
 }
 
 func (w *world) check(t *rapid.T) {
 	healthy := w.healthyIDs()
+	w.checkDRA(t)
 	for _, pod := range w.pods {
 		if !healthy[ticket{pod.resource, pod.id}] {
 			t.Fatalf("%+v holds an ID that is not healthy: %v", pod, w.Lists)
@@ -414,22 +463,31 @@ func (w *world) check(t *rapid.T) {
 // converge ends all faults and pods. What is offered then must follow from the present alone.
 func (w *world) converge(t *rapid.T) {
 	w.pods = nil
+	for len(w.claims) > 0 {
+		w.end(w.claims[0])
+	}
 	w.snapshot(t)
+	w.enforce(t)
 	w.reconcile(true)
 	w.storeNames(t)
 	w.storeNames(t)
 	w.Pass(offer.Linger)
 	w.Flush()
-	if w.Holding() || len(w.Specs) > 0 {
+	if w.Holding() || len(w.Specs)+len(w.Ledger.Claims())+w.holdsOnRecord() > 0 {
 		t.Fatalf("slots or specs have leaked: %+v, %v", w.Reports(), w.Specs)
 	}
+	w.checkDRA(t)
 	want, instances := map[string]int{}, 0
+	var names set.Of[string]
 	for key, capacity := range w.valid {
 		name := w.objects[key].StoredName
-		if _, twice := want[name]; twice || name == "" || w.NameToStore(key) != "" {
+		if names.Has(name) || name == "" || w.NameToStore(key) != "" {
 			t.Fatalf("%s has not settled on a name of its own: %q", key, name)
 		}
-		want[name] = capacity * len(w.plugged)
+		names.Add(name)
+		if !w.usesDRA(key) {
+			want[name] = capacity * len(w.plugged)
+		}
 		instances += len(w.plugged)
 	}
 	for name, list := range w.Lists {

@@ -9,7 +9,11 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/petiole/petiole/internal/backend/cdi"
+	"github.com/petiole/petiole/internal/backend/dra/ledger"
 	"github.com/petiole/petiole/internal/backend/plugin/offer"
+	"github.com/petiole/petiole/internal/contract/pool"
+	"github.com/petiole/petiole/internal/inventory/stored"
 	"github.com/petiole/petiole/internal/testkit/inventorytest"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/deviceplugin"
@@ -27,33 +31,41 @@ type peer struct {
 	view *api.Instance
 	// pods are the IDs that running pods have.
 	pods []string
+	// usesDRA differs between nodes, as it does while an edit spreads. claims are those of running pods.
+	usesDRA bool
+	claims  []stored.ResourceClaim
 }
 
 // network is one Instance on an API server, and the writes that are still on their way to it.
 type network struct {
-	key      api.Key
-	peers    []*peer
-	instance *api.Instance
-	delayed  []*api.Instance
-	grants   int
+	key                     api.Key
+	peers                   []*peer
+	instance                *api.Instance
+	delayed                 []*api.Instance
+	grants, prepared, asked int
 }
 
 // TestSharingModel has nodes compete with old views, timeouts, restarts and writes that land late.
 func TestSharingModel(t *testing.T) {
 	seedRapid(t)
-	grants := 0
+	grants, prepared := 0, 0
 	rapid.Check(t, func(t *rapid.T) {
 		n := newNetwork(t)
+		for _, p := range n.peers {
+			if rapid.Bool().Draw(t, "DRA") {
+				p.switchToDRA()
+			}
+		}
 		t.Repeat(map[string]func(*rapid.T){
 			"": n.check, "watch": n.onPeer(n.watch), "watch again": n.onPeer(n.watch), "admit": n.admit, "admit again": n.admit,
 			"finish": n.onPeer(finishOldest), "release": n.onPeer(releaseFinished), "reconcile": n.reconcile,
 			"late write": n.landLate, "restart": n.onPeer(n.restartPeer),
 		})
 		n.drain(t)
-		grants += n.grants
+		grants, prepared = grants+n.grants, prepared+n.prepared
 	})
-	if grants < 100 {
-		t.Errorf("only %d grants were made, so little was checked", grants)
+	if min(grants, prepared) < 100 {
+		t.Errorf("only %d grants were made and %d ResourceClaims prepared, so little was checked", grants, prepared)
 	}
 }
 
@@ -114,6 +126,10 @@ func (n *network) landLate(t *rapid.T) {
 func (n *network) admit(t *rapid.T) {
 	n.onPeer(func(p *peer) {
 		p.Flush()
+		if p.usesDRA {
+			n.prepare(t, p)
+			return
+		}
 		free := slices.DeleteFunc(slices.Clone(p.Lists[cameraResource]), func(d deviceplugin.Device) bool { return slices.Contains(p.pods, d.ID) })
 		if len(free) == 0 {
 			return
@@ -132,7 +148,41 @@ func (n *network) admit(t *rapid.T) {
 	})(t)
 }
 
-func finishOldest(p *peer) { p.pods = p.pods[min(1, len(p.pods)):] }
+func (p *peer) switchToDRA() {
+	p.usesDRA = true
+	p.SetRuntime(inventorytest.Runtime)
+	p.Apply(inventorytest.NewDRAEntry("default", "camera", cameraCapacity), nil, nil)
+}
+
+// prepare takes any slot, as the scheduler may after forced deletions. Only the Instance then keeps the capacity.
+func (n *network) prepare(t *rapid.T, p *peer) {
+	n.asked++
+	pod, device := api.Key{Namespace: "default", Name: fmt.Sprint("pod", n.asked)}, p.Device(n.instance.Key())
+	slot := stored.Slot{Pool: "default/camera", Name: pool.SlotName(device.Digest, rapid.IntRange(0, cameraCapacity).Draw(t, "slot"))}
+	claim := inventorytest.ClaimOf(pod, pod.Name, inventorytest.RequestFor(slot))
+	shared, err := p.Ledger.Prepare(claim, pod)
+	if err != nil {
+		return
+	}
+	if !slices.Equal(shared, []api.Key{n.key}) || p.Ledger.Spec(ledger.SpecName(claim.UID, 0)).State != cdi.Unused {
+		t.Fatalf("%v is to be claimed, and until then there must be no spec", shared)
+	}
+	next, err := p.WithThisNode(n.key, p.view, true)
+	if err != nil || !n.send(t, next) || p.Ledger.Confirm(claim.UID) != nil {
+		p.Ledger.Revoke(claim.UID)
+		return
+	}
+	p.claims = append(p.claims, claim)
+	n.prepared++
+}
+
+func finishOldest(p *peer) {
+	p.pods = p.pods[min(1, len(p.pods)):]
+	if len(p.claims) > 0 {
+		p.Ledger.Unprepare(p.claims[0].UID)
+		p.claims = p.claims[1:]
+	}
+}
 
 func releaseFinished(p *peer) {
 	view := offer.Holders{Begun: p.Mark(), Pods: map[string]offer.Pod{}, Proof: true}
@@ -141,6 +191,11 @@ func releaseFinished(p *peer) {
 		view.Pods["uid-"+id] = inventorytest.PodFor(api.Key{}, cameraResource)
 	}
 	p.SetHolders(view)
+	for _, standing := range p.Ledger.Claims() {
+		if !slices.ContainsFunc(p.claims, func(claim stored.ResourceClaim) bool { return claim.UID == standing.UID }) {
+			p.Ledger.Unprepare(standing.UID)
+		}
+	}
 }
 
 func (n *network) reconcile(t *rapid.T) {
@@ -162,7 +217,13 @@ func (n *network) restartPeer(p *peer) {
 func (n *network) check(t *rapid.T) {
 	running := 0
 	for _, p := range n.peers {
-		running += len(p.pods)
+		running += len(p.pods) + len(p.claims)
+		p.Flush()
+		for _, claim := range p.claims {
+			if _, written := p.Specs[cdi.Kind+"="+ledger.SpecName(claim.UID, 0)]; !written {
+				t.Fatalf("%s has no spec", claim.Name)
+			}
+		}
 	}
 	if running > cameraCapacity || running > len(n.instance.Spec.DeviceUsage) {
 		t.Fatalf("%d pods run, and the Instance has %v", running, n.instance.Spec.DeviceUsage)
@@ -173,7 +234,7 @@ func (n *network) check(t *rapid.T) {
 func (n *network) drain(t *rapid.T) {
 	for range 2 {
 		for _, p := range n.peers {
-			p.pods = nil
+			p.pods, p.claims = nil, nil
 			releaseFinished(p)
 			n.watch(p)
 			next, err := p.WithThisNode(n.key, p.view, false)
@@ -188,7 +249,13 @@ func (n *network) drain(t *rapid.T) {
 	}
 	for _, p := range n.peers {
 		n.watch(p)
-		p.WantList(cameraResource, "+"+n.instance.Name+"-0", "+"+n.instance.Name+"-1")
+		if !p.usesDRA {
+			p.WantList(cameraResource, "+"+n.instance.Name+"-0", "+"+n.instance.Name+"-1")
+		}
+		p.Flush()
+		if len(n.instance.Spec.DeviceUsage)+len(p.Ledger.Claims())+len(p.Pools) > 0 {
+			t.Fatalf("%v, %v and %v are left", n.instance.Spec.DeviceUsage, p.Ledger.Claims(), p.Pools)
+		}
 	}
 }
 

@@ -10,12 +10,13 @@ import (
 
 // testdata has objects as clusters store them, with every field. Add to them, but never edit one to make this pass.
 func TestStoredObjectsOpenWhole(t *testing.T) {
-	for _, file := range []string{"configuration", "configuration-job"} {
+	for _, file := range []string{"configuration", "configuration-job", "configuration-dra"} {
 		if faults := openWhole[Configuration](t, file).Spec.Validate(); len(faults) > 0 {
 			t.Errorf("%s is refused: %v", file, faults)
 		}
 	}
 	openWhole[Instance](t, "instance")
+	openWhole[Instance](t, "instance-dra")
 	openWhole[AgentStatus](t, "agentstatus")
 }
 

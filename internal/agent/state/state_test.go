@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/petiole/petiole/internal/backend/dra/ledger"
 	"github.com/petiole/petiole/internal/backend/plugin/offer"
 	"github.com/petiole/petiole/internal/inventory"
 	"github.com/petiole/petiole/pkg/api"
@@ -25,7 +26,12 @@ func must(tb testing.TB, err error) {
 
 func sample(tb testing.TB, version int) []byte {
 	tb.Helper()
-	data, err := os.ReadFile(fmt.Sprintf("testdata/state-v%d.json", version))
+	return namedSample(tb, fmt.Sprint("v", version))
+}
+
+func namedSample(tb testing.TB, name string) []byte {
+	tb.Helper()
+	data, err := os.ReadFile("testdata/state-" + name + ".json")
 	must(tb, err)
 	return data
 }
@@ -38,19 +44,25 @@ func storeWith(t *testing.T, content []byte) *Store {
 	return store
 }
 
-// restored starts an inventory and its back end from a file, and puts what they would save in its place.
+// restored starts an inventory and its back ends from a file, and puts what they would save in its place.
 func restored(tb testing.TB, file *File) *offer.Offers {
 	tb.Helper()
 	inv, err := inventory.New(inventory.Options{Node: "node-a", LinkDir: "/run/petiole", Now: time.Now})
 	must(tb, err)
 	offers := offer.New(inv, offer.Options{})
+	claims := ledger.New(inv)
 	offers.Restoring(file.Inventory)
+	claims.Restoring(file.Inventory)
 	inv.Restore(file.Inventory)
 	offers.Restored(file.Inventory)
 	offers.Changes()
+	for _, name := range claims.Changes().Specs {
+		claims.Spec(name)
+	}
 	inv.Changes()
 	file.Inventory = inv.Saved()
 	offers.Save(&file.Inventory)
+	claims.Save(&file.Inventory)
 	return offers
 }
 
@@ -76,26 +88,27 @@ func TestSampleOfEachFormatOpensWhole(t *testing.T) {
 	}
 }
 
-// The format's sample stays as its release wrote it. This one has the optional fields that came later.
+// The format's sample stays as its release wrote it. These have the optional fields that came later.
 func TestEveryOptionalFieldIsKept(t *testing.T) {
-	data, err := os.ReadFile("testdata/state-v1-all-fields.json")
-	must(t, err)
-	store := storeWith(t, data)
-	file, err := store.Load()
-	must(t, err)
-	restored(t, file)
-	must(t, store.Save(*file, func() {}))
-	got, err := os.ReadFile(store.path())
-	must(t, err)
-	var want bytes.Buffer
-	must(t, json.Compact(&want, data))
-	if !bytes.Equal(got, want.Bytes()) {
-		t.Errorf("it came back as\n%s\nwant\n%s", got, &want)
+	for _, name := range []string{"v1-all-fields", "v1-dra"} {
+		data := namedSample(t, name)
+		store := storeWith(t, data)
+		file, err := store.Load()
+		must(t, err)
+		restored(t, file)
+		must(t, store.Save(*file, func() {}))
+		got, err := os.ReadFile(store.path())
+		must(t, err)
+		var want bytes.Buffer
+		must(t, json.Compact(&want, data))
+		if !bytes.Equal(got, want.Bytes()) {
+			t.Errorf("%s came back as\n%s\nwant\n%s", name, got, &want)
+		}
 	}
 }
 
 func TestUnusableFileIsSetAsideAndNeverOverwritten(t *testing.T) {
-	whole := string(sample(t, 1))
+	whole, dra := string(sample(t, 1)), string(namedSample(t, "v1-dra"))
 	for content, cause := range map[string]string{
 		"":                                     "torn or corrupt",
 		whole[:len(whole)/2]:                   "torn or corrupt",
@@ -104,6 +117,14 @@ func TestUnusableFileIsSetAsideAndNeverOverwritten(t *testing.T) {
 		`{"version":99,"configurations":"v9"}`: "format 99",
 		strings.Replace(whole, `"home"`, `"../etc"`, 1):    "no Configuration's name",
 		strings.Replace(whole, `"0a1b2c"`, `"../../x"`, 1): "no digest",
+
+		strings.Replace(dra, `"uid": "5c1d-01"}`, `"uid": "../x"}`, 1):  "no ResourceClaim's UID",
+		strings.Replace(dra, `"uid": "5c1d-02"`, `"uid": "../x"`, 1):    "no ResourceClaim's UID",
+		strings.Replace(dra, `"uid": "5c1d-02"`, `"uid": ""`, 1):        "no ResourceClaim's UID",
+		strings.Replace(dra, `"uid": "5c1d-02"`, `"uid": "5c1d-01"`, 1): "is repeated",
+		strings.Replace(dra, `"waiting-radio"`, `"../pods/x"`, 1):       "no ResourceClaim's name",
+		strings.Replace(dra, `"slots": [`, `"lots": [`, 1):              "has no slot",
+		strings.Replace(dra, `"podUID"`, `"pod"`, 1):                    "for no pod",
 	} {
 		store := storeWith(t, []byte(content))
 		must(t, os.WriteFile(store.path()+".aside-1", []byte("earlier"), 0o600))
@@ -132,6 +153,7 @@ func TestFailedSaveKeepsTheOldFile(t *testing.T) {
 
 func FuzzRestore(f *testing.F) {
 	f.Add(sample(f, 1))
+	f.Add(namedSample(f, "v1-dra"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		file, err := decode(data)
 		if err != nil {

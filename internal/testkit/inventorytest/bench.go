@@ -47,6 +47,9 @@ type Bench struct {
 	Lists   map[string][]deviceplugin.Device
 	links   map[api.Key]map[string]string
 	Specs   map[string]cdi.Spec
+	// Standings and Presence are the ledger's Claims and Health, as of the last Changes that told of them.
+	Standings []ledger.Standing
+	Presence  map[stored.Slot]bool
 	// Pools are the ResourceSlices, by the name of their pool.
 	Pools     map[string][]*pool.Slice
 	Notices   []inventory.Notice
@@ -78,7 +81,7 @@ func (b *Bench) Blank() {
 	b.Offers = offer.New(b.Inventory, b.options.Offer)
 	b.Ledger = ledger.New(b.Inventory)
 	b.Ledger.SetDriver(inventory.Fault{})
-	b.Lists, b.Running = map[string][]deviceplugin.Device{}, nil
+	b.Lists, b.Running, b.Standings, b.Presence = map[string][]deviceplugin.Device{}, nil, nil, nil
 }
 
 // Restart starts a new process from what the last Changes asked to be saved.
@@ -127,6 +130,9 @@ func (b *Bench) Flush() Changes {
 	}
 	for _, name := range prepared.Pools {
 		b.publish(name)
+	}
+	if prepared.Holds {
+		b.Standings, b.Presence = b.Ledger.Claims(), b.Ledger.Health()
 	}
 	for _, resource := range changes.Resources {
 		b.Lists[resource.Name] = resource.Devices
