@@ -46,6 +46,14 @@ func (w *world) isOpen(key api.Key) bool {
 	return served && (len(w.latest[key].AllowedNamespaces) == 0 || w.inForce[key])
 }
 
+func (w *world) serveThroughDRA(t *rapid.T) {
+	entry := w.objects[rapid.SampledFrom(slices.SortedFunc(maps.Keys(w.objects), api.Key.Compare)).Draw(t, "key")]
+	entry.Generation++
+	entry.Spec.Allocation, entry.Spec.Capacity = api.AllocationDRA, new(rapid.IntRange(1, 3).Draw(t, "capacity"))
+	w.write(entry)
+	w.plug(t)
+}
+
 func (w *world) switchAllocation(t *rapid.T) {
 	entry, exists := w.objects[drawKey(t)]
 	if !exists {
@@ -257,6 +265,7 @@ func (w *world) loseState(t *rapid.T) {
 		}
 	}
 	w.snapshot(t)
+	w.reconcile(true)
 	w.pruneSpecs()
 }
 
@@ -304,7 +313,7 @@ func (w *world) agentIsUpToDate() bool {
 	for _, holders := range w.allHolders() {
 		count += len(holders)
 	}
-	return count == w.holdsOnRecord()
+	return count == w.holdsOnRecord() && !w.NeedsTakeover()
 }
 
 // compareWithPlugin asks a copy of the node for the same devices through the device plugin.

@@ -36,10 +36,16 @@ func TestModel(t *testing.T) {
 		w.edit(t)
 		w.edit(t)
 		w.plug(t)
+		// The device plugin's pods would else take nearly all of the room.
+		admit, finish := w.admit, w.finish
+		if rapid.Bool().Draw(t, "most pods use DRA") {
+			admit, finish = w.schedule, w.unprepare
+			w.serveThroughDRA(t)
+		}
 		t.Repeat(map[string]func(*rapid.T){
 			"": w.check, "edit": w.edit, "delete": w.remove, "store": w.storeNames, "cut": w.cut, "snapshot": w.snapshot,
 			"plug": w.plug, "plug again": w.plug, "unplug": w.unplug, "failed scan": w.failScan,
-			"admit": w.admit, "admit again": w.admit, "admit more": w.admit, "finish": w.finish, "poll": w.poll,
+			"admit": w.admit, "admit again": admit, "admit more": admit, "finish": w.finish, "finish more": finish, "poll": w.poll,
 			"wait": w.wait, "restart": w.restartAgent, "offer a held ID": w.offerHeldID, "reread Akri's Instance": w.rereadAkri,
 			"switch": w.switchAllocation, "restrict": w.restrict, "enforce": w.enforce, "reboot": w.reboot, "lose the state": w.loseState,
 			"allocate": w.schedule, "allocate again": w.schedule, "allocate more": w.schedule, "prepare": w.prepare, "prepare again": w.prepare,
@@ -59,7 +65,7 @@ func seedRapid(t *testing.T) {
 	t.Helper()
 	given := map[string]bool{}
 	flag.Visit(func(f *flag.Flag) { given[f.Name] = true })
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "150", "rapid.steps": "120", "rapid.nofailfile": "true"} {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "200", "rapid.steps": "120", "rapid.nofailfile": "true"} {
 		if !given[name] {
 			if err := flag.Set(name, value); err != nil {
 				t.Fatal(err)

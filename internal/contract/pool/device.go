@@ -2,6 +2,7 @@ package pool
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strconv"
 
@@ -103,21 +104,17 @@ func attributeOf(name, value string) Attribute {
 
 // slotsOf lists each device's first slot ahead of any second one. The scheduler takes the first that fits, so pods spread.
 func (w Wanted) slotsOf(devices []Device) []Slot {
-	type numbered struct {
-		Slot
-		number int
-	}
-	var all []numbered
-	for _, d := range devices {
+	byNumber, count := map[int][]Slot{}, 0
+	for _, d := range slices.SortedFunc(slices.Values(devices), func(a, b Device) int { return cmp.Compare(a.Digest, b.Digest) }) {
 		attributes := w.describe(d)
 		for _, number := range d.slots() {
-			all = append(all, numbered{Slot{SlotName(d.Digest, number), attributes}, number})
+			byNumber[number] = append(byNumber[number], Slot{SlotName(d.Digest, number), attributes})
+			count++
 		}
 	}
-	slices.SortFunc(all, func(a, b numbered) int { return cmp.Or(cmp.Compare(a.number, b.number), cmp.Compare(a.Name, b.Name)) })
-	slots := make([]Slot, len(all))
-	for i := range all {
-		slots[i] = all[i].Slot
+	slots := make([]Slot, 0, count)
+	for _, number := range slices.Sorted(maps.Keys(byNumber)) {
+		slots = append(slots, byNumber[number]...)
 	}
 	return slots
 }

@@ -81,7 +81,7 @@ func (w Wanted) Plan(existing []*Slice) Writes {
 
 // keepInPlace enters in homes the slots that are already in a slice of the right reach.
 func keepInPlace(drafts []*draft, reach Reach, slots []Slot, homes map[string]*draft) {
-	found := map[string]*draft{}
+	found := make(map[string]*draft, len(slots))
 	for _, d := range drafts {
 		if d.reach.equal(reach) {
 			for _, slot := range d.existing.Spec.Devices {
