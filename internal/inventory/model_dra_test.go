@@ -150,6 +150,21 @@ func (w *world) prepare(t *rapid.T) {
 	}
 }
 
+// prepareTooLate has another pod take a stick, and the stick go, between a pod's scheduling and its Prepare.
+func (w *world) prepareTooLate(t *rapid.T) {
+	w.schedule(t)
+	if len(w.claims) == 0 {
+		return
+	}
+	c := w.claims[len(w.claims)-1]
+	w.admit(t)
+	delete(w.plugged, c.slots[0].serial)
+	w.scanAll()
+	w.prepareClaim(t, c)
+	w.attach(c.slots[0].serial)
+	w.scanAll()
+}
+
 func (w *world) prepareClaim(t *rapid.T, c *modelClaim) {
 	record, known := w.Ledger.Asked(c.record.Reference)
 	if known != (c.prepared && c.record.OwnedByPod) || known && !reflect.DeepEqual(record, c.record) {

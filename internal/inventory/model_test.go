@@ -50,6 +50,7 @@ func TestModel(t *testing.T) {
 			"switch": w.switchAllocation, "restrict": w.restrict, "enforce": w.enforce, "reboot": w.reboot, "lose the state": w.loseState,
 			"allocate": w.schedule, "allocate again": w.schedule, "allocate more": w.schedule, "prepare": w.prepare, "prepare again": w.prepare,
 			"force deletion": w.forceDeletion, "end": w.unprepare, "catch up": w.snapshot, "catch up again": w.snapshot,
+			"prepare too late": w.prepareTooLate,
 		})
 		w.converge(t)
 		w.deleteAll(t)
