@@ -338,7 +338,8 @@ func (w *world) compareWithPlugin(t *rapid.T, c *modelClaim) {
 		return
 	}
 	saved := w.Saved()
-	saved.Configurations = slices.DeleteFunc(saved.Configurations, func(other stored.Configuration) bool { return api.Key(other.Key) != c.config })
+	isOther := func(record stored.Configuration) bool { return api.Key(record.Key) != c.config }
+	saved.Configurations = slices.DeleteFunc(saved.Configurations, isOther)
 	record, settings := &saved.Configurations[0], w.lastValid[c.config]
 	settings.Allocation, settings.AllowedNamespaces = api.AllocationDevicePlugin, nil
 	record.Spec, record.StoredName, record.AwaitsList = &settings, "", false

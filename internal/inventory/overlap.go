@@ -205,7 +205,8 @@ func (inv *Inventory) overlap(d *Device) string {
 	for _, file := range d.Found.Nodes {
 		for _, other := range inv.users[file.Path] {
 			if other.Config != d.Config {
-				return fmt.Sprintf("Configuration %s also matches %s, so the holders of each count against the capacity of both", other.Config.Key, file.Path)
+				return fmt.Sprintf("Configuration %s also matches %s, so the holders of each count against the capacity of both",
+					other.Config.Key, file.Path)
 			}
 		}
 	}

@@ -45,15 +45,13 @@ func (b *Bench) MustPrepare(pod api.Key, claim stored.ResourceClaim) {
 	b.Flush()
 }
 
-// MustNotPrepare returns the refusal.
-func (b *Bench) MustNotPrepare(cause string, pod api.Key, claim stored.ResourceClaim) error {
+func (b *Bench) MustNotPrepare(cause string, pod api.Key, claim stored.ResourceClaim) {
 	b.T.Helper()
 	_, err := b.Ledger.Prepare(claim, pod)
 	if err == nil || !strings.Contains(err.Error(), cause) {
 		b.T.Fatalf("preparing %+v gave %v, want a refusal with %q", claim, err, cause)
 	}
 	b.Flush()
-	return err
 }
 
 // Republish looks at the pools that exist, as the agent does after each list.

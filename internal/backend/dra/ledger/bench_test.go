@@ -15,7 +15,8 @@ func BenchmarkPlug(b *testing.B) {
 			n := newNode(b, size.devices, size.capacity)
 			for i := range n.sticks {
 				n.sticks[i].Attributes = map[string]string{
-					"vendor": "10c4", "product": "ea60", "serial": fmt.Sprint(i), "port": "1-1", "subsystem": "tty", "model": "CP2102", "interface": "0",
+					"vendor": "10c4", "product": "ea60", "serial": fmt.Sprint(i), "port": "1-1",
+					"subsystem": "tty", "model": "CP2102", "interface": "0",
 				}
 			}
 			n.Scan(n.entry.Key, n.sticks[1:]...)

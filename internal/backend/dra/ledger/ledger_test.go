@@ -49,7 +49,8 @@ func (n *node) slot(stick, number int) stored.Slot {
 }
 
 func (n *node) request(containers string, stick, number int) stored.Request {
-	return stored.Request{Name: fmt.Sprint("r", stick, number), Containers: strings.Fields(containers), Slots: []stored.Slot{n.slot(stick, number)}}
+	slot := n.slot(stick, number)
+	return stored.Request{Name: slot.Name, Containers: strings.Fields(containers), Slots: []stored.Slot{slot}}
 }
 
 // own is a pod with one ResourceClaim of one slot.
@@ -164,7 +165,8 @@ func TestAnUnplugMovesNoOtherRequest(t *testing.T) {
 
 func TestPrepareTakesAllOrNothing(t *testing.T) {
 	n := newNode(t, 2, 1)
-	n.MustNotPrepare("no free slot", hub, inventorytest.ClaimOf(hub, "greedy", n.request("a", 0, 0), n.request("a", 1, 0), n.request("a", 1, 1)))
+	greedy := inventorytest.ClaimOf(hub, "greedy", n.request("a", 0, 0), n.request("a", 1, 0), n.request("a", 1, 1))
+	n.MustNotPrepare("no free slot", hub, greedy)
 	if len(n.Ledger.Health()) > 0 || len(n.Published(n.entry.Key)) != 2 {
 		t.Errorf("%v is held, and %v published", n.Ledger.Health(), n.Published(n.entry.Key))
 	}
