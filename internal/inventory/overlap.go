@@ -109,6 +109,19 @@ func isSameHardware(away, present *Device) bool {
 	})
 }
 
+// RoomIsKnown is false if d is away, and its hardware may have holders that Room does not count until it is back.
+func (inv *Inventory) RoomIsKnown(d *Device) bool {
+	if d.Present {
+		return true
+	}
+	for h := range inv.holds {
+		if other := h.Device; other.Config != d.Config && (other.Found.ID == "" || isSameHardware(d, other)) {
+			return false
+		}
+	}
+	return d.Found.ID != ""
+}
+
 // usersOf includes those of a directory that has the device file, and those of the device files in a directory.
 func (inv *Inventory) usersOf(file discovery.Node) (users []*Device) {
 	if !isPhysical(file.Path) {
@@ -192,7 +205,8 @@ func (inv *Inventory) overlap(d *Device) string {
 	for _, file := range d.Found.Nodes {
 		for _, other := range inv.users[file.Path] {
 			if other.Config != d.Config {
-				return fmt.Sprintf("Configuration %s also matches %s, so the holders of each count against the capacity of both", other.Config.Key, file.Path)
+				return fmt.Sprintf("Configuration %s also matches %s, so the holders of each count against the capacity of both",
+					other.Config.Key, file.Path)
 			}
 		}
 	}
