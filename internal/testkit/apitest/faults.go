@@ -67,6 +67,14 @@ func (s *Server) RemoveCRD(resource string) (reinstall func()) {
 	return reinstall
 }
 
+// DRAGroup has the resources of Dynamic Resource Allocation.
+const DRAGroup = "resource.k8s.io"
+
+// WithoutDRA acts as a cluster before Kubernetes 1.34, until upgrade is called.
+func (s *Server) WithoutDRA() (upgrade func()) {
+	return s.Intercept(Match{Group: DRAGroup}, func(w http.ResponseWriter, r *http.Request, _ http.Handler) { http.NotFound(w, r) })
+}
+
 // RequireToken answers 401 from now on to requests without this bearer token. Empty allows all.
 func (s *Server) RequireToken(token string) {
 	s.mu.Lock()

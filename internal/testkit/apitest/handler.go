@@ -1,10 +1,12 @@
 package apitest
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"slices"
 	"strconv"
@@ -33,7 +35,12 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 		reply(w, 0, nil, apierrors.NewUnauthorized("Unauthorized"))
 		return
 	}
-	var next http.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { s.answer(w, r, request) })
+	var next http.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		answered := request
+		answered.Body, _ = io.ReadAll(r.Body) // It is in memory. An intercept may have changed it, as a webhook does.
+		s.answer(w, r, answered)
+	})
+	r.Body = io.NopCloser(bytes.NewReader(request.Body))
 	for _, i := range intercepts {
 		if inner := next; i.match.matches(request) {
 			next = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { i.handle(w, r, inner) })
@@ -207,6 +214,8 @@ func selector(request Request) (func(*object) bool, error) {
 	switch request.Resource {
 	case Pods:
 		supported = append(supported, "spec.nodeName", "status.phase")
+	case ResourceSlices:
+		supported = append(supported, "spec.nodeName", "spec.driver")
 	case Events:
 		supported = append(supported, "reason", "type",
 			"involvedObject.kind", "involvedObject.namespace", "involvedObject.name", "involvedObject.uid")

@@ -25,11 +25,12 @@ type Request struct {
 // Match picks requests. An empty field matches all; the verb "write" matches all that change something.
 type Match struct {
 	Verb, Resource, Name string
+	Group                string
 }
 
 func (m Match) matches(r Request) bool {
 	writes := !slices.Contains([]string{"get", "list", "watch"}, r.Verb)
-	return (m.Verb == "" || m.Verb == r.Verb || (m.Verb == "write" && writes)) &&
+	return (m.Verb == "" || m.Verb == r.Verb || (m.Verb == "write" && writes)) && (m.Group == "" || m.Group == r.Group) &&
 		(m.Resource == "" || m.Resource == r.Resource) && (m.Name == "" || m.Name == r.Key.Name)
 }
 

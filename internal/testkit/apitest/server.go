@@ -2,7 +2,7 @@
 //
 // It serves any resource, told apart by its plural name alone. It checks metadata but no schema, and
 // has no RBAC, defaults, finalizers or garbage collection. As in a cluster, Configurations, Nodes,
-// pods, Services and Jobs have a status subresource. An eviction deletes its pod.
+// pods, ResourceClaims, Services and Jobs have a status subresource. An eviction deletes its pod.
 package apitest
 
 import (
@@ -29,6 +29,11 @@ const (
 	Nodes          = "nodes"
 	Pods           = "pods"
 	Events         = "events"
+
+	ResourceSlices         = "resourceslices"
+	ResourceClaims         = "resourceclaims"
+	ResourceClaimTemplates = "resourceclaimtemplates"
+	DeviceClasses          = "deviceclasses"
 )
 
 // Options chooses how a Server is reached. The zero value is HTTP/2 over loopback TCP.

@@ -58,7 +58,7 @@ func newStore() store {
 }
 
 func hasStatusSubresource(resource string) bool {
-	return slices.Contains([]string{Configurations, Nodes, Pods, "services", "jobs"}, resource)
+	return slices.Contains([]string{Configurations, Nodes, Pods, ResourceClaims, "services", "jobs"}, resource)
 }
 
 func (s *store) get(at address) (*object, error) {
