@@ -48,6 +48,17 @@ func TestEveryRightIsUsed(t *testing.T) {
 		}
 		edit(c, jobs, c.names(jobs), func(job *batchv1.Job) { job.Annotations = nil })
 		c.pass(time.Minute)
+
+		c.editConfig(func(config *api.Configuration) {
+			config.Spec.Allocation, config.Spec.AllowedNamespaces = api.AllocationDRA, nil
+		})
+		c.camera("3", 1, "a", "b")
+		c.pass(settle)
+		c.camera("3", 2, "a", "b")
+		c.editConfig(func(config *api.Configuration) { config.Status.ResourceName = "akri.sh/renamed" })
+		c.pass(settle)
+		c.allocateBy(api.AllocationDevicePlugin)
+		c.pass(settle)
 		c.uninstall(p)
 
 		_, unused := c.server.Rights(rolesManifest)

@@ -143,7 +143,7 @@ func (t *term) watches() []view.Watch {
 		t.dra.Watches(reconcile, t.unlabelSoon))
 }
 
-// unlabelSoon gives a new label's slice time to show in the view.
+// unlabelSoon waits for a burst of changes to end, since a set of nodes may be back by then.
 func (t *term) unlabelSoon() { t.unlabelling.AddAfter(struct{}{}, time.Second) }
 
 // run works until ctx ends.

@@ -5,6 +5,7 @@ package dra
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -81,22 +82,19 @@ func templateAPI(client *kube.Client) kube.Resource[resourcev1.ResourceClaimTemp
 // ours selects the DeviceClasses and ResourceClaimTemplates that the controller has made.
 var ours = kube.Selector{Labels: configurationLabel + "," + namespaceLabel}
 
-// Run decides when the watches start. It calls changed when the API turns out to be unusable.
+// Run decides when the watches start. It calls changed when the API turns out to be unusable, or usable again.
 func (c *Cache) Run(ctx context.Context, changed func()) {
-	for retry := (async.Backoff{Min: work.FirstRetry, Max: apiRecheck}); ; {
-		left, err := classAPI(c.client).List(ctx, ours)
-		if len(left) > 0 {
-			c.need()
-		}
+	if !c.awaitNeed(ctx) {
+		return
+	}
+	retry := async.Backoff{Min: work.FirstRetry}
+	for {
+		_, err := classAPI(c.client).List(ctx, ours)
+		retry.Max = work.LastRetry
 		if apierrors.IsNotFound(err) {
-			err = errTooOld
+			err, retry.Max = errTooOld, apiRecheck
 		}
-		if !work.IsOutage(err) {
-			select {
-			case <-ctx.Done():
-				return
-			case <-c.needed:
-			}
+		if !work.IsOutage(err) && ctx.Err() == nil {
 			c.unusable.Store(&err)
 			changed()
 		}
@@ -106,6 +104,28 @@ func (c *Cache) Run(ctx context.Context, changed func()) {
 		}
 		if !async.Sleep(ctx, retry.Next(), nil) {
 			return
+		}
+	}
+}
+
+// awaitNeed looks for what an earlier leader has left, until it has an answer. It returns false if ctx has ended.
+func (c *Cache) awaitNeed(ctx context.Context) bool {
+	retry := async.Backoff{Min: work.FirstRetry, Max: apiRecheck}
+	for {
+		left, err := classAPI(c.client).List(ctx, ours)
+		if len(left) > 0 {
+			c.need()
+		}
+		var again <-chan time.Time
+		if err != nil && !apierrors.IsNotFound(err) {
+			again = time.After(retry.Next())
+		}
+		select {
+		case <-ctx.Done():
+			return false
+		case <-c.needed:
+			return true
+		case <-again:
 		}
 	}
 }
@@ -167,10 +187,14 @@ func (c *Cache) inSync() (synced bool, fault error) {
 		return false, *unusable
 	}
 	failures := c.client.WatchErrors()
+	synced = c.classes.Synced() && c.templates.Synced() && c.slices.Synced() && c.claims.Synced()
 	for _, resource := range watched {
-		if failures[resource] != nil {
-			return false, failures[resource]
+		switch err := failures[resource]; {
+		case errors.Is(err, kube.ErrNotSynced) || work.IsOutage(err): // After an outage, some watch is the last to recover.
+			synced = false
+		case err != nil:
+			return false, fmt.Errorf("watching %s: %w", resource, err)
 		}
 	}
-	return c.classes.Synced() && c.templates.Synced() && c.slices.Synced() && c.claims.Synced(), nil
+	return synced, nil
 }

@@ -43,6 +43,10 @@ func (p *Publisher) keepClass(ctx context.Context, config *api.Configuration) (c
 			class = found
 			continue
 		}
+		// It goes last, since a new leader learns from it that something is left.
+		if config == nil && len(p.Cache.templates.Group(p.Key)) > 0 {
+			continue
+		}
 		p.write(pass.DeleteClass.On(found.Name), func() error {
 			return classes.Delete(ctx, api.Key{Name: found.Name}, metav1.Preconditions{UID: &found.UID})
 		})
@@ -69,7 +73,9 @@ func (p *Publisher) keepClass(ctx context.Context, config *api.Configuration) (c
 	}
 	p.write(action, func() error {
 		stored, err := store(ctx, next)
-		p.dropsExtendedName = err == nil && next.Spec.ExtendedResourceName != nil && stored.Spec.ExtendedResourceName == nil
+		if err == nil && next.Spec.ExtendedResourceName != nil {
+			p.dropsExtendedName = stored.Spec.ExtendedResourceName == nil
+		}
 		return err
 	})
 	return class

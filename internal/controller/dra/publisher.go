@@ -43,6 +43,8 @@ type Publisher struct {
 	// These belong to the present pass.
 	refusal error
 	behind  bool
+	// leaving is set if everything is being removed, when no condition would show a refusal.
+	leaving bool
 }
 
 // Outcome is a Publisher's part in the status.
@@ -61,14 +63,14 @@ func (p *Publisher) Run(ctx context.Context, config *api.Configuration, devices 
 	}
 	synced, fault := p.Cache.inSync()
 	if fault != nil {
-		return Outcome{Condition: pass.Condition(metav1.ConditionFalse, string(api.ReasonDRAUnavailable), fault.Error())}
+		return Outcome{lastClassName(config), pass.Condition(metav1.ConditionFalse, string(api.ReasonDRAUnavailable), fault.Error())}
 	}
 	if !synced {
 		return unsettled(config)
 	}
-	p.refusal, p.behind = nil, false
-	class := p.keepClass(ctx, config)
+	p.refusal, p.behind, p.leaving = nil, false, config == nil
 	p.keepTemplates(ctx, config, devices, brokerSlots)
+	class := p.keepClass(ctx, config)
 	p.keepPool(ctx, config, devices, class)
 
 	outcome := Outcome{Condition: pass.Condition(metav1.ConditionTrue, "Published", "")}
@@ -111,10 +113,21 @@ func unsettled(config *api.Configuration) Outcome {
 	if wasPublished(config) {
 		return Outcome{config.Status.DeviceClassName, *lastCondition(config)}
 	}
-	return Outcome{Condition: publishing()}
+	return Outcome{lastClassName(config), publishing()}
+}
+
+func lastClassName(config *api.Configuration) string {
+	if config == nil {
+		return ""
+	}
+	return config.Status.DeviceClassName
 }
 
 func (p *Publisher) write(action pass.Action, request func() error) {
+	if p.leaving {
+		p.Writer.CleanUp(action, request)
+		return
+	}
 	p.behind = true
 	p.refusal = cmp.Or(p.refusal, p.Writer.Write(action, request))
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -35,11 +36,16 @@ func (p *Publisher) keepPool(ctx context.Context, config *api.Configuration, dev
 			wanted.Groups, nodeSets = p.group(ctx, config, devices)
 		}
 	}
-	if writes := wanted.Plan(p.Cache.slices.Group(p.Key)); writes.Count() > 0 {
+	existing := p.Cache.slices.Group(p.Key)
+	if writes := wanted.Plan(existing); writes.Count() > 0 {
 		p.write(pass.WritePool.On(pool.Name(wanted.Configuration, "")), func() error { return writes.Apply(ctx, pool.Slices(p.Client), owner) })
 	}
 	for _, nodes := range nodeSets {
-		p.label(ctx, nodes)
+		// A label that no slice names would be removed as unused, and put back, for as long as the slice is refused.
+		reach := reachOf(nodes)
+		if slices.ContainsFunc(existing, func(slice *pool.Slice) bool { return reflect.DeepEqual(slice.Spec.Reach, reach) }) {
+			p.label(ctx, nodes)
+		}
 	}
 }
 
@@ -48,7 +54,8 @@ func (p *Publisher) group(ctx context.Context, config *api.Configuration, device
 	allocations := p.allocations(ctx, pool.Name(config.Key(), ""))
 	byNodes := map[string][]pool.Device{}
 	for _, device := range devices {
-		if !device.Spec.Shared || device.DeletionTimestamp != nil {
+		// Without a digest its slots have no valid names, and the API server would refuse the other devices with it.
+		if !device.Spec.Shared || device.DeletionTimestamp != nil || digestOf(device) == "" {
 			continue
 		}
 		if nodes := slices.DeleteFunc(p.Nodes.SeenBy(device), p.CannotServe); len(nodes) > 0 {
@@ -70,9 +77,14 @@ type allocation struct {
 	abandoned bool
 }
 
+func digestOf(device *api.Instance) string {
+	_, digest, _ := strings.Cut(device.Spec.CDIName, "=")
+	return digest
+}
+
 // offer leaves out as many slots as are held in ways that the scheduler does not count.
 func offer(device *api.Instance, allocations map[string][]allocation) pool.Device {
-	_, digest, _ := strings.Cut(device.Spec.CDIName, "=")
+	digest := digestOf(device)
 	offered := pool.Device{Instance: device.Name, Digest: digest, Attributes: device.Status.Attributes, Free: device.Spec.Capacity}
 	for slot, usage := range device.Spec.DeviceUsage {
 		throughDRA := func(holder api.Holder) bool { return holder.Slot == slot && holder.ResourceClaim.UID != "" }
