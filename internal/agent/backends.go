@@ -14,6 +14,9 @@ func newBackends(host backend.Host, inv *inventory.Inventory, options Options) (
 		PluginDir: options.PluginDir, PodResourcesDir: options.PodResourcesDir, NoInotify: options.NoInotify, NoNodePatch: options.NoNodePatch,
 		Offer: offer.Options{AllowedDomains: options.AllowedDomains, NamespacedNames: options.NamespacedNames, MaxResources: options.MaxResources},
 	})
-	draState, draServer := dra.New(host, inv, dra.Options{RegistryDir: options.RegistryDir, NoInotify: options.NoInotify})
+	draState, draServer := dra.New(host, inv, dra.Options{
+		RegistryDir: options.RegistryDir, NoInotify: options.NoInotify,
+		RegistrationPatience: options.RegistrationPatience, UnprepareWait: options.UnprepareWait,
+	})
 	return []backend.State{pluginState, draState}, []backend.Server{pluginServer, draServer}, err
 }

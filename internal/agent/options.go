@@ -15,8 +15,11 @@ type Options struct {
 	PodResourcesDir string
 	// RegistryDir is where the kubelet looks for DRA drivers.
 	RegistryDir string
-	StateDir    string
-	LinkDir     string
+	// RegistrationPatience and UnprepareWait have the DRA back end's defaults when zero.
+	RegistrationPatience, UnprepareWait time.Duration
+
+	StateDir string
+	LinkDir  string
 	// CDIDir is where the runtime reads CDI specs. None is written if it is empty.
 	CDIDir string
 	// HostRoot holds the host's dev. It is needed with CDIDir.

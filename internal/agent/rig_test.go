@@ -175,7 +175,8 @@ func (r *rig) start(tune ...func(*Options)) *process {
 	options := Options{
 		Node: r.node, PluginDir: r.kubelet.PluginDir(), PodResourcesDir: r.kubelet.PodResourcesDir(),
 		StateDir: r.stateDir, LinkDir: r.linkDir, CDIDir: r.cdiDir, HostRoot: "/", Handlers: discovery.Handlers{"bus": r.bus},
-		LocalHandlers: []string{"bus"}, OutageGrace: 100 * time.Millisecond, Log: slog.New(slog.NewTextHandler(&r.log, nil)),
+		RegistryDir: r.kubelet.RegistryDir(), LocalHandlers: []string{"bus"},
+		OutageGrace: 100 * time.Millisecond, Log: slog.New(slog.NewTextHandler(&r.log, nil)),
 	}
 	for _, change := range tune {
 		change(&options)

@@ -12,7 +12,7 @@ import (
 // A verb that is added to the roles needs a step here that makes the agent use it.
 func TestEveryRightIsUsed(t *testing.T) {
 	const manifest = "../../deploy/rbac.yaml"
-	r := newRig(t)
+	r := withDRA(newRig(t))
 	r.serveEcho()
 	r.waitStatus("the device, whose going is then an update", func(report api.AgentReport) bool {
 		return len(report.Configurations) == 1 && report.Configurations[0].Devices == 1
@@ -29,6 +29,15 @@ func TestEveryRightIsUsed(t *testing.T) {
 	r.endPod("web")
 	r.eventually("a fresh read after the conflict", func() bool { return r.api.Count(apitest.Match{Verb: "get", Resource: apitest.Instances}) > 0 })
 	undo()
+
+	r.allocateBy(api.AllocationDRA)
+	r.register()
+	r.waitSlots(firstSlot)
+	r.editEcho(func(spec *api.ConfigurationSpec) { spec.Capacity = new(2) })
+	r.waitSlots(firstSlot, secondSlot)
+	claim := r.schedule("web", localPool, firstSlot)
+	r.prepare(claim)
+	r.must(r.driver.Unprepare(t.Context(), claim))
 	r.bus.plug()
 	absent := &api.KeyRef{Name: "none", Key: "k", Optional: true}
 	apitest.Edit(r.api, apitest.Configurations, inDefault("echo"), func(c *api.Configuration) {

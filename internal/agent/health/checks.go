@@ -31,6 +31,7 @@ var (
 	Shared         = &Check{"shared-instances", api.ConditionAPISynced, string(api.ReasonInstanceNotWritten), false}
 	Names          = &Check{"resource-names", api.ConditionAPISynced, string(api.ReasonNameNotStored), false}
 	Slices         = &Check{"resource-slices", api.ConditionAPISynced, string(api.ReasonSliceNotWritten), false}
+	Claims         = &Check{"resource-claims", api.ConditionAPISynced, "ResourceClaimNotChecked", false}
 	References     = &Check{"references", api.ConditionAPISynced, "ReferenceNotRead", false}
 	Handlers       = &Check{"external-handlers", api.ConditionHandlersRegistered, "RegistrationFailing", false}
 	Release        = &Check{"release", api.ConditionAPISynced, "SlotsNotFreed", false}
@@ -44,6 +45,6 @@ func All() []*Check {
 	return []*Check{
 		Started, Configurations, Kubelet, PodResources, Checkpoint, State, Links, Specs, API,
 		Watches, Node, References, Handlers, Release,
-		Instances, Shared, Names, Slices, Counts, Sweep, Report,
+		Instances, Shared, Names, Slices, Claims, Counts, Sweep, Report,
 	}
 }

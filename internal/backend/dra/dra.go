@@ -3,8 +3,10 @@
 package dra
 
 import (
+	"cmp"
 	"context"
 	"sync"
+	"time"
 
 	"github.com/petiole/petiole/internal/agent/health"
 	"github.com/petiole/petiole/internal/agent/state"
@@ -20,6 +22,8 @@ type Options struct {
 	// RegistryDir is where the kubelet looks for drivers' sockets.
 	RegistryDir string
 	NoInotify   bool
+	// RegistrationPatience and UnprepareWait have the values of the constants of those names when zero.
+	RegistrationPatience, UnprepareWait time.Duration
 }
 
 // loopState is the backend.State.
@@ -54,7 +58,10 @@ func New(host backend.Host, inv *inventory.Inventory, options Options) (backend.
 	standing := &driverStanding{state: owned}
 	preparing := &preparer{host: host, state: owned}
 	reporter := &healthReporter{state: owned}
-	reviewing := &reviewer{state: owned, pods: host.Pods, preparer: preparing, woken: async.NewSignal()}
+	reviewing := &reviewer{
+		state: owned, pods: host.Pods, preparer: preparing, health: host.Health, woken: async.NewSignal(),
+		wait: cmp.Or(options.UnprepareWait, unprepareWait),
+	}
 	state.holdsChanged = func() {
 		reporter.changed()
 		reviewing.woken.Raise()

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	drav1 "k8s.io/kubelet/pkg/apis/dra/v1"
@@ -112,7 +113,7 @@ func (p *preparer) prepare(ctx context.Context, reference stored.Reference, give
 		if claim != nil {
 			record, err = p.grant(ctx, claim)
 		}
-		final := err == nil || errors.Is(err, ledger.ErrForbidden) || errors.Is(err, errReplaced)
+		final := err == nil || async.Panicked(err) != nil || errors.Is(err, ledger.ErrForbidden) || claim == nil && isGone(err)
 		if final || time.Now().After(giveUpAt) || !async.Sleep(ctx, retry.Next(), nil) {
 			return record, err
 		}
@@ -129,6 +130,9 @@ func (p *preparer) fetch(ctx context.Context, reference stored.Reference) (*pool
 	}
 	return claim, nil
 }
+
+// isGone takes an error of fetch.
+func isGone(err error) bool { return apierrors.IsNotFound(err) || errors.Is(err, errReplaced) }
 
 // podOf returns the pod of this node for which a ResourceClaim is reserved, or nil.
 func (p *preparer) podOf(claim *pool.ResourceClaim) *kube.Pod {
@@ -178,9 +182,8 @@ func (p *preparer) grant(ctx context.Context, claim *pool.ResourceClaim) (stored
 	}
 	p.granting.Lock()
 	defer p.granting.Unlock()
-	// The ledger must learn the outcome even if the kubelet stops waiting.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*backend.ClaimDeadline)
-	defer cancel()
+	// The ledger must learn the outcome whatever happens, or a hold would stay tentative. The main loop outlives this call.
+	ctx = context.WithoutCancel(ctx)
 	type outcome struct {
 		shared  []api.Key
 		refusal error
@@ -192,7 +195,7 @@ func (p *preparer) grant(ctx context.Context, claim *pool.ResourceClaim) (stored
 	if err != nil || len(result.shared) == 0 {
 		return record, errors.Join(err, result.refusal)
 	}
-	failure := p.host.ClaimAll(ctx, result.shared)
+	failure := async.Guard(func() error { return p.host.ClaimAll(ctx, result.shared) })
 	return record, p.state.Try(ctx, func(s *loopState) error {
 		if failure != nil {
 			s.ledger.Revoke(record.UID)

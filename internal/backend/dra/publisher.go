@@ -27,6 +27,8 @@ const (
 	poolBurst, poolInterval = 20, time.Second
 	// apiRecheck is how soon an upgraded cluster is noticed.
 	apiRecheck = time.Minute
+	// watchLag is how long a write is given to show in the watch.
+	watchLag = time.Second
 )
 
 // publisher keeps this node's pools, by name, as the ledger wants them. It watches them, since the kubelet
@@ -42,10 +44,20 @@ type publisher struct {
 	mu sync.Mutex
 	// observed are by their own names. It is nil until the first list.
 	observed map[string]*pool.Slice
+	// unseen has the pools whose last writes the watch has yet to bring.
+	unseen map[string]*unseenWrites
+}
+
+type unseenWrites struct {
+	count int
+	until time.Time
 }
 
 func newPublisher(host backend.Host, state loop.Owned[*loopState], standing *driverStanding) *publisher {
-	p := &publisher{host: host, state: state, standing: standing, slices: pool.Slices(host.Client), failing: async.NewSignal()}
+	p := &publisher{
+		host: host, state: state, standing: standing, slices: pool.Slices(host.Client), failing: async.NewSignal(),
+		unseen: map[string]*unseenWrites{},
+	}
 	options := host.Health.QueueOptions("slices", health.Slices, work.Options{Workers: 2, Burst: poolBurst, Interval: poolInterval})
 	setCheck := options.OnFailing
 	options.OnFailing = func(err error) {
@@ -70,20 +82,9 @@ func (p *publisher) reportFaults(ctx context.Context) {
 
 func (p *publisher) watch(ctx context.Context) {
 	ours := kube.Selector{Fields: "spec.nodeName=" + p.host.Node + ",spec.driver=" + api.Driver}
-	// A watch that can never work would count as a fault of the whole agent.
-	for retry := (async.Backoff{Min: time.Second, Max: apiRecheck}); ; {
-		_, err := p.slices.List(ctx, ours)
-		if apierrors.IsNotFound(err) {
-			err = errors.New(pool.TooOld)
-		} else if !apierrors.IsForbidden(err) {
-			break
-		}
-		p.standing.setCluster(ctx, err)
-		if !async.Sleep(ctx, retry.Next(), nil) {
-			return
-		}
+	if !p.awaitAPI(ctx, ours) {
+		return
 	}
-	p.standing.setCluster(ctx, nil)
 	p.slices.Watch(ctx, ours, func(event kube.Event[pool.Slice]) {
 		names := p.observe(event)
 		if event.Kind == kube.Restarted {
@@ -96,6 +97,28 @@ func (p *publisher) watch(ctx context.Context) {
 	})
 }
 
+// awaitAPI returns true once slices can be listed. A watch that can never work would count as a fault of the whole agent.
+func (p *publisher) awaitAPI(ctx context.Context, ours kube.Selector) bool {
+	retry, began := async.Backoff{Min: work.FirstRetry}, time.Now()
+	for {
+		_, err := p.slices.List(ctx, ours)
+		retry.Max = work.LastRetry
+		switch {
+		case err == nil:
+			p.standing.setCluster(ctx, nil)
+			return true
+		case apierrors.IsNotFound(err):
+			p.standing.setCluster(ctx, errors.New(pool.TooOld))
+			retry.Max = apiRecheck
+		case !work.IsOutage(err) || time.Since(began) > work.StallTime && p.host.Health.Get(health.API).Passed():
+			p.standing.setCluster(ctx, fmt.Errorf("listing ResourceSlices: %w", err))
+		}
+		if !async.Sleep(ctx, retry.Next(), nil) {
+			return false
+		}
+	}
+}
+
 // observe returns the pools that an event touches.
 func (p *publisher) observe(event kube.Event[pool.Slice]) (pools []string) {
 	p.mu.Lock()
@@ -103,13 +126,18 @@ func (p *publisher) observe(event kube.Event[pool.Slice]) (pools []string) {
 	items := []kube.Item[pool.Slice]{event.Item}
 	if event.Kind == kube.Restarted {
 		p.observed, items = map[string]*pool.Slice{}, event.Snapshot
+		clear(p.unseen)
 	}
 	for _, item := range items {
 		delete(p.observed, item.Meta.Name)
 		if item.Object == nil {
 			continue
 		}
-		pools = append(pools, item.Object.Spec.Pool.Name)
+		name := item.Object.Spec.Pool.Name
+		pools = append(pools, name)
+		if unseen := p.unseen[name]; unseen != nil {
+			unseen.count--
+		}
 		if event.Kind != kube.Deleted {
 			p.observed[item.Meta.Name] = item.Object
 		}
@@ -117,7 +145,31 @@ func (p *publisher) observe(event kube.Event[pool.Slice]) (pools []string) {
 	return pools
 }
 
+// expect notes that a pool gets so many writes.
+func (p *publisher) expect(name string, writes int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.unseen[name] = &unseenWrites{count: writes, until: time.Now().Add(watchLag)}
+	if writes == 0 {
+		delete(p.unseen, name)
+	}
+}
+
+// lag returns how much longer to wait for the watch to bring a pool's last writes. A plan made without them would only clash.
+func (p *publisher) lag(name string) time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if unseen := p.unseen[name]; unseen != nil && unseen.count > 0 {
+		return time.Until(unseen.until)
+	}
+	return 0
+}
+
 func (p *publisher) reconcile(ctx context.Context, name string) (wrote bool, err error) {
+	if wait := p.lag(name); wait > 0 {
+		p.queue.AddAfter(name, wait)
+		return false, nil
+	}
 	p.mu.Lock()
 	existing, listed := slices.Collect(maps.Values(p.observed)), p.observed != nil
 	p.mu.Unlock()
@@ -143,7 +195,12 @@ func (p *publisher) reconcile(ctx context.Context, name string) (wrote bool, err
 	if err != nil {
 		return false, err
 	}
-	return writes.Count() > 0, writes.Apply(ctx, p.slices, owner)
+	p.expect(name, writes.Count())
+	if err := writes.Apply(ctx, p.slices, owner); err != nil {
+		p.expect(name, 0)
+		return true, err
+	}
+	return writes.Count() > 0, nil
 }
 
 // nodeAsOwner reads the Node each time. A slice whose owner has been replaced would be deleted at once.

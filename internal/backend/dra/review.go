@@ -1,13 +1,16 @@
 package dra
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/petiole/petiole/internal/agent/health"
 	"github.com/petiole/petiole/internal/backend"
 	"github.com/petiole/petiole/internal/backend/dra/ledger"
 	"github.com/petiole/petiole/internal/base/async"
@@ -29,9 +32,18 @@ type reviewer struct {
 	state    loop.Owned[*loopState]
 	pods     *backend.Pods
 	preparer *preparer
+	health   *health.Monitor
 	woken    async.Signal
-	// due is when to look up each ResourceClaim that has no living pod.
-	due map[types.UID]time.Time
+	// wait is how long the kubelet is given to unprepare.
+	wait time.Duration
+	// due has each ResourceClaim that has no living pod.
+	due map[types.UID]appointment
+}
+
+// appointment is when to look up a ResourceClaim, and why the last try failed.
+type appointment struct {
+	at      time.Time
+	failure error
 }
 
 func (r *reviewer) run(ctx context.Context) {
@@ -61,32 +73,45 @@ func (r *reviewer) review(ctx context.Context) (next time.Time) {
 		}
 		return s.ledger.Claims()
 	})
-	due := map[types.UID]time.Time{}
+	due := map[types.UID]appointment{}
+	var failure error
 	for _, claim := range claims {
 		if pod := pods[string(claim.PodUID)]; pod != nil && !pod.Finished() {
 			continue
 		}
-		at, known := r.due[claim.UID]
+		planned, known := r.due[claim.UID]
 		if isRecalled := claim.Holds && claim.PodUID == ""; !known && !isRecalled {
-			at = time.Now().Add(unprepareWait)
+			planned.at = time.Now().Add(r.wait)
 		}
-		if !at.After(time.Now()) {
-			at = time.Now().Add(unprepareWait)
-			if r.lookUp(ctx, claim) != nil {
-				at = time.Now().Add(work.LastRetry)
-			}
+		if !planned.at.After(time.Now()) {
+			planned = r.visit(ctx, claim)
 		}
-		due[claim.UID], next = at, async.Earlier(next, at)
+		due[claim.UID], next, failure = planned, async.Earlier(next, planned.at), cmp.Or(failure, planned.failure)
 	}
 	r.due = due
+	if ctx.Err() == nil {
+		r.health.SetUnlessOutage(health.Claims, failure)
+	}
 	return next
+}
+
+func (r *reviewer) visit(ctx context.Context, claim ledger.Standing) appointment {
+	err := r.lookUp(ctx, claim)
+	if err == nil {
+		return appointment{at: time.Now().Add(r.wait)}
+	}
+	again := appointment{at: time.Now().Add(min(r.wait, work.LastRetry))}
+	if !errors.Is(err, errNoPod) { // That is only a watch that is behind.
+		again.failure = fmt.Errorf("ResourceClaim %s/%s can be neither freed nor restored: %w", claim.Namespace, claim.Name, err)
+	}
+	return again
 }
 
 func runs(pod *kube.Pod, container string) bool { return pod != nil && pod.Runs(container) }
 
 func (r *reviewer) lookUp(ctx context.Context, standing ledger.Standing) error {
 	claim, err := r.preparer.fetch(ctx, standing.Reference)
-	if err != nil && !apierrors.IsNotFound(err) && !errors.Is(err, errReplaced) {
+	if err != nil && !isGone(err) {
 		return err
 	}
 	if err == nil && r.preparer.podOf(claim) != nil {
@@ -107,6 +132,10 @@ func (r *reviewer) lookUp(ctx context.Context, standing ledger.Standing) error {
 			}
 		}
 	}
-	r.state.Tell(ctx, func(s *loopState) { s.ledger.Unprepare(standing.UID) })
+	r.state.Tell(ctx, func(s *loopState) {
+		if slices.Contains(s.ledger.Claims(), standing) { // Or else it has been prepared for a new pod meanwhile.
+			s.ledger.Unprepare(standing.UID)
+		}
+	})
 	return nil
 }

@@ -64,6 +64,7 @@ func (s *driverSocket) serve(parent context.Context) error {
 	if err != nil {
 		return err
 	}
+	s.standing.awaitKubelet(parent)
 	ctx, stop := context.WithCancel(parent)
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
@@ -78,7 +79,7 @@ func (s *driverSocket) serve(parent context.Context) error {
 	checkSocket("", "")
 	helpers.Go(func() { _ = watcher.Run(ctx) }) // Without it only a removed socket goes unnoticed.
 	helpers.Go(func() {
-		if async.Sleep(ctx, registrationPatience, nil) {
+		if async.Sleep(ctx, cmp.Or(s.options.RegistrationPatience, registrationPatience), nil) {
 			s.standing.giveUpWaiting(ctx, fmt.Errorf("the kubelet has not registered the DRA driver at %s; it must be running, "+
 				"be of version 1.34 or later, and have its plugins_registry there", path))
 		}
@@ -118,23 +119,28 @@ func (s *driverSocket) NotifyRegistrationStatus(ctx context.Context, status *reg
 
 // driverStanding sums up what the cluster and the kubelet have said of the driver. Its fields belong to the main loop.
 type driverStanding struct {
-	state            loop.Owned[*loopState]
-	cluster, kubelet error
-	kubeletAnswered  bool
+	state                            loop.Owned[*loopState]
+	cluster, kubelet                 error
+	clusterAnswered, kubeletAnswered bool
 }
 
 func (d *driverStanding) setCluster(ctx context.Context, fault error) {
-	d.update(ctx, func() { d.cluster = fault })
+	d.update(ctx, func() { d.cluster, d.clusterAnswered = fault, true })
+}
+
+// awaitKubelet forgets what was true of the last socket. The report stays as it is until this one's outcome is known.
+func (d *driverStanding) awaitKubelet(ctx context.Context) {
+	d.update(ctx, func() { d.kubelet, d.kubeletAnswered = nil, false })
 }
 
 func (d *driverStanding) setKubelet(ctx context.Context, fault error) {
-	d.update(ctx, func() { d.kubelet, d.kubeletAnswered = fault, fault == nil || d.kubeletAnswered })
+	d.update(ctx, func() { d.kubelet, d.kubeletAnswered = fault, true })
 }
 
 func (d *driverStanding) giveUpWaiting(ctx context.Context, fault error) {
 	d.update(ctx, func() {
 		if !d.kubeletAnswered {
-			d.kubelet = cmp.Or(d.kubelet, fault)
+			d.kubelet = fault
 		}
 	})
 }
@@ -145,7 +151,7 @@ func (d *driverStanding) update(ctx context.Context, change func()) {
 		switch fault := cmp.Or(d.cluster, d.kubelet); {
 		case fault != nil:
 			s.ledger.SetDriver(inventory.Fault{Reason: api.ReasonDRAUnavailable, Message: fault.Error()})
-		case d.kubeletAnswered:
+		case d.clusterAnswered && d.kubeletAnswered:
 			s.ledger.SetDriver(inventory.Fault{})
 		}
 	})
