@@ -11,6 +11,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	drahealth "k8s.io/kubelet/pkg/apis/dra-health/v1alpha1"
 
 	"github.com/petiole/petiole/internal/contract/pool"
@@ -298,6 +299,47 @@ func TestASpecIsRebuiltAfterTheStateFileIsLost(t *testing.T) {
 	r.waitHeldBy("web")
 	r.must(r.driver.Unprepare(t.Context(), claim))
 	r.waitFree()
+}
+
+func TestASharedDevicesSpecIsRebuiltAfterTheStateFileIsLost(t *testing.T) {
+	r := newDRARig(t)
+	r.bus.plug(cameraAt("foo0"))
+	r.launch()
+	claim := r.schedule("web", sharedPool, cameraSlot)
+	web := r.prepare(claim)
+	r.reboot()
+	r.must(os.Remove(r.stateFile()))
+	r.launch()
+	if got := r.starts(web).Getenv("URL"); got != "foo0" {
+		t.Errorf("URL is %q", got)
+	}
+	r.waitMembers(1, testNode)
+	r.must(r.driver.Unprepare(t.Context(), claim))
+	r.waitMembers(0, testNode)
+}
+
+func TestSlicesWaitUntilAllowedNamespacesAreInForce(t *testing.T) {
+	r := newDRARig(t)
+	r.editEcho(func(spec *api.ConfigurationSpec) { spec.AllowedNamespaces = []string{"lab"} })
+	r.launch(fastProbe)
+	r.eventually("the name that the controller's rule needs", func() bool {
+		return apitest.Get[api.Configuration](r.api, apitest.Configurations, inDefault("echo")).Status.ResourceName == pooled
+	})
+	r.idle(10)
+	if writes := r.api.Count(sliceWrites); writes > 0 {
+		t.Errorf("slices were written %d times", writes)
+	}
+	verdict := func(status metav1.ConditionStatus, reason string) {
+		apitest.Edit(r.api, apitest.Configurations, inDefault("echo"), func(c *api.Configuration) {
+			c.Status.Conditions = []metav1.Condition{
+				{Type: api.ConditionRestricted, Status: status, Reason: reason, ObservedGeneration: c.Generation},
+			}
+		})
+	}
+	verdict(metav1.ConditionTrue, "InForce")
+	r.waitSlots(firstSlot)
+	verdict(metav1.ConditionFalse, "PolicyMissing")
+	r.waitSlots()
 }
 
 func TestAResourceClaimThatIsNeverUnpreparedIsFreed(t *testing.T) {

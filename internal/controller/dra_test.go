@@ -3,7 +3,6 @@ package controller
 import (
 	"bytes"
 	"encoding/json"
-	"fmt"
 	"io"
 	"maps"
 	"net/http"
@@ -226,8 +225,9 @@ func TestPublishedOutlastsANewLeaderAndAnOutage(t *testing.T) {
 	simulate(t, plainDRA(), func(c *cluster) {
 		c.published().stop()
 		before := c.writes()
-		c.server.Intercept(apitest.Match{Verb: "list", Resource: apitest.ResourceClaims}, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-			time.Sleep(time.Second)
+		claimLists := apitest.Match{Verb: "list", Resource: apitest.ResourceClaims}
+		c.server.Intercept(claimLists, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+			time.Sleep(time.Second) // A slow list, on the simulated clock.
 			next.ServeHTTP(w, r)
 		})
 		c.start()
@@ -307,7 +307,8 @@ func TestAClusterThatCannotDoDRAHaltsNothingElse(t *testing.T) {
 // putOther adds the Configuration door, with the device door-9.
 func (c *cluster) putOther(spec api.ConfigurationSpec, shared bool, nodes ...string) {
 	spec.DiscoveryHandler.Name = "external"
-	apitest.Put(c.server, apitest.Configurations, &api.Configuration{TypeMeta: typeOf(api.KindConfiguration), ObjectMeta: named("door"), Spec: spec})
+	door := &api.Configuration{TypeMeta: typeOf(api.KindConfiguration), ObjectMeta: named("door"), Spec: spec}
+	apitest.Put(c.server, apitest.Configurations, door)
 	apitest.Put(c.server, apitest.Instances, &api.Instance{
 		TypeMeta: typeOf(api.KindInstance), ObjectMeta: named("door-9"),
 		Spec: api.InstanceSpec{ConfigurationName: "door", CDIName: "akri.sh/door=9", Capacity: 1, Shared: shared, Nodes: nodes},
@@ -467,7 +468,8 @@ func (c *cluster) expectClaimInPlace(spec corev1.PodSpec) {
 	c.equal("limits", len(resources.Limits)+len(resources.Requests), 0)
 	c.equal("the container's claim", resources.Claims[0].Name, spec.ResourceClaims[0].Name)
 	request := c.request(*spec.ResourceClaims[0].ResourceClaimTemplateName)
-	c.equal("the request", fmt.Sprint(request.Count, " ", request.Selectors[0].CEL.Expression), `1 device.attributes["akri.sh"].instance == "cam-1"`)
+	c.equal("the count", request.Count, 1)
+	c.equal("the selector", request.Selectors[0].CEL.Expression, `device.attributes["akri.sh"].instance == "cam-1"`)
 }
 
 func TestBrokerPodsGetAResourceClaim(t *testing.T) {

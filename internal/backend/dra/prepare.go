@@ -153,7 +153,8 @@ func recordOf(claim *pool.ResourceClaim, pod *kube.Pod) (stored.ResourceClaim, e
 	}
 	// The admission policy refuses both of these, so that such pods take no slot from others.
 	if pods := len(claim.Status.ReservedFor); pods > 1 {
-		return record, fmt.Errorf("%w: %d pods share the ResourceClaim, which would bypass the capacity; use a ResourceClaimTemplate", ledger.ErrForbidden, pods)
+		return record, fmt.Errorf("%w: %d pods share the ResourceClaim, which would bypass the capacity; use a ResourceClaimTemplate",
+			ledger.ErrForbidden, pods)
 	}
 	for _, result := range claim.Results() {
 		if result.AdminAccess {
