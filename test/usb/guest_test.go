@@ -4,7 +4,6 @@ package usb
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -12,7 +11,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -24,44 +22,21 @@ import (
 	"github.com/petiole/petiole/internal/kubectl/try"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
+	"github.com/petiole/petiole/test/qemu"
 )
 
 // monitor is opened once, since QEMU greets only once.
-var monitor = sync.OnceValues(func() (*qmp, error) {
+var monitor = sync.OnceValues(func() (*qemu.Monitor, error) {
 	port, err := os.OpenFile("/dev/virtio-ports/monitor", os.O_RDWR, 0)
 	if err != nil {
 		return nil, err
 	}
-	q := &qmp{requests: json.NewEncoder(port), replies: json.NewDecoder(port)}
-	_, err = q.call("qmp_capabilities", arguments{})
-	return q, err
+	return qemu.Connect(port)
 })
 
-type arguments map[string]any
+var lastID atomic.Int32
 
-type qmp struct {
-	requests *json.Encoder
-	replies  *json.Decoder
-	lastID   int
-}
-
-func (q *qmp) call(command string, args arguments) (json.RawMessage, error) {
-	if err := q.requests.Encode(arguments{"execute": command, "arguments": args}); err != nil {
-		return nil, err
-	}
-	for { // Events and the greeting come between the replies.
-		var reply struct {
-			Return json.RawMessage
-			Error  *struct{ Desc string }
-		}
-		if err := q.replies.Decode(&reply); err != nil || reply.Return != nil {
-			return reply.Return, err
-		}
-		if reply.Error != nil {
-			return nil, fmt.Errorf("%s %v: %s", command, args, reply.Error.Desc)
-		}
-	}
-}
+func newID() string { return fmt.Sprint("unit", lastID.Add(1)) }
 
 func must[T any](value T, err error) func(*testing.T) T {
 	return func(t *testing.T) T {
@@ -91,23 +66,19 @@ func udevadm(t *testing.T, args ...string) string {
 
 // unit is an emulated USB device.
 type unit struct {
-	t      *testing.T
-	qmp    *qmp
-	id     string
-	serial string
+	t       *testing.T
+	monitor *qemu.Monitor
+	device  qemu.Device
+	serial  string
 	// nodes is how many it has when whole, its bus node included.
 	nodes   int
-	args    arguments
 	plugged bool
 	// directory is its place in sysfs while it is plugged in.
 	directory string
 }
 
-func newUnit(t *testing.T, driver, serial string, nodes int, args arguments) *unit {
-	u := &unit{t: t, qmp: must(monitor())(t), serial: serial, nodes: nodes, args: args}
-	u.qmp.lastID++
-	u.id = "unit" + strconv.Itoa(u.qmp.lastID)
-	args["driver"], args["id"], args["serial"] = driver, u.id, serial
+func newUnit(t *testing.T, device qemu.Device, nodes int) *unit {
+	u := &unit{t: t, monitor: must(monitor())(t), device: device, serial: device.Serial, nodes: nodes}
 	t.Cleanup(func() {
 		if u.plugged {
 			u.unplug()
@@ -117,32 +88,25 @@ func newUnit(t *testing.T, driver, serial string, nodes int, args arguments) *un
 }
 
 func newStick(t *testing.T, serial string) *unit {
-	u := newUnit(t, "usb-serial", serial, 2, arguments{"always-plugged": true})
-	u.args["chardev"] = u.id
-	u.call("chardev-add", arguments{"id": u.id, "backend": arguments{"type": "ringbuf", "data": arguments{}}})
-	return u
+	return newUnit(t, must(must(monitor())(t).NewStick(newID(), serial))(t), 2)
 }
 
 // A disk has sda, two partitions, sg0 and its bsg node.
 func newDisk(t *testing.T) *unit {
-	return newUnit(t, "usb-storage", "DISK00000001", 6, arguments{"drive": "disk"})
+	return newUnit(t, qemu.Device{Driver: "usb-storage", ID: newID(), Serial: "DISK00000001", Drive: "disk"}, 6)
 }
 
 // A speaker has a control node and a PCM node.
 func newSpeaker(t *testing.T) *unit {
-	return newUnit(t, "usb-audio", "SPEAKER1", 3, arguments{"audiodev": "silence"})
-}
-
-func (u *unit) call(command string, args arguments) json.RawMessage {
-	u.t.Helper()
-	return must(u.qmp.call(command, args))(u.t)
+	return newUnit(t, qemu.Device{Driver: "usb-audio", ID: newID(), Serial: "SPEAKER1", Audiodev: "silence"}, 3)
 }
 
 // plug returns once the kernel and udevd are done.
 func (u *unit) plug(port int) *unit {
 	u.t.Helper()
-	u.args["port"] = strconv.Itoa(port)
-	u.call("device_add", u.args)
+	if err := u.monitor.Plug(u.device, port); err != nil {
+		u.t.Fatal(err)
+	}
 	u.plugged = true
 	eventually(u.t, u.serial+" to be whole", func() error {
 		directories, _ := filepath.Glob(fmt.Sprintf("/sys/bus/usb/devices/?-%d", port))
@@ -161,7 +125,9 @@ func (u *unit) plug(port int) *unit {
 
 func (u *unit) unplug() {
 	u.t.Helper()
-	u.call("device_del", arguments{"id": u.id})
+	if err := u.monitor.Unplug(u.device); err != nil {
+		u.t.Fatal(err)
+	}
 	u.plugged = false
 	eventually(u.t, u.serial+" to leave", func() error {
 		if _, err := os.Stat(u.directory); err == nil {
@@ -195,8 +161,8 @@ func (u *unit) isBehind(path string) {
 	port := must(os.OpenFile(path, os.O_WRONLY|syscall.O_NOCTTY|syscall.O_NONBLOCK, 0))(u.t)
 	defer port.Close()
 	must(port.WriteString("ping"))(u.t)
-	eventually(u.t, "bytes for "+path+" to leave "+u.id, func() error {
-		if got := string(u.call("ringbuf-read", arguments{"device": u.id, "size": 100})); got != `"ping"` {
+	eventually(u.t, "bytes for "+path+" to leave "+u.serial, func() error {
+		if got := must(u.monitor.Sent(u.device))(u.t); got != "ping" {
 			return errors.New("it sent " + got)
 		}
 		return nil
