@@ -32,7 +32,7 @@ define newline
 endef
 
 .DEFAULT_GOAL := help
-.PHONY: help build image image-programs dist push generate check-generated test test-arm lint e2e e2e-no-cdi e2e-full e2e-usb chaos bench demo clean need-go need-helm need-lab peers
+.PHONY: help build image image-programs dist push generate check-generated test test-arm lint e2e e2e-no-cdi e2e-full e2e-usb e2e-node chaos bench demo clean need-go need-helm need-lab peers
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -98,6 +98,9 @@ e2e-full: need-lab peers image ## Run the scenarios with their full counts
 
 e2e-usb: need-go ## Test discovery on a real kernel's USB stack and udevd, under QEMU (RUN=regexp)
 	E2E_USB=1 CGO_ENABLED=0 $(E2E) -timeout 20m ./test/usb
+
+e2e-node: need-lab image ## Test a Debian node with systemd and cgroup v2, under QEMU on the lab, as root (RUN=Node/regexp)
+	E2E_NODE=1 $(E2E) -timeout 45m ./test/node
 
 chaos: need-lab image ## Inject faults on the lab under pod churn, as root (SEED=1, FAULTS=200)
 	CHAOS_SEED=$(or $(SEED),1) CHAOS_FAULTS=$(or $(FAULTS),200) $(E2E) -timeout 3h ./test/chaos
