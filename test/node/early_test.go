@@ -4,6 +4,7 @@ package node
 
 import (
 	"errors"
+	"regexp"
 	"strings"
 	"time"
 
@@ -11,6 +12,9 @@ import (
 
 	"github.com/petiole/petiole/test/lab"
 )
+
+// refusal is how the agent would log what its sandbox forbids.
+var refusal = regexp.MustCompile(`not permitted|permission denied|read-only file system|not supported|level=ERROR`)
 
 func earlyUnit(g *guest) {
 	// As docs/outages.md says.
@@ -40,8 +44,7 @@ func earlyUnit(g *guest) {
 	})
 	log := g.sh("journalctl -b -u petiole-early -o cat")
 	g.t.Log(log)
-	// What the sandbox forbids would show as a warning.
-	if !strings.Contains(log, "handing over") || strings.Contains(log, "level=WARN") || strings.Contains(log, "level=ERROR") {
+	if !strings.Contains(log, "handing over") || refusal.MatchString(log) {
 		g.t.Errorf("the early agent logged\n%s", log)
 	}
 
