@@ -3,8 +3,6 @@
 package cli
 
 import (
-	"testing"
-
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,17 +14,11 @@ import (
 
 const nameAttribute = `device.attributes["akri.sh"].name`
 
-func needDRA(t *testing.T, s scene) {
-	if !s.HasCDI() {
-		t.Skip("DRA needs CDI")
-	}
-}
-
 // offerThroughDRA returns the DeviceClass, once wait has said that a device can be allocated.
 func (s scene) offerThroughDRA(handler api.DiscoveryHandler, changes ...func(*api.ConfigurationSpec)) string {
 	s.t.Helper()
-	needDRA(s.t, s)
-	config := s.Configure(s.Namespace, 1, handler, append(changes, func(spec *api.ConfigurationSpec) { spec.Allocation = api.AllocationDRA })...)
+	s.NeedDRA()
+	config := s.Configure(s.Namespace, 1, handler, append(changes, lab.WithDRA)...)
 	class := api.DeviceClassName(config.Key())
 	s.start("wait", s.config()).ends(0, "through ResourceClaimTemplate "+s.Namespace, class)
 	s.kubectl("get", "deviceclass/"+class, "resourceclaimtemplate/"+s.Namespace)
@@ -66,14 +58,12 @@ func draClaims(s scene) {
 	s.CreatePod("sharer", nil, mine)
 	s.CreatePod("second", nil, fromTemplate(s.Namespace))
 	s.CreatePod("plain", s.one())
-	s.CreatePod("implicit", lab.Requests{resourcev1.ResourceDeviceClassPrefix + class: 1})
 	s.why("holder", diagnose.OK, "Running", "holds "+s.Namespace+"-")
-	s.why(s.config(), diagnose.OK, "Ready", "and as "+s.pooled(), "1 of 1 slot taken")
+	s.why(s.config(), diagnose.OK, "Ready", "1 of 1 slot taken")
 	s.why("sharer", diagnose.Pending, "ClaimInUse", "Pod holder")
-	for _, pod := range []string{"second", "plain", "implicit"} {
-		s.why(pod, diagnose.Pending, "SlotsTaken", "by "+s.Namespace+"/holder")
-	}
-	s.settles(0, "devices -o wide", "template/"+s.Namespace+","+s.pooled(), "Healthy 1/1 holder", "name=stick")
+	s.why("second", diagnose.Pending, "SlotsTaken", "by "+s.Namespace+"/holder")
+	s.why("plain", diagnose.Failed, "NoExtendedResources", "which this cluster lacks")
+	s.settles(0, "devices -o wide", "template/"+s.Namespace, "Healthy 1/1 holder", "name=stick")
 	s.settles(0, "devices -o json", `"resourceClaim": "`+s.Namespace+`/mine"`, `"deviceClass": "`+class+`"`)
 	s.asTenant().why("second", diagnose.Pending, "SlotsTaken", "by "+s.Namespace+"/holder")
 }
