@@ -13,6 +13,8 @@ resources:
   - dra-policy.yaml
   - tenant-policy.yaml
   - daemonset.yaml
+  # Without this line, running containers do not follow a re-plugged device; see docs/replug.md.
+  - replug.yaml
   - controller-rbac.yaml
   - controller.yaml
 images:

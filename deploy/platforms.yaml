@@ -40,6 +40,9 @@ subjects:
   - kind: ServiceAccount
     name: petiole-agent
     namespace: petiole-system
+  - kind: ServiceAccount
+    name: petiole-replug
+    namespace: petiole-system
 ---
 # OpenShift's default SCC refuses a user ID of the pod's own choosing.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,7 +1,7 @@
 # The reference for the chart's values. Names are Akri's wherever Akri has one.
 # What is left empty stays as it is in the plain manifests, from which the chart is rendered.
 
-# One image holds the agent and the controller.
+# One image holds all programs.
 image:
   repository: petiole.local/petiole
   # Empty for the chart's appVersion.
@@ -94,6 +94,16 @@ agent:
   env: {}
   # Further flags, which override those above.
   extraArgs: []
+
+# A small DaemonSet that takes an unplugged device from running containers, and gives it back when it returns.
+replug:
+  # False leaves it out. A pod whose old device number goes to another device is then evicted.
+  enabled: true
+  # It runs on the agent's nodes. These are as for the agent.
+  resources: *resources
+  securityContext: {}
+  podLabels: {}
+  podAnnotations: {}
 
 controller:
   enabled: true

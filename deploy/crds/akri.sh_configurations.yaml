@@ -295,6 +295,11 @@ spec:
                     description: Evict has such a pod evicted once, so that its owner
                       starts it where the device now is.
                     type: boolean
+                  keepExposed:
+                    description: |-
+                      KeepExposed spares a pod that can still open a device number which now belongs to another device. Such a
+                      pod is otherwise evicted, whatever Evict says.
+                    type: boolean
                 type: object
             type: object
             x-kubernetes-validations:

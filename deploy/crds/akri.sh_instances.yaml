@@ -131,12 +131,32 @@ spec:
                     outdated:
                       description: |-
                         Outdated is true if the device's files or address have changed since the container got them: at its
-                        last start with CDI, and at the pod's admission without.
+                        last start with CDI, and at the pod's admission without. It stays false while the container follows each re-plug.
                       type: boolean
                     pod:
                       description: Pod is <namespace>/<name>, once the kubelet has
                         recorded the grant.
                       type: string
+                    replug:
+                      description: Replug is set once a local device has been unplugged
+                        under this holder.
+                      properties:
+                        count:
+                          description: Count is how often the device has come back.
+                          format: int32
+                          type: integer
+                        exposed:
+                          description: Exposed is true if a running container can
+                            still open a number that now belongs to another device.
+                          type: boolean
+                        message:
+                          description: Message is the cause of a failure.
+                          type: string
+                        result:
+                          description: Result is empty while the device is away, and
+                            if no running container is older than its return.
+                          type: string
+                      type: object
                     resource:
                       description: Resource and ID are what the kubelet allocated.
                         With DRA they are the DeviceClass and the name in the ResourceSlice.

@@ -14,9 +14,11 @@ import (
 	"github.com/petiole/petiole/internal/agent/state"
 	"github.com/petiole/petiole/internal/backend"
 	"github.com/petiole/petiole/internal/backend/cdi"
+	"github.com/petiole/petiole/internal/backend/follow"
 	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/internal/base/loop"
 	"github.com/petiole/petiole/internal/base/work"
+	"github.com/petiole/petiole/internal/contract/order"
 	"github.com/petiole/petiole/internal/discovery/host/hostfs"
 	"github.com/petiole/petiole/internal/inventory"
 	"github.com/petiole/petiole/pkg/api"
@@ -50,7 +52,11 @@ func New(options Options) (*Agent, error) {
 	if err != nil {
 		return nil, err
 	}
-	specDir, noCDI := openCDI(options)
+	root, err := hostfs.NewRoot(options.HostRoot)
+	if err != nil {
+		return nil, err
+	}
+	specDir, noCDI := openCDI(options, root)
 	inv, err := inventory.New(inventory.Options{
 		Node: options.Node, LinkDir: options.LinkDir, LocalHandlers: options.LocalHandlers, NoCDI: noCDI, Now: time.Now,
 	})
@@ -76,7 +82,11 @@ func New(options Options) (*Agent, error) {
 		Node: options.Node, Log: options.Log, Health: monitor, Loop: a.loop, Client: options.Client, Pods: backend.NewPods(options.Client, options.Node),
 		SaveSoon: a.saver.saveSoon, SaveNow: a.saver.saveNow, OnAllocate: metrics.observeAllocate, OnKubeletRestart: func() {},
 	}
-	host.Specs, a.backendTasks = backend.NewSpecs(specDir, a.loop, monitor, options.Log, options.NoInotify)
+	replugs := replugReporter{node: options.Node, health: monitor, metrics: metrics, pods: host.Pods}
+	orders := follow.New(follow.Options{Root: root, LinkDir: options.LinkDir, Inventory: inv, OnOutcome: replugs.report, Now: time.Now, Uptime: order.Now})
+	host.Specs, a.backendTasks = backend.NewSpecs(backend.SpecsOptions{
+		Dir: specDir, Orders: orders, Pods: host.Pods, Loop: a.loop, Health: monitor, Log: options.Log, NoInotify: options.NoInotify,
+	})
 	if !options.Early {
 		a.cluster = newCluster(options, a.core, ownedInventory, monitor, a.saver.saveNow)
 		host.Claim, host.OnKubeletRestart = a.cluster.instances.Claim, a.cluster.runtime.readSoon
@@ -96,16 +106,12 @@ func New(options Options) (*Agent, error) {
 }
 
 // openCDI returns nil, and the reason, if this node is to do without CDI.
-func openCDI(options Options) (dir *cdi.Dir, whyNot string) {
+func openCDI(options Options, root hostfs.Root) (dir *cdi.Dir, whyNot string) {
 	if options.CDIDir == "" {
 		return nil, "CDI is turned off by --cdi-dir"
 	}
-	root, err := hostfs.NewRoot(options.HostRoot)
-	if err != nil {
-		return nil, err.Error()
-	}
 	links := state.LinkDir(options.LinkDir)
-	dir, err = cdi.Open(options.CDIDir, links.Markers(), links.Empty(), root)
+	dir, err := cdi.Open(options.CDIDir, links.Markers(), links.Empty(), root)
 	if err != nil {
 		options.Log.Warn("serving without CDI", "error", err)
 		return nil, err.Error()

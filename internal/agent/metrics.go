@@ -19,6 +19,7 @@ type metrics struct {
 	allocations  *prometheus.CounterVec
 	allocateTime prometheus.Histogram
 	panics       *prometheus.CounterVec
+	replugs      *prometheus.CounterVec
 }
 
 func newMetrics() *metrics {
@@ -41,10 +42,15 @@ func newMetrics() *metrics {
 		panics: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "petiole_panics_total", Help: "Panics that were recovered.",
 		}, []string{"where"}),
+		replugs: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "petiole_replugs_total", Help: "Devices that came back under a running pod, by whether its containers followed.",
+		}, []string{"result"}),
 	}
 	m.allocations.WithLabelValues("granted")
 	m.allocations.WithLabelValues("refused")
-	m.registry.MustRegister(m.scans, m.scanTime, m.allocations, m.allocateTime, m.panics,
+	m.replugs.WithLabelValues(replugFollowed)
+	m.replugs.WithLabelValues(replugFailed)
+	m.registry.MustRegister(m.scans, m.scanTime, m.allocations, m.allocateTime, m.panics, m.replugs,
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return m
 }

@@ -22,7 +22,7 @@ type Options struct {
 	LinkDir  string
 	// CDIDir is where the runtime reads CDI specs. None is written if it is empty.
 	CDIDir string
-	// HostRoot holds the host's dev. It is needed with CDIDir.
+	// HostRoot holds the host's dev and sys.
 	HostRoot       string
 	AllowedDomains []string
 	// Namespaces are those whose Configurations are served, or empty for all.

@@ -26,7 +26,7 @@ type Host struct {
 	Health *health.Monitor
 	// Loop owns the inventory, and the back end's State.
 	Loop *loop.Loop
-	// Specs is nil if no CDI spec can be written. Only the loop may use it.
+	// Specs is only for the loop.
 	Specs *Specs
 	Pods  *Pods
 	// Client and Claim are nil in an early agent, whose inventory grants no shared device.

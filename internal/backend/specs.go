@@ -1,107 +1,166 @@
 package backend
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/petiole/petiole/internal/agent/health"
 	"github.com/petiole/petiole/internal/backend/cdi"
+	"github.com/petiole/petiole/internal/backend/follow"
 	"github.com/petiole/petiole/internal/base/dirwatch"
 	"github.com/petiole/petiole/internal/base/loop"
 	"github.com/petiole/petiole/internal/base/set"
 	"github.com/petiole/petiole/internal/base/work"
+	"github.com/petiole/petiole/internal/inventory"
 )
 
 // A busy directory, such as /dev under a flapping device, has the specs checked this often at most.
 const specBurst, specInterval = 20, 100 * time.Millisecond
 
-// SpecSource is a back end's knowledge of its CDI specs.
+// SpecSource is a back end's knowledge of what its containers have.
 type SpecSource interface {
 	SpecNames() []string
-	// Spec returns an Unused one for a name that it does not have.
+	// Spec returns an Unused one for a name that it does not have, and Delivery nil.
 	Spec(name string) cdi.Spec
+	Delivery(name string) *inventory.Delivery
 	// Applied says that the runtime has started a container with this version of a spec.
 	Applied(name, version string)
 }
 
-// Specs keeps all back ends' CDI specs true, in the main loop. A nil one stands for a node where none can be written.
-type Specs struct {
-	dir     *cdi.Dir
-	sources []SpecSource
-	// A spec holds numbers and the content of directories, which can change with no news from a handler.
-	watcher *dirwatch.Watcher
-	watched []string
-	// queue sets all specs again, after such a change or a failure.
-	queue *work.Queue[struct{}]
-	// pruning is set once the specs that an earlier process left may be removed.
-	pruning bool
+// SpecsOptions configure Specs.
+type SpecsOptions struct {
+	// Dir is nil on a node where no CDI spec can be written.
+	Dir       *cdi.Dir
+	Orders    *follow.Orders
+	Pods      *Pods
+	Loop      *loop.Loop
+	Health    *health.Monitor
+	Log       *slog.Logger
+	NoInotify bool
 }
 
-// NewSpecs returns Specs that belong to mainLoop, and their background tasks.
-func NewSpecs(dir *cdi.Dir, mainLoop *loop.Loop, monitor *health.Monitor, log *slog.Logger, noInotify bool) (*Specs, health.Tasks) {
-	if dir == nil {
-		return nil, health.Tasks{}
-	}
-	specs := &Specs{dir: dir}
-	owned := loop.Own(mainLoop, specs)
-	options := monitor.QueueOptions("CDI specs", health.Specs, work.Options{Burst: specBurst, Interval: specInterval})
-	queue := work.NewQueue(options, func(ctx context.Context, _ struct{}) (wrote bool, err error) {
+// Specs keeps true, in the main loop, what says which devices each container has: a CDI spec for its next
+// start, and an order for petiole-replug while it runs.
+type Specs struct {
+	dir     *cdi.Dir
+	orders  *follow.Orders
+	pods    *Pods
+	sources []SpecSource
+	// Both hold numbers and the content of directories, which can change with no news from a handler.
+	watcher *dirwatch.Watcher
+	watched []string
+	// queue sets all of them again, after such a change or a failure.
+	queue *work.Queue[struct{}]
+	// pruning is set once those that an earlier process left may be removed.
+	pruning bool
+	// judging is set while a change of a pod could change a verdict.
+	judging atomic.Bool
+}
+
+// NewSpecs returns Specs that belong to the loop, and their background tasks.
+func NewSpecs(options SpecsOptions) (*Specs, health.Tasks) {
+	specs := &Specs{dir: options.Dir, orders: options.Orders, pods: options.Pods}
+	owned := loop.Own(options.Loop, specs)
+	pace := options.Health.QueueOptions("CDI specs", health.Specs, work.Options{Burst: specBurst, Interval: specInterval})
+	queue := work.NewQueue(pace, func(ctx context.Context, _ struct{}) (wrote bool, err error) {
 		return true, owned.Try(ctx, (*Specs).writeAll) // As a write, it is paced.
 	})
 	specs.queue = queue
+	options.Pods.OnChange(func() {
+		if specs.judging.Load() {
+			queue.Add(struct{}{})
+		}
+	})
 	watch := func(ctx context.Context) {
-		watcher := dirwatch.New(dirwatch.Options{Busy: true, Log: log, NoInotify: noInotify, Changed: func(string, string) { queue.Add(struct{}{}) }})
+		watcher := dirwatch.New(dirwatch.Options{
+			Busy: true, Log: options.Log, NoInotify: options.NoInotify, Changed: func(string, string) { queue.Add(struct{}{}) },
+		})
 		owned.Tell(ctx, func(s *Specs) {
 			s.watcher, s.watched = watcher, nil
-			s.followDirectories()
+			s.followUp()
 		})
 		if err := watcher.Run(ctx); err != nil {
-			monitor.Set(health.Specs, err)
+			options.Health.Set(health.Specs, err)
 		}
 	}
 	return specs, health.Tasks{"CDI specs": queue.Run, "CDI sources": watch}
 }
 
 // Add has a back end's specs kept true.
-func (s *Specs) Add(source SpecSource) {
-	if s != nil {
-		s.sources = append(s.sources, source)
-	}
-}
+func (s *Specs) Add(source SpecSource) { s.sources = append(s.sources, source) }
 
-// Write sets the named specs. If that fails, it is tried again in the background.
-func (s *Specs) Write(source SpecSource, names []string) {
-	if s != nil && len(names) > 0 && s.write(source, names) != nil {
+// Order sets the named orders, and so may change the inventory's verdicts. If that fails, it is tried again in the background.
+func (s *Specs) Order(source SpecSource, names []string) {
+	if len(names) == 0 {
+		return
+	}
+	if s.setOrders(source, names) != nil {
 		s.queue.Add(struct{}{})
 	}
+	s.judge()
 }
 
-func (s *Specs) write(source SpecSource, names []string) (err error) {
-	for _, name := range names {
-		if failure := s.dir.Set(source.Spec(name)); failure != nil {
-			err = failure
-		}
+// Write sets the named CDI specs. It follows Order, once the links are set.
+func (s *Specs) Write(source SpecSource, names []string) {
+	if len(names) == 0 {
+		return
 	}
-	s.followDirectories()
+	if s.setSpecs(source, names) != nil {
+		s.queue.Add(struct{}{})
+	}
+	s.followUp()
+}
+
+func (s *Specs) setOrders(source SpecSource, names []string) (err error) {
+	for _, name := range names {
+		err = cmp.Or(s.orders.Set(name, source.Delivery(name)), err)
+	}
 	return err
 }
 
-func (s *Specs) followDirectories() {
-	if dirs := s.dir.Sources(); s.watcher != nil && !slices.Equal(dirs, s.watched) {
+func (s *Specs) setSpecs(source SpecSource, names []string) (err error) {
+	if s.dir == nil {
+		return nil
+	}
+	for _, name := range names {
+		err = cmp.Or(s.dir.Set(source.Spec(name)), err)
+	}
+	return err
+}
+
+func (s *Specs) judge() {
+	s.judging.Store(s.orders.Judging())
+	if s.judging.Load() {
+		s.orders.Judge(s.pods.Snapshot())
+	}
+}
+
+// followUp has whatever could outdate a spec, an order or a verdict lead to writeAll.
+func (s *Specs) followUp() {
+	dirs := s.orders.Sources()
+	if s.dir != nil {
+		dirs = append(dirs, s.dir.Sources()...)
+	}
+	slices.Sort(dirs)
+	dirs = slices.Compact(dirs)
+	if s.watcher != nil && !slices.Equal(dirs, s.watched) {
 		s.watched = dirs
 		s.watcher.Set(dirs...)
 		s.queue.Add(struct{}{}) // One may have changed before it was watched.
 	}
+	if at, due := s.orders.TakeDue(); due {
+		s.queue.AddAfter(struct{}{}, time.Until(at))
+	}
 }
 
-// Prune removes, from now on, the specs that no back end has.
+// Prune removes, from now on, the specs and orders that no back end has.
 func (s *Specs) Prune() {
-	if s != nil {
-		s.pruning = true
-		s.queue.Add(struct{}{})
-	}
+	s.pruning = true
+	s.queue.Add(struct{}{})
 }
 
 func (s *Specs) writeAll() (err error) {
@@ -109,24 +168,32 @@ func (s *Specs) writeAll() (err error) {
 	for _, source := range s.sources {
 		names := source.SpecNames()
 		known.Add(names...)
-		if failure := s.write(source, names); failure != nil {
-			err = failure
-		}
+		err = cmp.Or(s.setOrders(source, names), s.setSpecs(source, names), err)
 	}
-	if !s.pruning {
+	if s.pruning {
+		err = cmp.Or(s.removeAllBut(known), err)
+	}
+	s.judge()
+	s.followUp()
+	return err
+}
+
+func (s *Specs) removeAllBut(known set.Of[string]) (err error) {
+	for _, name := range slices.DeleteFunc(s.orders.Names(), known.Has) {
+		err = cmp.Or(s.orders.Set(name, nil), err)
+	}
+	if s.dir == nil {
 		return err
 	}
 	for _, name := range slices.DeleteFunc(s.dir.Names(), known.Has) {
-		if failure := s.dir.Set(cdi.Spec{Name: name, State: cdi.Unused}); failure != nil {
-			err = failure
-		}
+		err = cmp.Or(s.dir.Set(cdi.Spec{Name: name, State: cdi.Unused}), err)
 	}
 	return err
 }
 
 // NoteApplied tells source with which of the named specs containers have started. It returns false where that cannot be seen.
 func (s *Specs) NoteApplied(source SpecSource, names []string) (seen bool) {
-	if s == nil || len(names) == 0 {
+	if s.dir == nil || len(names) == 0 {
 		return false
 	}
 	for _, name := range names {

@@ -32,7 +32,10 @@ type evictor struct {
 	stranded pass.Notes[holderKey, stranding]
 }
 
-type holderKey struct{ instance, node, id, pod string }
+type holderKey struct {
+	instance, node, id, pod string
+	exposed                 bool
+}
 
 // stranding is what is known of one stranded holder. It is forgotten when the holder goes, or its device is back.
 // Its times are readings of the view's clock.
@@ -47,6 +50,9 @@ type stranding struct {
 
 func (e *evictor) run(ctx context.Context, spec api.StrandedPods, devices []*api.Instance) {
 	defer e.stranded.Prune(nil)
+	if !spec.KeepExposed {
+		e.evictExposed(ctx, devices)
+	}
 	if !spec.Evict {
 		return
 	}
@@ -59,11 +65,14 @@ func (e *evictor) run(ctx context.Context, spec api.StrandedPods, devices []*api
 	for _, device := range devices {
 		for _, holder := range device.Status.Holders {
 			away := device.Status.Presence == api.Absent || !slices.Contains(device.Spec.Nodes, holder.Node)
+			if holder.Replug.Exposed && !spec.KeepExposed {
+				continue
+			}
 			// What a node that is not ready last said may no longer be true.
 			if n := e.nodes.Named(holder.Node); holder.Pod == "" || !away && !holder.Outdated || n == nil || !n.Ready {
 				continue
 			}
-			note := e.stranded.Of(holderKey{device.Name, holder.Node, holder.ID, holder.Pod})
+			note := e.stranded.Of(holderKey{instance: device.Name, node: holder.Node, id: holder.ID, pod: holder.Pod})
 			if !note.noticed {
 				note.noticed, note.since = true, e.clock.Now()
 			}
@@ -72,6 +81,22 @@ func (e *evictor) run(ctx context.Context, spec api.StrandedPods, devices []*api
 			}
 			cause := e.whyStranded(device, holder, nodeBySerial, spec.AbsentGrace(), note.since)
 			if cause != "" && !note.handled {
+				e.writer.CleanUp(pass.EvictPod.On(holder.Pod), func() error { return e.evict(ctx, holder, cause, note) })
+			}
+		}
+	}
+}
+
+// evictExposed ends the pods that can open another's device through a stale number. Only a node that is ready knows that.
+func (e *evictor) evictExposed(ctx context.Context, devices []*api.Instance) {
+	for _, device := range devices {
+		for _, holder := range device.Status.Holders {
+			if n := e.nodes.Named(holder.Node); holder.Pod == "" || !holder.Replug.Exposed || n == nil || !n.Ready {
+				continue
+			}
+			note := e.stranded.Of(holderKey{instance: device.Name, node: holder.Node, id: holder.ID, pod: holder.Pod, exposed: true})
+			cause := "it can still open a device number that was " + device.Name + "'s, and now belongs to another device"
+			if !note.handled {
 				e.writer.CleanUp(pass.EvictPod.On(holder.Pod), func() error { return e.evict(ctx, holder, cause, note) })
 			}
 		}
@@ -137,8 +162,8 @@ func (e *evictor) evict(ctx context.Context, holder api.Holder, cause string, no
 	}
 	_, stillNeeds := containersWith(pod, holder)
 	switch owner := metav1.GetControllerOfNoCopy(pod); {
-	// Brokers follow their device by themselves.
-	case pod.Spec.NodeName != holder.Node || pod.DeletionTimestamp != nil || broker.Owns(pod) || !stillNeeds:
+	// Brokers follow their device by themselves, but not at once.
+	case pod.Spec.NodeName != holder.Node || pod.DeletionTimestamp != nil || broker.Owns(pod) && !holder.Replug.Exposed || !stillNeeds:
 		note.handled = true
 	case owner == nil || owner.Kind == "Node": // Evicting a static pod does not restart it.
 		warn("PodStranded", "has no owner to start it again, so it is left as it is: "+cause)

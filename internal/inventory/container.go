@@ -27,6 +27,23 @@ type PlacedFile struct {
 	At     string
 }
 
+// Delivery is what some containers of one pod have from one grant.
+type Delivery struct {
+	// Grant tells this holder from an earlier one of the same slots.
+	Grant string
+	// PodUID and Containers are empty until the kubelet has said who got it.
+	PodUID     string
+	Containers []string
+	Holds      []*Hold
+	// Files has those of the present devices, and may have those that an absent one had.
+	Files []PlacedFile
+}
+
+// PresentOf returns those of the devices that can be arranged now.
+func PresentOf(devices []*Device) []*Device {
+	return slices.DeleteFunc(slices.Clone(devices), func(d *Device) bool { return !d.Present || d.Config.Spec == nil })
+}
+
 // FollowsHostLink is true if the host keeps the device file's link true without the agent. An external handler
 // gives such a link, as in /dev/serial/by-id, for the device file's path.
 func (n PlacedFile) FollowsHostLink() bool {

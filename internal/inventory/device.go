@@ -26,6 +26,8 @@ type Device struct {
 	left    time.Time
 	// Verified is false until this process has scanned for it. Its links are left alone until then.
 	Verified bool
+	// Sightings counts the scans that have brought news of it.
+	Sightings uint64
 
 	holds map[HoldKey]*Hold
 	// resource and linksInUse come from the back end.
@@ -95,7 +97,7 @@ func (inv *Inventory) arrive(d *Device, found discovery.Device) {
 	if !d.Present && len(d.holds) > 0 && d.Found.ID != "" {
 		inv.Notify(d.Config, false, "DeviceReturned", fmt.Sprintf("%s is back on node %s", d.Name, inv.options.Node))
 	} else if before, after := mainFile(d.Found), mainFile(found); len(d.holds) > 0 && before != "" && before != after {
-		inv.Notify(d.Config, true, "DeviceRenumbered", fmt.Sprintf("%s on node %s went from %s to %s; %s must restart to reach it",
+		inv.Notify(d.Config, false, "DeviceRenumbered", fmt.Sprintf("%s on node %s went from %s to %s, and is held by %s",
 			d.Name, inv.options.Node, before, after, d.HolderNames()))
 	}
 	if d.sharing != nil && len(d.holds) > 0 && d.Found.ID != "" && !maps.Equal(d.Found.Properties, found.Properties) {
@@ -109,6 +111,7 @@ func (inv *Inventory) arrive(d *Device, found discovery.Device) {
 	inv.share(d, found)
 	inv.leaveFiles(d)
 	d.Found, d.Present, d.Verified = found, true, true
+	d.Sightings++
 	inv.useFiles(d)
 	inv.pending.links.Add(d.Key())
 	inv.Refresh(d)

@@ -35,6 +35,8 @@ type Hold struct {
 	given string
 	// cdi is set once the runtime has started the container with its CDI spec.
 	cdi bool
+	// replug is not saved: it follows from files in /run, which last as long as containers do.
+	replug api.Replug
 }
 
 // Holds returns those of this node, by slot.
@@ -111,6 +113,21 @@ func (inv *Inventory) StartedWithCDI(h *Hold, current bool) {
 	}
 	inv.touchInstance(h.Device)
 	inv.pending.save = true
+}
+
+// SetReplug says how h's containers have fared since its device was unplugged.
+func (inv *Inventory) SetReplug(h *Hold, replug api.Replug) {
+	if h.replug != replug && inv.holds.Has(h) {
+		h.replug = replug
+		inv.touchInstance(h.Device)
+	}
+}
+
+// Changed reports whether h's device has other files, or another address, than its container started with.
+func (h *Hold) Changed() bool { return h.given != "" && h.given != h.Device.Fingerprint() }
+
+func (h *Hold) outdated() bool {
+	return h.Device.Present && (h.replug.Result == api.ReplugFailed || h.replug.Result == "" && h.Changed())
 }
 
 // Free ends a hold.

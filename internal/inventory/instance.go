@@ -81,7 +81,7 @@ func (inv *Inventory) enter(instance *api.Instance, h *Hold, slot string) {
 	if h.Pod != (api.Key{}) {
 		holder.Pod = h.Pod.String()
 	}
-	holder.Outdated = h.Device.Present && h.given != "" && h.given != h.Device.Fingerprint()
+	holder.Outdated, holder.Replug = h.outdated(), h.replug
 	instance.Spec.DeviceUsage[slot] = inv.usageOf(h)
 	instance.Status.Holders = append(instance.Status.Holders, holder)
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/petiole/petiole/internal/base/text"
 	"github.com/petiole/petiole/internal/contract/pool"
 	"github.com/petiole/petiole/internal/kubectl/diagnose"
 	"github.com/petiole/petiole/internal/kubectl/survey"
@@ -183,6 +184,19 @@ func setAttributes(attributes map[string]string) (pairs []string) {
 	return pairs
 }
 
+// replugNote follows a pod's name in the table.
+func replugNote(replug api.Replug) string {
+	switch {
+	case replug.Exposed:
+		return " (can open another device)"
+	case replug.Result == api.ReplugFailed:
+		return " (did not follow a re-plug)"
+	case replug.Count > 0:
+		return " (" + text.Count(int(replug.Count), "re-plug") + ")"
+	}
+	return ""
+}
+
 // deviceColumns chooses the columns of a table of devices.
 type deviceColumns struct{ namespaces, wide bool }
 
@@ -205,7 +219,7 @@ func (c deviceColumns) header() []string {
 func (c deviceColumns) row(d diagnose.Device) []string {
 	var pods []string
 	for _, holder := range d.Holders {
-		pods = append(pods, cmp.Or(strings.TrimPrefix(holder.Pod, d.Namespace+"/"), "<unnamed on "+holder.Node+">"))
+		pods = append(pods, cmp.Or(strings.TrimPrefix(holder.Pod, d.Namespace+"/"), "<unnamed on "+holder.Node+">")+replugNote(holder.Replug))
 	}
 	join := diagnose.Some
 	if c.wide {

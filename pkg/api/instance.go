@@ -123,11 +123,42 @@ type Holder struct {
 	// +optional
 	Pod string `json:"pod,omitempty"`
 	// Outdated is true if the device's files or address have changed since the container got them: at its
-	// last start with CDI, and at the pod's admission without.
+	// last start with CDI, and at the pod's admission without. It stays false while the container follows each re-plug.
 	// +optional
 	Outdated bool `json:"outdated,omitempty"`
 	// CDI is true once the runtime has started the container through CDI. Any of its users can then open
 	// the device, and each restart gets the device as it is then.
 	// +optional
 	CDI bool `json:"cdi,omitempty"`
+	// Replug is set once a local device has been unplugged under this holder.
+	// +optional
+	Replug Replug `json:"replug,omitzero"`
+}
+
+// ReplugResult says whether a holder's running containers have a device as it is since its last return.
+type ReplugResult string
+
+const (
+	// ReplugPending lasts for a few seconds at most.
+	ReplugPending ReplugResult = "Pending"
+	// ReplugFollowed means that they can open the device again, at the same paths.
+	ReplugFollowed ReplugResult = "Followed"
+	// ReplugFailed means that they must restart to reach it.
+	ReplugFailed ReplugResult = "Failed"
+)
+
+// Replug says how a holder has fared since its device was first unplugged.
+type Replug struct {
+	// Count is how often the device has come back.
+	// +optional
+	Count int32 `json:"count,omitempty"`
+	// Result is empty while the device is away, and if no running container is older than its return.
+	// +optional
+	Result ReplugResult `json:"result,omitempty"`
+	// Message is the cause of a failure.
+	// +optional
+	Message string `json:"message,omitempty"`
+	// Exposed is true if a running container can still open a number that now belongs to another device.
+	// +optional
+	Exposed bool `json:"exposed,omitempty"`
 }

@@ -64,6 +64,10 @@ type StrandedPods struct {
 	// +kubebuilder:validation:Minimum=1
 	// +optional
 	AbsentGraceSeconds int32 `json:"absentGraceSeconds,omitempty"`
+	// KeepExposed spares a pod that can still open a device number which now belongs to another device. Such a
+	// pod is otherwise evicted, whatever Evict says.
+	// +optional
+	KeepExposed bool `json:"keepExposed,omitempty"`
 }
 
 // AbsentGrace returns the grace time, with its default.

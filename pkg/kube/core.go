@@ -65,7 +65,12 @@ type ContainerStatus struct {
 
 // ContainerState has Running set while the container runs.
 type ContainerState struct {
-	Running *struct{} `json:"running,omitempty"`
+	Running *RunningState `json:"running,omitempty"`
+}
+
+// RunningState says since when a container runs, by its node's clock.
+type RunningState struct {
+	StartedAt metav1.Time `json:"startedAt,omitzero"`
 }
 
 // Container is what a container asks for.
@@ -87,10 +92,16 @@ type ContainerResources struct {
 func (p Pod) Finished() bool { return p.Status.Phase == "Succeeded" || p.Status.Phase == "Failed" }
 
 // Runs reports whether a container of the pod is running.
-func (p Pod) Runs(container string) bool {
-	return slices.ContainsFunc(slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses), func(s ContainerStatus) bool {
-		return s.Name == container && s.State.Running != nil
-	})
+func (p Pod) Runs(container string) bool { return p.Running(container) != nil }
+
+// Running returns nil unless that container of the pod is running.
+func (p Pod) Running(container string) *RunningState {
+	for _, status := range slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses) {
+		if status.Name == container {
+			return status.State.Running
+		}
+	}
+	return nil
 }
 
 // Request is how many of an extended resource the pod needs at its peak. Later containers reuse what

@@ -140,7 +140,7 @@ Helm removes a value that is set to null, so any of them may be missing.
 {{- $_ := set $container "securityContext" $security -}}
 {{- end -}}
 
-{{- /* (list $ WORKLOAD VALUES): what the agent and the controller have in common. */ -}}
+{{- /* (list $ WORKLOAD VALUES): what the workloads have in common. */ -}}
 {{- define "petiole.workload" -}}
 {{- $all := (index . 0).Values -}}
 {{- $template := (index . 1).spec.template -}}

@@ -1,5 +1,5 @@
-{{- /* Service accounts, roles and admission policies: all of manifests/ but the two workloads. */ -}}
-{{- $skip := list "manifests/daemonset.yaml" "manifests/controller.yaml" -}}
+{{- /* Service accounts, roles and admission policies: all of manifests/ but the workloads. */ -}}
+{{- $skip := list "manifests/daemonset.yaml" "manifests/controller.yaml" "manifests/replug.yaml" -}}
 {{- if not (include "petiole.on" (.Values.controller).enabled) }}{{ $skip = append $skip "manifests/controller-rbac.yaml" }}{{ end -}}
 {{- $switches := dict
   "rbac.authorization.k8s.io/v1" (.Values.rbac).enabled

@@ -27,14 +27,26 @@ func (m *Monitor) WarnOnNode(reason, message string) {
 
 // Announce logs something about a Configuration, and sends it as an Event.
 func (m *Monitor) Announce(notice inventory.Notice) {
-	level := slog.LevelInfo
-	if notice.Warning {
-		level = slog.LevelWarn
-	}
-	m.options.Log.Log(context.Background(), level, notice.Message, "reason", notice.Reason, "configuration", notice.Key.String())
+	m.options.Log.Log(context.Background(), levelOf(notice.Warning), notice.Message, "reason", notice.Reason, "configuration", notice.Key.String())
 	m.record(kube.Notice{
 		About: configurationReference(notice.Key, notice.UID), Warning: notice.Warning, Reason: notice.Reason, Message: notice.Message,
 	})
+}
+
+// TellPod logs something about a pod, and sends it as an Event if the pod's name is known.
+func (m *Monitor) TellPod(pod api.Key, uid types.UID, warning bool, reason, message string) {
+	m.options.Log.Log(context.Background(), levelOf(warning), message, "reason", reason, "pod", pod.String())
+	if pod.Name != "" {
+		about := kube.Reference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: uid}
+		m.record(kube.Notice{About: about, Warning: warning, Reason: reason, Message: message})
+	}
+}
+
+func levelOf(warning bool) slog.Level {
+	if warning {
+		return slog.LevelWarn
+	}
+	return slog.LevelInfo
 }
 
 // nodeReference has the name for a UID, as the kubelet's has, so that kubectl describe finds the Event.

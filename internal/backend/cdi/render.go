@@ -56,6 +56,17 @@ func render(root hostfs.Root, spec Spec, marker string) (*specs.Spec, []string) 
 	return &specs.Spec{Version: formatVersion, Kind: Kind, Devices: []specs.Device{{Name: spec.Name, ContainerEdits: r.edits}}}, r.dirs
 }
 
+// Expand returns the device files that a runtime makes of file, each with the host's path that has no link in it.
+// dirs are the host's directories whose changes could alter that.
+func Expand(root hostfs.Root, file File) (files []File, dirs []string) {
+	r := rendering{root: root}
+	r.addFile(file)
+	for _, node := range r.edits.DeviceNodes {
+		files = append(files, File{HostPath: node.HostPath, ContainerPath: node.Path, Permissions: node.Permissions})
+	}
+	return files, r.dirs
+}
+
 func (r *rendering) addMount(hostPath, containerPath string, options ...string) {
 	r.edits.Mounts = append(r.edits.Mounts, &specs.Mount{
 		HostPath: hostPath, ContainerPath: containerPath, Type: "bind", Options: append(options, "rprivate"),

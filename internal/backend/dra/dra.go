@@ -115,6 +115,7 @@ func (s *loopState) Collect() {
 	// What a spec's marker shows is lost when the spec changes.
 	s.specs.NoteApplied(s.ledger, s.ledger.ChangedSpecs())
 	s.collected = new(s.ledger.Changes())
+	s.specs.Order(s.ledger, s.collected.Specs)
 }
 
 func (s *loopState) Apply() {

@@ -27,8 +27,8 @@ type loopState struct {
 
 	plugins     *deviceplugin.Server
 	findHolders func()
-	// specs is nil where none can be written, and sweeper in an early agent.
-	specs   *backend.Specs
+	specs       *backend.Specs
+	// sweeper is nil in an early agent.
 	sweeper *sweeper
 }
 
@@ -62,6 +62,7 @@ func (s *loopState) Collect() {
 	// What a spec's marker shows is lost when the spec changes.
 	s.specs.NoteApplied(s.offers, s.offers.ChangedSpecs())
 	s.collected = new(s.offers.Changes())
+	s.specs.Order(s.offers, s.collected.Specs)
 }
 
 func (s *loopState) Apply() {

@@ -61,6 +61,8 @@ type Holder struct {
 	Pod string `json:"pod,omitempty"`
 	// ResourceClaim is <namespace>/<name>, if the slot was given through DRA.
 	ResourceClaim string `json:"resourceClaim,omitempty"`
+	// Replug is set once the device has been unplugged under this holder.
+	Replug api.Replug `json:"replug,omitzero"`
 
 	outdated, cdi bool
 }
@@ -141,7 +143,7 @@ func holdersOf(instance *api.Instance) []Holder {
 		if usage == "" {
 			continue
 		}
-		holder := Holder{Node: api.UsageNode(usage), Pod: known[slot].Pod, outdated: known[slot].Outdated, cdi: known[slot].CDI}
+		holder := Holder{Node: api.UsageNode(usage), Pod: known[slot].Pod, Replug: known[slot].Replug, outdated: known[slot].Outdated, cdi: known[slot].CDI}
 		if claim := known[slot].ResourceClaim; claim.UID != "" { // DRA has no way but CDI.
 			holder.ResourceClaim, holder.cdi = claim.Key().String(), true
 		}

@@ -102,9 +102,15 @@ func (c *Cluster) placed(pod *corev1.Pod, wants []request) Diagnosis {
 	node, key := pod.Spec.NodeName, keyOf(pod).String()
 	mine := func(h Holder) bool { return h.Pod == key }
 	held := c.devicesWhere(func(d *Device) bool { return slices.ContainsFunc(d.Holders, mine) })
+	if exposed := find(held, func(d *Device) bool {
+		return slices.ContainsFunc(d.Holders, func(h Holder) bool { return mine(h) && h.Replug.Exposed })
+	}); exposed != nil {
+		return verdict(Failed, "DeviceExposed", "The pod can still open a device number that was %s's, and now belongs to another device.", exposed.Name).
+			then("Replace it: %s. kubectl petiole doctor says whether petiole-replug runs, which prevents this.", replace(pod))
+	}
 	if away := find(held, func(d *Device) bool { return d.Health == Away || !slices.Contains(d.Nodes, node) }); away != nil {
 		return verdict(Pending, "DeviceAway", "The pod holds %s, which is away from %s.", away.Name, node).
-			then("Plug it in again, or check its power and cable; it reaches the pod when the container restarts. To use another device: %s.", replace(pod))
+			then("Plug it in again, or check its power and cable; the program must then open it again. To use another device: %s.", replace(pod))
 	}
 	if d := c.unprepared(pod, wants); d.State != OK {
 		return d
@@ -127,7 +133,11 @@ func (c *Cluster) placed(pod *corev1.Pod, wants []request) Diagnosis {
 	}); moved != nil {
 		d := verdict(Unknown, "DeviceChanged",
 			"The device file or address of %s has changed since the container got it, so it may still use the old one.", moved.Name)
-		if find(moved.Holders, func(h *Holder) bool { return mine(*h) }).cdi {
+		holder := find(moved.Holders, func(h *Holder) bool { return mine(*h) })
+		if holder.Replug.Result == api.ReplugFailed {
+			d = verdict(Failed, "DeviceChanged", "%s was plugged in again, and the running container has not got it back: %s.", moved.Name, holder.Replug.Message)
+		}
+		if holder.cdi {
 			return d.then("Its next restart gets the new one, so let the program exit when it loses the device. With spec.strandedPods.evict, the controller replaces a pod that does not.")
 		}
 		return d.then("If it has lost the device, replace it: %s. With spec.strandedPods.evict, the controller does that.", replace(pod))

@@ -87,7 +87,7 @@ func (l *Ledger) Spec(name string) cdi.Spec {
 	if spec.State != cdi.Present {
 		return spec
 	}
-	contents := l.arrange(c.PodUID, request)
+	contents := l.arrange(c.PodUID, request, described)
 	for _, variable := range slices.Sorted(maps.Keys(contents.Env)) {
 		spec.Env = append(spec.Env, variable+"="+contents.Env[variable])
 	}
@@ -100,9 +100,22 @@ func (l *Ledger) Spec(name string) cdi.Spec {
 	return spec
 }
 
+// Delivery returns what containers have under a spec's name. It is nil for an unknown name.
+func (l *Ledger) Delivery(name string) *inventory.Delivery {
+	c, request := l.requestOf(name)
+	if c == nil {
+		return nil
+	}
+	delivery := &inventory.Delivery{PodUID: string(c.PodUID), Containers: request.Containers, Files: l.arrange(c.PodUID, request, inventory.PresentOf).Files}
+	for _, slot := range request.Slots {
+		delivery.Holds = append(delivery.Holds, c.holds[slot])
+	}
+	return delivery
+}
+
 // arrange gives a request's devices their paths. Where one container has several requests that want one path or
 // variable, the first keeps it, by the names of their ResourceClaims and then by their order.
-func (l *Ledger) arrange(pod types.UID, wanted *stored.Request) (contents inventory.Contents) {
+func (l *Ledger) arrange(pod types.UID, wanted *stored.Request, choose func([]*inventory.Device) []*inventory.Device) (contents inventory.Contents) {
 	byName := map[string]*inventory.Container{}
 	for _, c := range l.claimsOf(pod) {
 		for i := range c.Requests {
@@ -114,7 +127,7 @@ func (l *Ledger) arrange(pod types.UID, wanted *stored.Request) (contents invent
 				}
 				containers = append(containers, byName[name])
 			}
-			contents = l.inventory.ArrangeIn(containers, c.describedDevicesOf(request))
+			contents = l.inventory.ArrangeIn(containers, choose(c.devicesOf(request)))
 			if request == wanted {
 				return contents
 			}
@@ -133,9 +146,9 @@ func (l *Ledger) claimsOf(pod types.UID) (claims []*claim) {
 	return claims
 }
 
-// describedDevicesOf leaves out those that are known only from an Instance so far.
-func (c *claim) describedDevicesOf(request *stored.Request) []*inventory.Device {
-	return slices.DeleteFunc(c.devicesOf(request), func(d *inventory.Device) bool { return d.Config.Spec == nil })
+// described leaves out the devices that are known only from an Instance so far.
+func described(devices []*inventory.Device) []*inventory.Device {
+	return slices.DeleteFunc(devices, func(d *inventory.Device) bool { return d.Config.Spec == nil })
 }
 
 // Applied says that the runtime has started a container with this version of a spec.

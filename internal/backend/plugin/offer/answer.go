@@ -27,6 +27,8 @@ type answer struct {
 	token string
 	// podUID and container are empty until the kubelet's record has been seen.
 	podUID, container string
+	// containers also has the pod's init containers that got the same IDs before.
+	containers []string
 	// awaitsStart is set from this process's Allocate until the container has shown whether its runtime applies CDI.
 	awaitsStart bool
 	// applied is the version of the spec with which the container last started, if that was seen.
@@ -129,9 +131,18 @@ func (o *Offers) recallAnswer(record deviceplugin.Record) {
 	}
 	a := o.newAnswer(record.Resource, record.IDs)
 	a.grant, a.token, a.podUID, a.container = record.Grant, tokenOf(record), record.PodUID, record.Container
-	switch old := o.answers[a.name]; {
+	a.containers = []string{a.container}
+	old := o.answers[a.name]
+	if old != nil && old.podUID == a.podUID {
+		if !slices.Contains(old.containers, a.container) {
+			old.containers = slices.Concat(old.containers, a.containers)
+			o.pending.specs.Add(a.name)
+		}
+		a.containers = old.containers
+	}
+	switch {
 	case old != nil && old.podUID == "" && (old.token == a.token || record.Grant == nil):
-		old.podUID, old.container = a.podUID, a.container
+		old.podUID, old.container, old.containers = a.podUID, a.container, a.containers
 	case old == nil || old.podUID != a.podUID || old.token < a.token:
 		o.keepAnswer(a)
 	default:

@@ -44,6 +44,21 @@ func (o *Offers) Spec(name string) cdi.Spec {
 	return spec
 }
 
+// Delivery returns what a container has under a spec's name, with CDI or without. It is nil for an unknown name.
+func (o *Offers) Delivery(name string) *inventory.Delivery {
+	a := o.answers[name]
+	if a == nil {
+		return nil
+	}
+	kept, others, _ := o.shareContainer(a)
+	contents := o.inventory.Arrange(inventory.PresentOf(o.devicesOf(a)), kept, others)
+	delivery := &inventory.Delivery{Grant: a.token, PodUID: a.podUID, Containers: a.containers, Files: contents.Files}
+	for _, h := range o.holdsOf(a) {
+		delivery.Holds = append(delivery.Holds, h.Hold)
+	}
+	return delivery
+}
+
 // shareContainer returns the device files that keep their paths, of a and of its container's other answers. Where two
 // answers gave one path, the kubelet passes on either link, so neither counts, and the first by name keeps the path.
 func (o *Offers) shareContainer(a *answer) (kept, others []inventory.PlacedFile, contested map[string]bool) {

@@ -14,3 +14,6 @@ func IsOurs(fs.FileInfo) bool { return false }
 
 // Group returns "": files have no numeric group here.
 func Group(fs.FileInfo) string { return "" }
+
+// Inode returns 0: files have no such number here.
+func Inode(fs.FileInfo) uint64 { return 0 }

@@ -39,3 +39,11 @@ func Group(info fs.FileInfo) string {
 	}
 	return ""
 }
+
+// Inode returns a file's number within its file system.
+func Inode(info fs.FileInfo) uint64 {
+	if stat, ok := info.Sys().(*syscall.Stat_t); ok {
+		return stat.Ino
+	}
+	return 0
+}

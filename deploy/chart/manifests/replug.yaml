@@ -1,0 +1,1 @@
+../../replug.yaml
