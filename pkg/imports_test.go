@@ -107,6 +107,19 @@ func TestTheAgentLinksNothingHeavy(t *testing.T) {
 	}
 }
 
+func TestReplugLinksNoNetwork(t *testing.T) {
+	graph := imports(t, "cmd/replug")
+	if len(graph["cmd/replug"]) == 0 {
+		t.Fatal("go list did not name cmd/replug")
+	}
+	forbidden := func(name string) bool {
+		return name == "net" || name == "os/exec" || within(name, "k8s.io") || isTestSupport(name)
+	}
+	if chain := chainTo(graph, "cmd/replug", forbidden, map[string]bool{}); chain != nil {
+		t.Errorf("docs/security.md forbids %s", strings.Join(chain, " -> "))
+	}
+}
+
 func TestInternalPackagesKeepToTheirLayers(t *testing.T) {
 	graph := imports(t, "internal/...")
 	anyOf := func(directories ...string) func(string) bool {

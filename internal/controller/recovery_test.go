@@ -121,6 +121,36 @@ func TestStrandedPods(t *testing.T) {
 	}
 }
 
+func TestAPodThatCanOpenAnothersDeviceIsEvictedByDefault(t *testing.T) {
+	for name, test := range map[string]struct {
+		spec              api.StrandedPods
+		owned             bool
+		replug            api.Replug
+		evictions, events int
+	}{
+		"exposed":      {api.StrandedPods{}, true, api.Replug{Exposed: true}, 1, 0},
+		"with evict":   {api.StrandedPods{Evict: true}, true, api.Replug{Exposed: true}, 1, 0},
+		"no owner":     {api.StrandedPods{}, false, api.Replug{Exposed: true}, 0, 2},
+		"spared":       {api.StrandedPods{KeepExposed: true}, true, api.Replug{Exposed: true}, 0, 0},
+		"only failed":  {api.StrandedPods{}, true, api.Replug{Count: 1, Result: api.ReplugFailed}, 0, 0},
+		"has followed": {api.StrandedPods{Evict: true}, true, api.Replug{Count: 1, Result: api.ReplugFollowed}, 0, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, api.ConfigurationSpec{StrandedPods: test.spec}, func(c *cluster) {
+				c.device("cam-1", 1, "a")
+				c.workload("app-0", test.owned, "akri.sh/cam", running())
+				c.claim("a", "plant/app-0")
+				c.start()
+				edit(c, apitest.Instances, "cam-1", func(i *api.Instance) { i.Status.Holders[0].Replug = test.replug })
+				c.equal("evictions at once", c.count("create", apitest.Pods), test.evictions)
+				c.pass(70 * time.Second)
+				c.equal("evictions", c.count("create", apitest.Pods), test.evictions)
+				c.equal("Events", c.events("PodStranded"), test.events)
+			})
+		})
+	}
+}
+
 func TestAContainerThatARestartFixesIsEvictedOnlyIfItRunsOn(t *testing.T) {
 	simulate(t, api.ConfigurationSpec{StrandedPods: api.StrandedPods{Evict: true}}, func(c *cluster) {
 		status := func(container string) corev1.PodStatus {

@@ -161,6 +161,7 @@ func (k *keeper) place(files *rootfs.Files, p plan) error {
 	if err := k.setRules(p); err != nil { // findPlaces may have found a number that no order has.
 		return err
 	}
+	k.noteOwners(files)
 	wanted := k.wantedFiles(files, p)
 	remembered := k.result
 	remembered.Versions = k.saved.Versions // The orders are not carried out yet.
@@ -180,6 +181,6 @@ func (k *keeper) write(result order.Result) error {
 		return err
 	}
 	k.saved = result
-	k.saved.Added = slices.Clone(result.Added) // The other lists only grow.
+	k.saved.Added = slices.Clone(result.Added) // It alone is changed in place.
 	return nil
 }

@@ -30,6 +30,16 @@ func (k *keeper) findPlaces(files *rootfs.Files, p plan) {
 	}
 }
 
+// noteOwners takes up what the container's own start-up script may have changed since.
+func (k *keeper) noteOwners(files *rootfs.Files) {
+	k.result.Places = slices.Clone(k.result.Places)
+	for i, place := range k.result.Places {
+		if entry, _ := files.Look(place.Path); entry != nil && slices.Contains(k.result.Numbers, entry.Number) {
+			k.result.Places[i].Owner = entry.Owner
+		}
+	}
+}
+
 // wantedFiles gives each present part the paths that it had at the container's start, and its present one if that is free.
 // libusb needs the latter.
 func (k *keeper) wantedFiles(files *rootfs.Files, p plan) map[string]rootfs.Entry {

@@ -197,7 +197,7 @@ func (s *Scenario) StopAgents() {
 func (s *Scenario) stopAgent() {
 	s.t.Helper()
 	s.Cleanup(s.startAgent)
-	s.Must(s.labelStopped(`"true"`))
+	s.Must(s.labelNode(stoppedLabel, `"true"`))
 	s.Eventually("the agent to stop", func() error {
 		if _, err := s.agentPod(s.Node); !errors.Is(err, errNoAgent) {
 			return errors.Join(errors.New("its pod is still there"), err)
@@ -213,14 +213,14 @@ func (s *Scenario) StartAgent() {
 }
 
 func (s *Scenario) startAgent() error {
-	if err := s.labelStopped("null"); err != nil {
+	if err := s.labelNode(stoppedLabel, "null"); err != nil {
 		return err
 	}
 	return poll(func() error { return s.agentReady(s.Node) })
 }
 
-func (s *Scenario) labelStopped(value string) error {
-	patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:%s}}}`, stoppedLabel, value)
+func (s *Scenario) labelNode(label, value string) error {
+	patch := fmt.Appendf(nil, `{"metadata":{"labels":{%q:%s}}}`, label, value)
 	_, err := s.Kube.CoreV1().Nodes().Patch(s.Context(), s.Node, types.MergePatchType, patch, metav1.PatchOptions{})
 	return err
 }

@@ -49,6 +49,22 @@ patches:
                     - matchExpressions: [{key: ` + stoppedLabel + `, operator: DoesNotExist}]
   - patch: |
       apiVersion: apps/v1
+      kind: DaemonSet
+      metadata: {name: petiole-replug, namespace: petiole-system}
+      spec:
+        updateStrategy:
+          rollingUpdate: {maxUnavailable: 100%%}
+        template:
+          metadata:
+            annotations: {lab.local/image: "%[2]x"}
+          spec:
+            affinity:
+              nodeAffinity:
+                requiredDuringSchedulingIgnoredDuringExecution:
+                  nodeSelectorTerms:
+                    - matchExpressions: [{key: ` + noReplugLabel + `, operator: DoesNotExist}]
+  - patch: |
+      apiVersion: apps/v1
       kind: Deployment
       metadata: {name: petiole-controller, namespace: petiole-system}
       spec:
@@ -79,7 +95,7 @@ func (l *Lab) deploy() error {
 		{"load", imagePath},
 		{"kubectl", "apply", "-k", dir},
 		// What an interrupted run left.
-		{"kubectl", "label", "nodes", "--all", stoppedLabel + "-"},
+		{"kubectl", "label", "nodes", "--all", stoppedLabel + "-", noReplugLabel + "-"},
 		{"kubectl", "delete", "namespaces", "-l", scenarioLabel, "--wait=false"},
 	} {
 		if _, err := l.Command(command...); err != nil {
@@ -125,7 +141,7 @@ func (l *Lab) rolledOut() error {
 			return err
 		}
 	}
-	return nil
+	return l.replugRolledOut()
 }
 
 func (l *Lab) changeAgents(change func(*corev1.PodSpec)) error {
@@ -135,8 +151,10 @@ func (l *Lab) changeAgents(change func(*corev1.PodSpec)) error {
 			return err
 		}
 		change(&set.Spec.Template.Spec)
-		_, err = l.Kube.AppsV1().DaemonSets(AgentNamespace).Update(context.Background(), set, metav1.UpdateOptions{})
-		return err
+		if _, err = l.Kube.AppsV1().DaemonSets(AgentNamespace).Update(context.Background(), set, metav1.UpdateOptions{}); err != nil {
+			return err
+		}
+		return l.showReplugTheAgentsDev(&set.Spec.Template.Spec)
 	})
 	if err != nil {
 		return err

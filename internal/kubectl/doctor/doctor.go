@@ -21,6 +21,7 @@ const (
 	ServerVersion diagnose.Source = "the API server's version"
 	CRDs          diagnose.Source = "CRDs"
 	DaemonSets    diagnose.Source = "DaemonSets"
+	ReplugPods    diagnose.Source = ReplugName + "'s pods"
 	AkriPods      diagnose.Source = "Akri's pods"
 	Policies      diagnose.Source = "admission policies"
 	Bindings      diagnose.Source = "admission policy bindings"
@@ -35,6 +36,7 @@ type Install struct {
 	Plugin, Kubernetes string
 	CRDs               []*CRD
 	DaemonSets         []appsv1.DaemonSet
+	ReplugPods         []corev1.Pod
 	AkriPods           []corev1.Pod
 	Policies           []admissionv1.ValidatingAdmissionPolicy
 	Bindings           []admissionv1.ValidatingAdmissionPolicyBinding
@@ -102,6 +104,7 @@ func (in *Install) Examine() (all []Result) {
 		{"kubelet-paths", in.kubeletPaths, []diagnose.Source{diagnose.SystemPods, diagnose.AgentStatuses, diagnose.Events}},
 		{"cdi", in.runtimes, []diagnose.Source{diagnose.AgentStatuses}},
 		{"dra", in.dra, nil},
+		{"replug", in.replug, []diagnose.Source{ReplugPods, diagnose.SystemPods}},
 		{"controller", in.controller, []diagnose.Source{diagnose.Deployments, diagnose.SystemPods}},
 		{"rbac", in.rbac, []diagnose.Source{DaemonSets, diagnose.Deployments, Access}},
 		{"policies", in.policies, []diagnose.Source{DaemonSets, Policies, Bindings}},

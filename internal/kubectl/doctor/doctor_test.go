@@ -51,7 +51,7 @@ func healthy(t *testing.T) *doctor.Install {
 	in := &doctor.Install{
 		Cluster: clustertest.Healthy(), Plugin: "v1", Kubernetes: "v1.30.2+k3s1",
 		CRDs:       deployed[*doctor.CRD](t, "CustomResourceDefinition"),
-		DaemonSets: deployed[appsv1.DaemonSet](t, "DaemonSet"),
+		DaemonSets: deployed[appsv1.DaemonSet](t, "DaemonSet")[:1], // The agent's.
 		Policies:   deployed[admissionv1.ValidatingAdmissionPolicy](t, "ValidatingAdmissionPolicy"),
 		Bindings:   deployed[admissionv1.ValidatingAdmissionPolicyBinding](t, "ValidatingAdmissionPolicyBinding"),
 	}
@@ -130,8 +130,13 @@ func TestExamine(t *testing.T) {
 		"older CRD": {func(in install) {
 			delete(in.CRDs[1].Spec.Versions[0].Schema.Root.Properties["spec"].Properties, "minDevices")
 		}, []string{"Warning crds configurations.akri.sh is older than this plugin, and drops spec.minDevices."}},
-		"bare node":    {second, []string{"Warning agents On far: there is no agent"}},
-		"Windows node": {func(in install) { second(in); in.Nodes[1].Labels[corev1.LabelOSStable] = "windows" }, nil},
+		"petiole-replug elsewhere": {func(in install) { in.ReplugPods = []corev1.Pod{{Spec: corev1.PodSpec{NodeName: "far"}}} }, []string{
+			"Warning replug On edge: there is no pod of petiole-replug",
+		}},
+		"petiole-replug down": {func(in install) { in.ReplugPods = []corev1.Pod{{Spec: corev1.PodSpec{NodeName: "edge"}}} }, []string{"Warning replug On edge: pod "}},
+		"petiole-replug runs": {func(in install) { in.ReplugPods = in.SystemPods[:1] }, nil},
+		"bare node":           {second, []string{"Warning agents On far: there is no agent"}},
+		"Windows node":        {func(in install) { second(in); in.Nodes[1].Labels[corev1.LabelOSStable] = "windows" }, nil},
 		"hostPath": {stuckOn("pod-resources"), []string{
 			"Failed agents On edge: the agent cannot use a directory", "Failed kubelet-paths On edge: pod petiole-agent-edge is stuck on a hostPath mount", "Unknown cdi",
 		}},

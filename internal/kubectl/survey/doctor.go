@@ -29,6 +29,7 @@ func Install(ctx context.Context, client *kube.Client, namespace string) (*docto
 	add(s, &in.AkriPods, plan{source: doctor.AkriPods, gvr: Resource("pods"), selector: kube.Selector{
 		Labels: diagnose.NameLabel + " in (" + doctor.AkriAgent + "," + doctor.AkriController + ")",
 	}})
+	add(s, &in.ReplugPods, plan{source: doctor.ReplugPods, gvr: Resource("pods"), selector: kube.Selector{Labels: diagnose.NameLabel + "=" + doctor.ReplugName}})
 	add(s, &in.Policies, plan{source: doctor.Policies, gvr: admission.WithResource("validatingadmissionpolicies")})
 	add(s, &in.Bindings, plan{source: doctor.Bindings, gvr: admission.WithResource("validatingadmissionpolicybindings")})
 	add(s, &in.Webhooks, plan{source: doctor.Webhooks, gvr: admission.WithResource("validatingwebhookconfigurations")})

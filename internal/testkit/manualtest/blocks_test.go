@@ -11,6 +11,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
@@ -104,13 +105,14 @@ func checkObject(text string) error {
 		"": func(string) error {
 			return errors.New(`it has no kind, and no first line such as "# part of Pod.spec"`)
 		},
-		api.KindConfiguration: checkConfiguration,
-		"Pod":                 strictly[corev1.Pod],
-		"Secret":              strictly[corev1.Secret],
-		"ConfigMap":           strictly[corev1.ConfigMap],
-		"DaemonSet":           strictly[appsv1.DaemonSet],
-		"Deployment":          strictly[appsv1.Deployment],
-		"RoleBinding":         strictly[rbacv1.RoleBinding],
+		api.KindConfiguration:   checkConfiguration,
+		"Pod":                   strictly[corev1.Pod],
+		"Secret":                strictly[corev1.Secret],
+		"ConfigMap":             strictly[corev1.ConfigMap],
+		"DaemonSet":             strictly[appsv1.DaemonSet],
+		"Deployment":            strictly[appsv1.Deployment],
+		"ResourceClaimTemplate": strictly[resourcev1.ResourceClaimTemplate],
+		"RoleBinding":           strictly[rbacv1.RoleBinding],
 	}[kind.Kind]
 	if check == nil {
 		return fmt.Errorf("nothing checks a %s", kind.Kind)
