@@ -88,11 +88,9 @@ func (r rig) movedStick(t *testing.T) {
 
 	to.Unplug("sonoff-zigbee")
 	to.Plug(stickAt(t, "/dev/null"))
-	timed(t, "following a new number", func() { next(lab.Node1) })
-	s.WaitEvent(corev1.EventTypeWarning, "zigbee", "evicted", "renumbered")
-	if numbers, err := s.Exec(pod.Name, "stat -c %t:%T /dev/zigbee"); numbers != "1:3" {
-		t.Errorf("the new pod has device %q, %v; want 1:3", numbers, err)
-	}
+	timed(t, "following a new number", func() { s.Await(pod.Name, "stat -c %t:%T /dev/zigbee", "1:3") })
+	s.WaitEvent(corev1.EventTypeNormal, pod.Name, "can open it again")
+	s.Undisturbed(pod)
 }
 
 // own makes a pod owned, by an object that starts no other.

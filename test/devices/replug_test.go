@@ -21,7 +21,7 @@ func TestUSBDevices(t *testing.T) {
 	t.Run("TheExamplesOpenTheirDevices", f.examples)
 	t.Run("AHeldStickComesBackUnderAnotherNumber", f.replug)
 	t.Run("SticksThatSwapNumbersKeepTheirPods", f.swap)
-	t.Run("ACoralStaysOneDeviceAndARestartFindsItsNewNode", f.coral)
+	t.Run("ACoralStaysOneDeviceAndItsPodFindsItsNewFile", f.coral)
 	t.Run("AnyUserOpensTheNodesOfADirectory", f.directory)
 	t.Run("AnUnpluggedMountBecomesNoDirectory", f.mount)
 	t.Run("WithTheAgentStoppedNoPodReachesAnothersDevice", f.swapUnwatched)
@@ -158,12 +158,13 @@ func (f fixture) coral(t *testing.T) {
 	}
 	s.Instances().WaitCount(1)
 	s.WaitEvent("", "tpu", instance, "pod "+s.Namespace+"/holder")
-	s.Expect("holder", "ls /dev/bus/usb/*/* | xargs", others+before)
-
-	s.Restart("holder")()
 	if s.HasCDI() {
 		others = before + " " // The first path stays, and leads to the same device.
+		s.Await("holder", "ls /dev/bus/usb/*/* | xargs", others+after)
+		s.Expect("holder", reaches(before)+"; "+reaches(after), fuseNumbers+"\n"+fuseNumbers)
 	}
+
+	s.Restart("holder")()
 	s.Expect("holder", "ls /dev/bus/usb/*/* | xargs", others+after)
 	s.Expect("holder", reaches(after), fuseNumbers)
 	if s.HasCDI() {

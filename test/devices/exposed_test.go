@@ -1,6 +1,6 @@
 //go:build e2e
 
-package controller
+package devices
 
 import (
 	"testing"
@@ -26,7 +26,37 @@ func holdDisk(s *lab.Scenario, name string, disk *lab.Disk, stranded api.Strande
 	return s.RunPod(name, lab.Requests{"akri.sh/" + s.Namespace + "-" + name: 1})
 }
 
-func aPodThatFollowsIsNotEvictedAndAnExposedOneIs(t *testing.T, s *lab.Scenario) {
+func TestReplugsWithTheController(t *testing.T) {
+	cluster.Serial(t).StartController()
+	t.Run("AResourceClaimsContainersFollow", claimsFollow)
+	t.Run("OnlyAnExposedPodIsEvicted", onlyAnExposedPodIsEvicted)
+}
+
+func claimsFollow(t *testing.T) {
+	s := cluster.Serial(t)
+	s.NeedDRA()
+	first, second := s.NewLoop(), s.NewLoop()
+	stick := s.NewDisk("stick").Plug(first)
+	firstMinor := first.Minor()
+	s.Configure(s.Namespace, 1, stick.Handler(), lab.WithDRA, at("/dev/stick"))
+	pod := s.RunPod("holder", nil, lab.Claiming(s.Namespace), asUsual, func(spec *corev1.PodSpec) {
+		spec.Containers = append(spec.Containers, spec.Containers[0])
+		spec.Containers[1].Name, spec.Containers[1].SecurityContext = "user", &corev1.SecurityContext{RunAsUser: new(int64(1234))}
+	})
+	stick.Unplug()
+	s.NewDisk("stranger").Plug(first)
+	stick.Plug(second)
+	waitFollowed(s, s.Instances().WaitCount(1)[0].Name, 1)
+	s.Expect("holder", reads, "stick")
+	s.Expect("holder", readsNumber(firstMinor), forbidden)
+	if got, err := s.Kubectl("exec", "holder", "-c", "user", "--", "sh", "-c", reads); got != "stick" {
+		t.Errorf("the second container reads %q, %v", got, err)
+	}
+	s.Undisturbed(pod)
+}
+
+func onlyAnExposedPodIsEvicted(t *testing.T) {
+	s := cluster.Serial(t)
 	loops := []lab.Loop{s.NewLoop(), s.NewLoop(), s.NewLoop(), s.NewLoop()}
 	follower := s.NewDisk("follower").Plug(loops[0])
 	pod := holdDisk(s, "follower", follower, api.StrandedPods{Evict: true, AbsentGraceSeconds: 600})

@@ -1,0 +1,80 @@
+//go:build linux
+
+package replug
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/petiole/petiole/internal/contract/order"
+)
+
+const hour = order.Uptime(time.Hour)
+
+func tty(device string, minor uint32, until order.Uptime) order.File {
+	return order.File{Device: device, Part: "tty", Number: order.Number{Kind: "c", Major: 188, Minor: minor}, Permissions: "rw", Until: until}
+}
+
+func TestRules(t *testing.T) {
+	null := order.File{Number: order.Number{Kind: "c", Major: 1, Minor: 3}, Until: 2 * hour}
+	readOnly := tty("b", 0, 0)
+	readOnly.Permissions = "r"
+	for name, test := range map[string]struct {
+		files, former []order.File
+		unplugged     map[order.File]order.Uptime
+		want          string
+	}{
+		"another number":           {[]order.File{tty("a", 1, 0)}, []order.File{tty("a", 0, 2*hour)}, nil, "[{c 188:0 } {c 188:1 rw}]"},
+		"the same number":          {[]order.File{tty("a", 0, 0)}, []order.File{tty("a", 0, 2*hour)}, nil, "[{c 188:0 rw}]"},
+		"its other device has it":  {[]order.File{readOnly}, []order.File{tty("a", 0, 2*hour)}, nil, "[{c 188:0 r}]"},
+		"lost long before":         {[]order.File{tty("a", 1, 0)}, []order.File{tty("a", 0, hour/2)}, nil, "[{c 188:1 rw}]"},
+		"lost while it started":    {nil, []order.File{tty("a", 0, hour-startMargin)}, nil, "[{c 188:0 }]"},
+		"the agent does not know":  {[]order.File{tty("a", 0, 0)}, nil, map[order.File]order.Uptime{tty("a", 0, 0): 2 * hour}, "[{c 188:0 }]"},
+		"the order is older":       {[]order.File{tty("a", 0, 0)}, nil, map[order.File]order.Uptime{tty("a", 0, 0): hour / 2}, "[]"},
+		"what every container has": {nil, []order.File{null}, nil, "[]"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := task{orders: map[string]order.Order{"o": {Files: test.files, Former: test.former}}, unplugged: test.unplugged}.plan(hour)
+			var k keeper
+			for _, file := range p.likeliestFirst(hour) {
+				k.noteNumber(file.Number)
+			}
+			if got := fmt.Sprint(p.rules(k.result.Numbers)); got != test.want {
+				t.Errorf("got %s, want %s", got, test.want)
+			}
+		})
+	}
+}
+
+func TestAfterASwapThePathsAreThoseOfTheContainersStart(t *testing.T) {
+	swapped := task{orders: map[string]order.Order{"o": {Files: []order.File{tty("b", 0, 0)}, Former: []order.File{tty("a", 0, hour)}}}}
+	for started, want := range map[order.Uptime]string{hour - 1: "a", hour + 1: "b"} {
+		if got := swapped.plan(started).likeliestFirst(started)[0].Device; got != want {
+			t.Errorf("a container of %v has %s, want %s", started, got, want)
+		}
+	}
+}
+
+func TestLogLinks(t *testing.T) {
+	id := strings.Repeat("0f", 32)
+	const target = "/var/log/pods/home_app-1_a1-b2/main-x/3.log"
+	if got, ok := parseLink("app-1_home_main-x-"+id+".log", target); !ok || got != (container{id: id, podUID: "a1-b2", name: "main-x"}) {
+		t.Errorf("got %+v, %v", got, ok)
+	}
+	for _, name := range []string{"app-1_home_main-x-" + id[:40] + ".log", "app-2_home_main-x-" + id + ".log", id + ".log", ""} {
+		if got, ok := parseLink(name, target); ok {
+			t.Errorf("%q gave %+v", name, got)
+		}
+	}
+}
+
+func FuzzLogLinks(f *testing.F) {
+	f.Add("a_b_c-"+strings.Repeat("0", 64)+".log", "/var/log/pods/b_a_u/c/0.log")
+	f.Fuzz(func(t *testing.T, name, target string) {
+		if c, ok := parseLink(name, target); ok && (len(c.id) != 64 || strings.ContainsAny(c.id, "/.") || c.podUID == "") {
+			t.Errorf("got %+v", c)
+		}
+	})
+}
