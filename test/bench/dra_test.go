@@ -31,7 +31,7 @@ func TestPlugToSlice(t *testing.T) {
 	for range 30 {
 		loop.Unplug()
 		s.WaitSlots(name, 0)
-		changes, err := s.Kube.ResourceV1().ResourceSlices().Watch(s.Context(), metav1.ListOptions{})
+		changes, err := s.Kube.ResourceV1().ResourceSlices().Watch(s.Context(), metav1.ListOptions{ResourceVersion: "0"})
 		s.Must(err)
 		time.Sleep(slicePace)
 		began := time.Now()

@@ -96,7 +96,7 @@ func TestAContainerThatTheProgramLeftLockedOutIsOutdated(t *testing.T) {
 	r.answer(true, "")
 	r.plug(0)
 	r.Scan(r.entry.Key, stickA(0))
-	r.step(0)
+	r.step(time.Second)
 	r.step(patience)
 	r.wantHolder(api.Replug{Count: 1, Result: api.ReplugFailed, Message: notReached}, true)
 	r.answer(true, "")
