@@ -30,15 +30,18 @@ const (
 type Waker struct {
 	cache *Cache
 	queue *work.Queue[string]
+	// report gets each round's error, or nil.
+	report func(error)
 
 	mu sync.Mutex
 	// rounds counts those that each node has had since its agent started.
 	rounds map[string]int
 }
 
-// NewWaker returns a Waker that has not started.
+// NewWaker returns a Waker that has not started. It needs options.OnFailing.
 func NewWaker(cache *Cache, options work.Options) *Waker {
-	w := &Waker{cache: cache, rounds: map[string]int{}}
+	w := &Waker{cache: cache, report: options.OnFailing, rounds: map[string]int{}}
+	options.OnFailing = nil
 	w.queue = work.NewQueue(options, w.wake)
 	return w
 }
@@ -54,7 +57,8 @@ func (w *Waker) AgentStarted(node string) {
 	w.queue.AddAfter(node, firstWake)
 }
 
-func (w *Waker) wake(ctx context.Context, node string) (wrote bool, err error) {
+// wake is one round. It returns no error, since the queue's retries would use up the rounds, and then begin them again.
+func (w *Waker) wake(ctx context.Context, node string) (wrote bool, _ error) {
 	synced, _ := w.cache.inSync()
 	waiting, err := w.waitingPods(ctx, node)
 	for _, pod := range waiting {
@@ -64,6 +68,9 @@ func (w *Waker) wake(ctx context.Context, node string) (wrote bool, err error) {
 			err = errors.Join(err, fmt.Errorf("annotating pod %s: %w", view.KeyOf(&pod), failure))
 		}
 	}
+	if ctx.Err() == nil {
+		w.report(err)
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.rounds[node]++
@@ -72,10 +79,10 @@ func (w *Waker) wake(ctx context.Context, node string) (wrote bool, err error) {
 		return false, nil // The kubelet's own retry is left.
 	}
 	w.queue.AddAfter(node, firstWake<<w.rounds[node])
-	return len(waiting) > 0, err
+	return len(waiting) > 0, nil
 }
 
-// waitingPods returns those of a node that have a device of ours, and no sandbox.
+// waitingPods returns the unfinished ones of a node that have a device of ours, and no sandbox.
 func (w *Waker) waitingPods(ctx context.Context, node string) ([]corev1.Pod, error) {
 	claims := w.cache.claims.All()
 	if len(claims) == 0 {
@@ -86,7 +93,8 @@ func (w *Waker) waitingPods(ctx context.Context, node string) ([]corev1.Pod, err
 		hasSandbox := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 			return c.Type == corev1.PodReadyToStartContainers && c.Status == corev1.ConditionTrue
 		})
-		return hasSandbox || pod.DeletionTimestamp != nil ||
+		finished := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+		return hasSandbox || finished || pod.DeletionTimestamp != nil ||
 			!slices.ContainsFunc(claims, func(claim *pool.ResourceClaim) bool { return claim.IsReservedFor(pod.UID) })
 	}), err
 }
