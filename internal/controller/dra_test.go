@@ -435,6 +435,22 @@ func TestASlotOnALostNodeIsReplacedUnlessItIsHeld(t *testing.T) {
 	}
 }
 
+func TestASlotThatAnUnreadyNodeHoldsIsNotOfferedOnceItsResourceClaimIsGone(t *testing.T) {
+	simulate(t, throughDRA(api.ConfigurationSpec{NodeLoss: api.NodeLoss{Policy: api.Hold}}), func(c *cluster) {
+		c.published()
+		c.camera("2", 1, "a", "b")
+		c.allocate("app", "a", "1-0")
+		c.claim("a", "plant/app")
+		edit(c, apitest.Instances, "cam-1", func(i *api.Instance) { i.Status.Holders[0].ResourceClaim = claimOf("app") })
+		apitest.Edit(c.server, apitest.Nodes, api.Key{Name: "a"}, func(n *corev1.Node) { n.Status.Conditions = nil })
+		c.expectOffers("1-0@ab 2-0@ab")
+		c.server.Delete(apitest.ResourceClaims, key("app")) // Its pod was deleted by force.
+		c.expectOffers("2-0@ab")
+		c.setNode("a", corev1.ConditionTrue) // Its agent is about to free the slot.
+		c.expectOffers("1-0@ab 2-0@ab")
+	})
+}
+
 func TestAllowedNamespacesGateTheSharedPool(t *testing.T) {
 	restrict(t, func(c *cluster) {
 		c.allocateBy(api.AllocationDRA)

@@ -60,7 +60,7 @@ func (p *Publisher) group(ctx context.Context, config *api.Configuration, device
 		}
 		if nodes := slices.DeleteFunc(p.Nodes.SeenBy(device), p.CannotServe); len(nodes) > 0 {
 			key := strings.Join(slices.Sorted(slices.Values(nodes)), " ")
-			byNodes[key] = append(byNodes[key], offer(device, allocations))
+			byNodes[key] = append(byNodes[key], p.offer(device, allocations))
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(byNodes)) {
@@ -83,12 +83,12 @@ func digestOf(device *api.Instance) string {
 }
 
 // offer leaves out as many slots as are held in ways that the scheduler does not count.
-func offer(device *api.Instance, allocations map[string][]allocation) pool.Device {
+func (p *Publisher) offer(device *api.Instance, allocations map[string][]allocation) pool.Device {
 	digest := digestOf(device)
 	offered := pool.Device{Instance: device.Name, Digest: digest, Attributes: device.Status.Attributes, Free: device.Spec.Capacity}
 	for slot, usage := range device.Spec.DeviceUsage {
-		throughDRA := func(holder api.Holder) bool { return holder.Slot == slot && holder.ResourceClaim.UID != "" }
-		if usage != "" && !slices.ContainsFunc(device.Status.Holders, throughDRA) {
+		counted := func(holder api.Holder) bool { return holder.Slot == slot && p.schedulerCounts(holder) }
+		if usage != "" && !slices.ContainsFunc(device.Status.Holders, counted) {
 			offered.Free--
 		}
 	}
@@ -99,6 +99,16 @@ func offer(device *api.Instance, allocations map[string][]allocation) pool.Devic
 		}
 	}
 	return offered
+}
+
+// schedulerCounts is true of a holder whose ResourceClaim is allocated. One on a ready node may outlast that, but
+// only for a moment, which is not worth two writes of the slice.
+func (p *Publisher) schedulerCounts(holder api.Holder) bool {
+	if holder.ResourceClaim.UID == "" {
+		return false
+	}
+	node := p.Nodes.Named(holder.Node)
+	return node != nil && node.Ready || p.Cache.claims.Get(holder.ResourceClaim.Key()) != nil
 }
 
 // allocations returns a pool's, by the device's digest.
