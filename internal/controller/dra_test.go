@@ -478,6 +478,27 @@ func TestAllowedNamespacesGateTheSharedPool(t *testing.T) {
 	})
 }
 
+func TestARestrictedPoolFollowsItsDevicesThroughABadEdit(t *testing.T) {
+	restrict(t, func(c *cluster) {
+		c.allocateBy(api.AllocationDRA)
+		remove := c.installPolicy()
+		c.camera("1", 1, "a", "b")
+		c.start()
+		c.expect(api.ConditionRestricted, "True InForce", "")
+		c.expectOffers("1-0@ab")
+
+		c.editConfig(func(config *api.Configuration) { config.Spec.ContainerPath = "relative" })
+		c.expect(api.ConditionReady, "False InvalidConfiguration", "spec.containerPath")
+		c.server.Delete(apitest.Instances, key("cam-1"))
+		c.expectOffers("")
+		c.camera("2", 1, "b", "c")
+		c.expectOffers("2-0@bc")
+		remove()
+		c.pass(2 * time.Minute)
+		c.expectOffers("")
+	})
+}
+
 func (c *cluster) expectClaimInPlace(spec corev1.PodSpec) {
 	c.Helper()
 	resources := spec.Containers[0].Resources

@@ -37,6 +37,8 @@ type Publisher struct {
 
 	// dropsExtendedName is set once the API server has shown that it lacks the feature DRAExtendedResource.
 	dropsExtendedName bool
+	// listInForce is the last verdict on spec.allowedNamespaces.
+	listInForce bool
 	// podNodes are by the pod's UID. They are looked up only while some node is lost.
 	podNodes pass.Notes[types.UID, string]
 

@@ -25,7 +25,9 @@ func (p *Publisher) keepPool(ctx context.Context, config *api.Configuration, dev
 	var nodeSets [][]string
 	if config != nil {
 		inForce, lapsed := tenancy.Standing(config)
-		open := inForce || !tenancy.IsRestricted(config)
+		// There is no verdict on the last valid spec while a bad edit stands.
+		p.listInForce = inForce || p.listInForce && !lapsed && tenancy.IsRestricted(config)
+		open := p.listInForce || !tenancy.IsRestricted(config)
 		if class == nil || !open && !lapsed {
 			return
 		}
