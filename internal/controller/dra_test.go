@@ -499,6 +499,26 @@ func TestARestrictedPoolFollowsItsDevicesThroughABadEdit(t *testing.T) {
 	})
 }
 
+func TestAVerdictFromBeforeASwitchOpensNoPool(t *testing.T) {
+	restrict(t, func(c *cluster) {
+		c.allocateBy(api.AllocationDRA)
+		c.installPolicy()
+		c.camera("1", 1, "a", "b")
+		c.start()
+		c.expect(api.ConditionRestricted, "True InForce", "")
+		c.editConfig(func(config *api.Configuration) {
+			config.Spec.Allocation, config.Spec.AllowedNamespaces = api.AllocationDevicePlugin, nil
+		})
+		c.expectNoDRAObjects()
+
+		c.server.Fail(apitest.Match{Verb: "patch", Resource: accounts}, http.StatusForbidden)
+		c.editConfig(func(config *api.Configuration) {
+			config.Spec.Allocation, config.Spec.AllowedNamespaces = api.AllocationDRA, []string{"lab"}
+		})
+		c.expectOffers("")
+	})
+}
+
 func (c *cluster) expectClaimInPlace(spec corev1.PodSpec) {
 	c.Helper()
 	resources := spec.Containers[0].Resources

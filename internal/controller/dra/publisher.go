@@ -61,7 +61,7 @@ func (p *Publisher) Run(ctx context.Context, config *api.Configuration, devices 
 	if config != nil && config.Spec.UsesDRA() {
 		p.Cache.need()
 	} else {
-		config = nil
+		config, p.listInForce = nil, false
 	}
 	synced, fault := p.Cache.inSync()
 	if fault != nil {
