@@ -435,6 +435,22 @@ func TestASlotOnALostNodeIsReplacedUnlessItIsHeld(t *testing.T) {
 	}
 }
 
+func TestASlotThatAnUnreadyNodeHoldsIsNotOfferedOnceItsResourceClaimIsGone(t *testing.T) {
+	simulate(t, throughDRA(api.ConfigurationSpec{NodeLoss: api.NodeLoss{Policy: api.Hold}}), func(c *cluster) {
+		c.published()
+		c.camera("2", 1, "a", "b")
+		c.allocate("app", "a", "1-0")
+		c.claim("a", "plant/app")
+		edit(c, apitest.Instances, "cam-1", func(i *api.Instance) { i.Status.Holders[0].ResourceClaim = claimOf("app") })
+		apitest.Edit(c.server, apitest.Nodes, api.Key{Name: "a"}, func(n *corev1.Node) { n.Status.Conditions = nil })
+		c.expectOffers("1-0@ab 2-0@ab")
+		c.server.Delete(apitest.ResourceClaims, key("app")) // Its pod was deleted by force.
+		c.expectOffers("2-0@ab")
+		c.setNode("a", corev1.ConditionTrue) // Its agent is about to free the slot.
+		c.expectOffers("1-0@ab 2-0@ab")
+	})
+}
+
 func TestAllowedNamespacesGateTheSharedPool(t *testing.T) {
 	restrict(t, func(c *cluster) {
 		c.allocateBy(api.AllocationDRA)
@@ -458,6 +474,47 @@ func TestAllowedNamespacesGateTheSharedPool(t *testing.T) {
 		c.equal("writes for an edit of the list", c.count("write", apitest.ResourceSlices)-writes, 0)
 		remove()
 		c.pass(2 * time.Minute)
+		c.expectOffers("")
+	})
+}
+
+func TestARestrictedPoolFollowsItsDevicesThroughABadEdit(t *testing.T) {
+	restrict(t, func(c *cluster) {
+		c.allocateBy(api.AllocationDRA)
+		remove := c.installPolicy()
+		c.camera("1", 1, "a", "b")
+		c.start()
+		c.expect(api.ConditionRestricted, "True InForce", "")
+		c.expectOffers("1-0@ab")
+
+		c.editConfig(func(config *api.Configuration) { config.Spec.ContainerPath = "relative" })
+		c.expect(api.ConditionReady, "False InvalidConfiguration", "spec.containerPath")
+		c.server.Delete(apitest.Instances, key("cam-1"))
+		c.expectOffers("")
+		c.camera("2", 1, "b", "c")
+		c.expectOffers("2-0@bc")
+		remove()
+		c.pass(2 * time.Minute)
+		c.expectOffers("")
+	})
+}
+
+func TestAVerdictFromBeforeASwitchOpensNoPool(t *testing.T) {
+	restrict(t, func(c *cluster) {
+		c.allocateBy(api.AllocationDRA)
+		c.installPolicy()
+		c.camera("1", 1, "a", "b")
+		c.start()
+		c.expect(api.ConditionRestricted, "True InForce", "")
+		c.editConfig(func(config *api.Configuration) {
+			config.Spec.Allocation, config.Spec.AllowedNamespaces = api.AllocationDevicePlugin, nil
+		})
+		c.expectNoDRAObjects()
+
+		c.server.Fail(apitest.Match{Verb: "patch", Resource: accounts}, http.StatusForbidden)
+		c.editConfig(func(config *api.Configuration) {
+			config.Spec.Allocation, config.Spec.AllowedNamespaces = api.AllocationDRA, []string{"lab"}
+		})
 		c.expectOffers("")
 	})
 }
