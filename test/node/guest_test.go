@@ -96,7 +96,7 @@ func (g *guest) run(name string, test func(*guest)) {
 }
 
 func (g *guest) describe() {
-	logs, err := g.Command("guest", "run", "journalctl -n 40 -u kubelet -u petiole-early | cut -c -400; tail -n 30 /var/log/pods/"+lab.AgentNamespace+"_*/*/*.log")
+	logs, err := g.Command("guest", "run", "journalctl -n 20 -u kubelet -u petiole-early | cut -c -300; tail -n 20 /var/log/pods/"+lab.AgentNamespace+"_*/*/*.log")
 	g.t.Logf("--- the guest\n%s\n%v", logs, err)
 }
 

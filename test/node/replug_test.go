@@ -28,28 +28,17 @@ func (b backEnd) comesBack(g *guest) {
 
 	stranger := k.renumber(1, 2)
 	k.isBehind(pod.Name, stickPath)
-	k.hasRawFileIn(pod.Name)
-	g.Expect(pod.Name, ownerAndMode+stickPath+" "+k.raw.path, before)
-	g.Expect(pod.Name, "find /dev/bus/usb -type c", k.raw.path)
+	for _, raw := range []string{k.raw.path, oldRaw} {
+		// Sticks have the same descriptors, so the number says which one it is.
+		const numberAndDescriptors = "stat -c %%t:%%T %s; od -An -tx1 <%[1]s"
+		g.Await(pod.Name, fmt.Sprintf(numberAndDescriptors, raw), g.sh(fmt.Sprintf(numberAndDescriptors, k.raw.path)))
+		g.Expect(pod.Name, ownerAndMode+stickPath+" "+raw, before)
+	}
 	stranger.isDenied(pod.Name, oldPath)
 	g.waitFollowed(pod)
 
 	outlivesSystemd(g, pod, k, stranger)
 	g.Undisturbed(pod)
-}
-
-// hasRawFileIn waits until a pod reads the stick's descriptors from its raw USB file.
-func (k *stick) hasRawFileIn(pod string) {
-	k.g.t.Helper()
-	// Sticks have the same descriptors, so the number says which one it is.
-	script := fmt.Sprintf("stat -c %%t:%%T %s; od -An -tx1 <%[1]s", k.raw.path)
-	want := k.g.sh(script)
-	k.g.Eventually("pod "+pod+" to read "+k.raw.path, func() error {
-		if got, err := k.g.Exec(pod, script); got != want {
-			return errors.Join(fmt.Errorf("it read %q, want %q", got, want), err)
-		}
-		return nil
-	})
 }
 
 func (b backEnd) swap(g *guest) {
