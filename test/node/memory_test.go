@@ -4,6 +4,7 @@ package node
 
 import (
 	"fmt"
+	"regexp"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -14,7 +15,10 @@ import (
 const mebibyte = 1 << 20
 
 func limitsAreEnforced(g *guest) {
-	for _, c := range []struct{ name, buffer, want string }{{"under", "8M", "Completed"}, {"over", "64M", "OOMKilled"}} {
+	for _, c := range []struct {
+		name, buffer string
+		killed       bool
+	}{{"under", "8M", false}, {"over", "64M", true}} {
 		g.CreatePod(c.name, nil, func(spec *corev1.PodSpec) {
 			spec.RestartPolicy = corev1.RestartPolicyNever
 			spec.Containers[0].Command = []string{"dd", "if=/dev/zero", "of=/dev/null", "count=1", "bs=" + c.buffer}
@@ -23,8 +27,10 @@ func limitsAreEnforced(g *guest) {
 		pod := g.WaitPod(c.name, "to end", func(pod *corev1.Pod) bool {
 			return len(pod.Status.ContainerStatuses) > 0 && pod.Status.ContainerStatuses[0].State.Terminated != nil
 		})
-		if end := pod.Status.ContainerStatuses[0].State.Terminated; end.Reason != c.want {
-			g.t.Errorf("with a buffer of %s the pod ended as %v; want %s", c.buffer, end, c.want)
+		// The kernel says why. containerd can miss an OOM kill, and then gives the reason Error.
+		killed := regexp.MustCompile("oom-kill:constraint=CONSTRAINT_MEMCG.*" + containerID(pod)).MatchString(g.sh("dmesg"))
+		if end := pod.Status.ContainerStatuses[0].State.Terminated; killed != c.killed || (end.ExitCode != 0) != c.killed {
+			g.t.Errorf("with a buffer of %s the pod ended as %v; killed for its limit: %t", c.buffer, end, killed)
 		}
 	}
 }
