@@ -54,7 +54,7 @@ spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [resource.k8s.io], apiVersions: ["*"], resources: [resourceslices, deviceclasses], operations: [CREATE, UPDATE, DELETE]}
-      - {apiGroups: [""], apiVersions: ["*"], resources: [nodes], operations: [UPDATE]}
+      - {apiGroups: [""], apiVersions: ["*"], resources: [nodes, nodes/status], operations: [UPDATE]}
   matchConditions:
     - name: controller
       expression: request.userInfo.username == 'system:serviceaccount:petiole-system:petiole-controller'
