@@ -84,8 +84,8 @@ func TestWhereTheChartGoes(t *testing.T) {
 
 func TestInstallYAMLNamesOnlyTheReleasesImage(t *testing.T) {
 	install := string(must(newRelease(t, "r.example/p:1.2.3").installYAML()))
-	if strings.Contains(install, placeholder) || strings.Count(install, "image: r.example/p:1.2.3\n") != 2 {
-		t.Errorf("the agent and the controller do not both have the image:\n%s", install)
+	if strings.Contains(install, placeholder) || strings.Count(install, "image: r.example/p:1.2.3\n") != 3 {
+		t.Errorf("the three workloads do not all have the image:\n%s", install)
 	}
 	var kinds []string
 	for decoder := yaml.NewDecoder(strings.NewReader(install)); ; {

@@ -8,8 +8,10 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/petiole/petiole/internal/agent/state"
 	"github.com/petiole/petiole/internal/testkit/apitest"
@@ -79,10 +81,13 @@ func (r *cdiRig) cannotStart(admission kubelettest.Admission) {
 }
 
 // reportRunning is the kubelet's word that a pod's container has started.
-func (r *cdiRig) reportRunning(pod string) {
+func (r *cdiRig) reportRunning(pod string) { r.reportRunningSince(pod, time.Now()) }
+
+func (r *cdiRig) reportRunningSince(pod string, start time.Time) {
+	running := &corev1.ContainerStateRunning{StartedAt: metav1.NewTime(start)}
 	apitest.Edit(r.api, apitest.Pods, inDefault(pod), func(p *corev1.Pod) {
 		p.Status.Message += "."
-		p.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "main", State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}
+		p.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "main", State: corev1.ContainerState{Running: running}}}
 	})
 }
 
@@ -117,7 +122,7 @@ func TestEachStartGetsTheDeviceAsItIsNow(t *testing.T) {
 			if got := r.starts(web, zero, zeroNumbers+anyUser).Getenv("NODE"); got != zero {
 				t.Errorf("NODE is %q after the restart", got)
 			}
-			r.reportRunning("web")
+			r.reportRunningSince("web", time.Now().Add(time.Second)) // A pod's status has whole seconds.
 			r.waitHolder("that is up to date", func(h api.Holder) bool { return !h.Outdated })
 
 			r.endPod("web")

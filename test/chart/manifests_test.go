@@ -18,6 +18,7 @@ import (
 const (
 	agent      = "DaemonSet/petiole-agent"
 	controller = "Deployment/petiole-controller"
+	replug     = "DaemonSet/petiole-replug"
 	partOf     = "app.kubernetes.io/part-of"
 )
 
@@ -116,12 +117,14 @@ func TestValuesReachTheObjects(t *testing.T) {
 		`{image: {repository: example.com/p, tag: 20240101, pullPolicy: Never}, imagePullSecrets: [{name: s}], agent: {image: {repository: akri}}}`: {
 			{agent, "MAIN['image', 'imagePullPolicy']", "example.com/p:20240101 Never"},
 			{controller, "MAIN.image", "example.com/p:20240101"},
+			{replug, "MAIN.image", "example.com/p:20240101"},
 			{controller, "POD.imagePullSecrets[*].name", "s"},
 		},
 		`image: {digest: "sha256:` + strings.Repeat("a", 64) + `"}`: {{agent, "MAIN.image", "petiole.local/petiole:dev@sha256:" + strings.Repeat("a", 64)}},
 		`{allowedDomains: [a.example, b.example], namespaces: [one, two], log: {level: debug, format: json}}`: {
 			{agent, "MAIN.args[*]", base + "a.example,b.example --log-format=json --log-level=debug --namespaces=one,two"},
 			{controller, "MAIN.args[*]", "--listen=:9744 --deployment=petiole-controller --log-format=json --log-level=debug --namespaces=one,two"},
+			{replug, "MAIN.args[*]", "--host-root=/host --log-format=json --log-level=debug"},
 			domains("['a.example', 'b.example']"),
 		},
 		`allowedDomains: []`: {{agent, "MAIN.args[*]", base}, domains("[]")},
@@ -149,6 +152,8 @@ func TestValuesReachTheObjects(t *testing.T) {
   extraVolumes: [{name: x, emptyDir: {}}], extraVolumeMounts: [{name: x, mountPath: /x}]}`: {
 			{agent, "POD['hostNetwork', 'dnsPolicy', 'priorityClassName', 'nodeSelector', 'tolerations', 'affinity']",
 				`Default p {"kubernetes.io/os":"linux","worker":"true"} [{"key":"k","operator":"Exists"}] {"nodeAffinity":{}}`},
+			{replug, "POD['priorityClassName', 'nodeSelector', 'tolerations']", `p {"kubernetes.io/os":"linux","worker":"true"} [{"key":"k","operator":"Exists"}]`},
+			{replug, "MAIN.resources.requests.memory", "8Mi"},
 			{agent, "MAIN..httpGet.host", ""},
 			{agent, ".spec.updateStrategy.rollingUpdate", `{"maxSurge":0,"maxUnavailable":"25%"}`},
 			{agent, ".spec.template.metadata.labels.team", "a"},
@@ -175,6 +180,7 @@ func TestValuesReachTheObjects(t *testing.T) {
 			{controller, ".spec.replicas", "0"},
 			{controller, "POD.tolerations[*].key", "node.kubernetes.io/unreachable node.kubernetes.io/not-ready k"},
 		},
+		`replug: {enabled: false}`:               {absent(replug), absent("NetworkPolicy/petiole-replug"), {agent, ".kind", "DaemonSet"}},
 		`controller: {onlyOnControlPlane: true}`: {{controller, "POD.affinity..key", "node-role.kubernetes.io/control-plane"}},
 		`{controller: {enabled: false}, admissionPolicies: {enabled: false}, prometheus: {enabled: true, rules: {enabled: true}}}`: {
 			absent(controller), absent("ClusterRole/petiole-controller"), absent("PodMonitor/petiole-controller"),
@@ -182,7 +188,7 @@ func TestValuesReachTheObjects(t *testing.T) {
 			{"PrometheusRule/petiole", ".spec.groups[*].name", "petiole-agent"},
 		},
 		`{agent: {enabled: false}, rbac: {enabled: false}}`: {
-			absent(agent), absent("ClusterRoleBinding/petiole-agent"), absent("Role/petiole-controller"),
+			absent(agent), absent(replug), absent("ClusterRoleBinding/petiole-agent"), absent("Role/petiole-controller"),
 			{"ServiceAccount/petiole-controller", ".metadata.namespace", home},
 		},
 		`prometheus: {enabled: true, interval: 1m, labels: {release: r}}`: {
