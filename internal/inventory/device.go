@@ -26,8 +26,10 @@ type Device struct {
 	left    time.Time
 	// Verified is false until this process has scanned for it. Its links are left alone until then.
 	Verified bool
-	// Sightings counts the scans that have brought news of it.
-	Sightings uint64
+	// Listings counts the scans that have listed it, and Sightings those that brought news of it.
+	Listings, Sightings uint64
+	// ListedBy is the spec of the last such scan, and nil before this process's first.
+	ListedBy *api.ConfigurationSpec
 
 	holds map[HoldKey]*Hold
 	// resource and linksInUse come from the back end.
@@ -69,6 +71,11 @@ func (inv *Inventory) remember(c *Config, digest string) *Device {
 	c.devices = slices.Insert(c.devices, at, d)
 	inv.instances[d.Key()] = d
 	return d
+}
+
+func (d *Device) listed() {
+	d.Listings++
+	d.ListedBy = d.Config.Spec
 }
 
 // forget drops a device that nobody holds.
@@ -143,6 +150,7 @@ func (inv *Inventory) depart(d *Device) {
 func (inv *Inventory) verify(d *Device) {
 	if !d.Verified {
 		d.Verified = true
+		d.Sightings++
 		inv.pending.links.Add(d.Key())
 		inv.Refresh(d)
 	}

@@ -117,9 +117,13 @@ func (inv *Inventory) StartedWithCDI(h *Hold, current bool) {
 
 // SetReplug says how h's containers have fared since its device was unplugged.
 func (inv *Inventory) SetReplug(h *Hold, replug api.Replug) {
-	if h.replug != replug && inv.holds.Has(h) {
-		h.replug = replug
-		inv.touchInstance(h.Device)
+	if h.replug == replug || !inv.holds.Has(h) {
+		return
+	}
+	h.replug = replug
+	inv.touchInstance(h.Device)
+	if replug.Result == api.ReplugFollowed {
+		h.given, inv.pending.save = h.Device.Fingerprint(), true
 	}
 }
 

@@ -122,6 +122,11 @@ func (inv *Inventory) RoomIsKnown(d *Device) bool {
 	return d.Found.ID != ""
 }
 
+// HasAnotherUser reports whether a present device other than d has a device file.
+func (inv *Inventory) HasAnotherUser(hostPath string, d *Device) bool {
+	return slices.ContainsFunc(inv.users[hostPath], func(user *Device) bool { return user != d })
+}
+
 // usersOf includes those of a directory that has the device file, and those of the device files in a directory.
 func (inv *Inventory) usersOf(file discovery.Node) (users []*Device) {
 	if !isPhysical(file.Path) {

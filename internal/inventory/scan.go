@@ -39,6 +39,12 @@ func (inv *Inventory) rescan(c *Config, fresh scan) {
 	inv.pending.rescans.Add(c.Key)
 }
 
+// AskAgain has c's handler give a fresh list. The last one counts until then.
+func (inv *Inventory) AskAgain(c *Config) {
+	inv.pending.rescans.Add(c.Key)
+	inv.pending.configs.Add(c.Key)
+}
+
 // SetPropertyFault says why a Configuration's discoveryProperties cannot be read, or with nil that they can.
 func (inv *Inventory) SetPropertyFault(key api.Key, err error) {
 	message := ""
@@ -94,6 +100,9 @@ func (inv *Inventory) Observe(key api.Key, result discovery.Result) {
 	seen := make(set.Of[*Device], len(sightings))
 	for _, s := range sightings {
 		seen.Add(s.known)
+		if s.known != nil {
+			s.known.listed()
+		}
 	}
 	gone := goneFrom(result)
 	for _, d := range c.Devices() {
@@ -109,6 +118,7 @@ func (inv *Inventory) Observe(key api.Key, result discovery.Result) {
 		d := s.known
 		if d == nil {
 			d = inv.remember(c, inv.newDigest(c, s.found, api.DigestBytes))
+			d.listed()
 		}
 		if s.twin && !d.twin {
 			d.twin, inv.pending.save = true, true

@@ -3,12 +3,10 @@
 package replug
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"log/slog"
 	"reflect"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -22,33 +20,35 @@ import (
 // back at each reload, and no event tells of that.
 const recheck = time.Second
 
-// keeper keeps one container's device rules and device files as ordered.
+// keeper keeps one container's device rules as ordered, and reports on it. It leaves the container's file system,
+// which might never answer, to a placer.
 type keeper struct {
+	container
 	task  atomic.Pointer[task]
 	woken async.Signal
-	stop  context.CancelFunc
+	ended atomic.Bool
 
 	// Only its own goroutine uses the rest.
-	container
 	cgroupRoot string
 	hostDev    uint64
 	results    order.Dir[order.Result]
+	layouts    order.Dir[layout]
 	log        *slog.Logger
 
 	group   *cgroup.Group
 	process *rootfs.Process
+	placer  *placer
+	// active is set once a device of the container has changed.
+	active bool
 	// saved is the result as its file has it.
 	result, saved order.Result
-	// placed is the last plan whose device files were made.
-	placed *plan
 }
 
 func (d *dispatcher) startKeeper(ctx context.Context, c container) *keeper {
 	k := &keeper{
 		container: c, woken: async.NewSignal(), cgroupRoot: d.options.Root.Local(cgroupDir), hostDev: d.hostDev,
-		results: order.Results(d.options.LinkDir), log: d.options.Log.With("podUID", c.podUID, "container", c.name),
+		results: d.results, layouts: d.layouts, log: d.options.Log.With("podUID", c.podUID, "container", c.name),
 	}
-	ctx, k.stop = context.WithCancel(ctx)
 	d.running.Go(func() { k.run(ctx) })
 	return k
 }
@@ -59,17 +59,19 @@ func (k *keeper) give(t task) {
 }
 
 func (k *keeper) run(ctx context.Context) {
-	defer func() { k.process.Close() }()
-	k.result, _ = k.results.Read(k.id) // Without one, the container itself shows what it has.
+	ctx, stopPlacer := context.WithCancel(ctx)
+	defer stopPlacer()
+	k.result, _ = k.results.Read(k.id) // Without one, the orders and the container show what it has.
 	k.result.PodUID, k.result.Container = k.podUID, k.name
 	for awake := k.woken.Wait(ctx); awake; {
-		err := async.Guarded(k.update)()
-		if errors.Is(err, cgroup.ErrNoContainer) || err != nil && k.process != nil && k.process.Ended() {
+		err := async.Guarded(func() error { return k.update(ctx) })()
+		if errors.Is(err, cgroup.ErrNoContainer) {
 			_ = k.results.Remove(k.id) // It goes with the container's link at the latest.
+			k.ended.Store(true)
 			return
 		}
 		k.report(err)
-		if k.result.Touched || k.result.Fault != "" && k.process == nil {
+		if k.active || k.process == nil {
 			awake = async.Sleep(ctx, recheck, k.woken)
 		} else {
 			awake = k.woken.Wait(ctx)
@@ -77,53 +79,55 @@ func (k *keeper) run(ctx context.Context) {
 	}
 }
 
-func (k *keeper) report(err error) {
+func (k *keeper) report(fault error) {
 	before := k.result.Fault
 	k.result.Fault = ""
-	if err = cmp.Or(err, k.save()); err != nil {
-		k.result.Fault = err.Error()
-		_ = k.save() // If that fails, the agent misses the result, and reports it.
+	if fault != nil {
+		k.result.Fault = fault.Error()
 	}
-	if k.result.Fault != before && err != nil {
-		k.log.Warn("the container cannot follow its devices", "error", err)
+	if fault != nil && k.result.Fault != before {
+		k.log.Warn("the container cannot follow its devices", "error", fault)
 	}
+	if reflect.DeepEqual(k.result, k.saved) {
+		return
+	}
+	if err := k.results.Write(k.id, k.result); err != nil {
+		k.log.Warn("the agent cannot be told", "error", err)
+		return
+	}
+	k.saved = k.result
 }
 
-// update sets the rules first. They alone keep the container from another's device, and need nothing of its file system.
-func (k *keeper) update() error {
+// update sets the rules before any file is touched. They alone keep the container from another's device.
+func (k *keeper) update(ctx context.Context) error {
 	t := k.task.Load()
-	k.result.RulesSet, k.result.Versions = false, t.plan(0).versions
-	if err := k.find(); err != nil {
+	k.result.RulesSet, k.result.FilesSet, k.result.Versions = false, false, t.plan(0).versions
+	if err := k.find(ctx); err != nil {
 		return err
 	}
-	p := t.plan(k.process.Started)
-	k.result.Touched = k.result.Touched || p.changed
-	for _, file := range slices.Concat(p.former, p.present) {
-		k.noteNumber(file.Number)
-	}
+	p, placed := t.plan(k.process.Started), k.placer.latest()
+	k.active = k.active || p.changed || k.result.RulesChanged || k.result.FilesChanged
+	p.changed = k.active
+	k.result.Numbers = withNumber(withNumber(k.result.Numbers, p.numbers(k.process.Started)...), placed.numbers...)
+	k.result.FilesChanged = k.result.FilesChanged || placed.changed
 	if err := k.setRules(p); err != nil {
 		return err
 	}
-	if k.placed != nil && k.placed.equal(p) {
-		return nil
+	current := placed.plan.equal(p)
+	k.result.FilesSet = current && placed.fault == ""
+	if !k.result.FilesSet {
+		k.placer.give(p, k.result.Numbers)
 	}
-	k.placed = nil
-	files, err := k.process.Files(k.hostDev)
-	if err != nil {
-		return err
+	if current && placed.fault != "" {
+		return errors.New(placed.fault)
 	}
-	defer files.Close()
-	k.findPlaces(files, p)
-	if k.result.Touched {
-		if err := k.place(files, p); err != nil {
-			return err
-		}
-	}
-	k.placed = &p
 	return nil
 }
 
-func (k *keeper) find() (err error) {
+func (k *keeper) find(ctx context.Context) (err error) {
+	if k.process != nil && k.process.Ended() {
+		return cgroup.ErrNoContainer
+	}
 	if k.process != nil {
 		return nil
 	}
@@ -132,55 +136,24 @@ func (k *keeper) find() (err error) {
 		return err
 	}
 	k.process, err = rootfs.First(k.group.Processes)
-	if err == nil {
-		k.result.Started = k.process.Started
+	if err != nil {
+		return err
 	}
-	return err
-}
-
-func (k *keeper) noteNumber(number order.Number) {
-	if number.Known() && !slices.Contains(k.result.Numbers, number) {
-		k.result.Numbers = append(k.result.Numbers, number)
-	}
+	k.result.Started = k.process.Started
+	k.placer = &placer{id: k.id, process: k.process, hostDev: k.hostDev, layouts: k.layouts, woken: async.NewSignal(), onChange: k.woken.Raise}
+	go k.placer.run(ctx) // Nothing waits for it, since it may hang.
+	return nil
 }
 
 func (k *keeper) setRules(p plan) (err error) {
 	changed := false
-	if k.result.Touched {
+	if k.active {
 		changed, err = k.group.Set(p.rules(k.result.Numbers))
 	}
 	if changed {
+		k.result.RulesChanged = true
 		k.log.Info("set the container's device rules", "presentFiles", len(p.present))
 	}
 	k.result.RulesSet = err == nil
 	return err
-}
-
-// place saves what it has learnt before it removes the files that it has learnt it from.
-func (k *keeper) place(files *rootfs.Files, p plan) error {
-	if err := k.setRules(p); err != nil { // findPlaces may have found a number that no order has.
-		return err
-	}
-	k.noteOwners(files)
-	wanted := k.wantedFiles(files, p)
-	remembered := k.result
-	remembered.Versions = k.saved.Versions // The orders are not carried out yet.
-	if err := k.write(remembered); err != nil {
-		return err
-	}
-	return k.setFiles(files, wanted)
-}
-
-func (k *keeper) save() error { return k.write(k.result) }
-
-func (k *keeper) write(result order.Result) error {
-	if reflect.DeepEqual(result, k.saved) {
-		return nil
-	}
-	if err := k.results.Write(k.id, result); err != nil {
-		return err
-	}
-	k.saved = result
-	k.saved.Added = slices.Clone(result.Added) // It alone is changed in place.
-	return nil
 }

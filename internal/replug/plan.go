@@ -59,7 +59,27 @@ func (t task) plan(started order.Uptime) plan {
 }
 
 func (p plan) equal(other plan) bool {
-	return maps.Equal(p.versions, other.versions) && slices.Equal(p.present, other.present) && slices.Equal(p.former, other.former)
+	return p.changed == other.changed && maps.Equal(p.versions, other.versions) && slices.Equal(p.present, other.present) && slices.Equal(p.former, other.former)
+}
+
+// numbers are those that the container has certainly had, or must have. One that was lost just before its start
+// may be another plugin's device by now, so that counts only if it is found at its path.
+func (p plan) numbers(started order.Uptime) (numbers []order.Number) {
+	for _, file := range slices.Concat(p.former, p.present) {
+		if file.Until == 0 || file.Until >= started {
+			numbers = withNumber(numbers, file.Number)
+		}
+	}
+	return numbers
+}
+
+func withNumber(numbers []order.Number, more ...order.Number) []order.Number {
+	for _, number := range more {
+		if number.Known() && !slices.Contains(numbers, number) {
+			numbers = append(slices.Clip(numbers), number)
+		}
+	}
+	return numbers
 }
 
 // likeliestFirst orders the files by how likely the container started with them. Two sticks that swap have had

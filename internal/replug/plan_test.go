@@ -30,18 +30,14 @@ func TestRules(t *testing.T) {
 		"the same number":          {[]order.File{tty("a", 0, 0)}, []order.File{tty("a", 0, 2*hour)}, nil, "[{c 188:0 rw}]"},
 		"its other device has it":  {[]order.File{readOnly}, []order.File{tty("a", 0, 2*hour)}, nil, "[{c 188:0 r}]"},
 		"lost long before":         {[]order.File{tty("a", 1, 0)}, []order.File{tty("a", 0, hour/2)}, nil, "[{c 188:1 rw}]"},
-		"lost while it started":    {nil, []order.File{tty("a", 0, hour-startMargin)}, nil, "[{c 188:0 }]"},
+		"lost just before":         {nil, []order.File{tty("a", 0, hour-1)}, nil, "[]"},
 		"the agent does not know":  {[]order.File{tty("a", 0, 0)}, nil, map[order.File]order.Uptime{tty("a", 0, 0): 2 * hour}, "[{c 188:0 }]"},
 		"the order is older":       {[]order.File{tty("a", 0, 0)}, nil, map[order.File]order.Uptime{tty("a", 0, 0): hour / 2}, "[]"},
 		"what every container has": {nil, []order.File{null}, nil, "[]"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			p := task{orders: map[string]order.Order{"o": {Files: test.files, Former: test.former}}, unplugged: test.unplugged}.plan(hour)
-			var k keeper
-			for _, file := range p.likeliestFirst(hour) {
-				k.noteNumber(file.Number)
-			}
-			if got := fmt.Sprint(p.rules(k.result.Numbers)); got != test.want {
+			if got := fmt.Sprint(p.rules(p.numbers(hour))); got != test.want {
 				t.Errorf("got %s, want %s", got, test.want)
 			}
 		})

@@ -44,11 +44,21 @@ type Options struct {
 type dispatcher struct {
 	options Options
 	hostDev uint64
+	results order.Dir[order.Result]
+	layouts order.Dir[layout]
 	watcher *dirwatch.Watcher
-	keepers map[string]*keeper
+	// holders are by the container's ID.
+	holders map[string]*holder
 	running sync.WaitGroup
 	// unplugged has the time at which an ordered file was first missed on the host.
 	unplugged map[order.File]order.Uptime
+}
+
+// holder is a container that has had an order. It keeps its last ones until it ends, since a pod that was deleted
+// by force runs on for a while without any.
+type holder struct {
+	keeper *keeper
+	orders map[string]order.Order
 }
 
 // Run works until ctx ends, and leaves the containers as they are. The process's umask must be 0.
@@ -57,12 +67,14 @@ func Run(ctx context.Context, options Options) error {
 	if err := unix.Stat(options.Root.Local("/dev"), &dev); err != nil {
 		return fmt.Errorf("the host's /dev is not at %s: %w", options.Root.Local("/dev"), err)
 	}
-	if err := order.MarkStarted(order.Results(options.LinkDir)); err != nil {
+	results := order.Results(options.LinkDir)
+	if err := order.MarkStarted(results); err != nil {
 		return err
 	}
 	changed := async.NewSignal()
-	d := &dispatcher{options: options, hostDev: dev.Dev, keepers: map[string]*keeper{}}
+	d := &dispatcher{options: options, hostDev: dev.Dev, results: results, layouts: order.Dir[layout](path.Join(string(results), "layouts")), holders: map[string]*holder{}}
 	d.watcher = dirwatch.New(dirwatch.Options{Busy: true, Log: options.Log, Changed: func(string, string) { changed.Raise() }})
+	d.watch()
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return d.watcher.Run(ctx) })
 	group.Go(func() error {
@@ -88,38 +100,34 @@ func Run(ctx context.Context, options Options) error {
 // dispatch reads everything anew. After an error it still does what it can, and forgets nothing.
 func (d *dispatcher) dispatch(ctx context.Context) error {
 	orders, orderFault := d.readOrders()
-	d.noteUnplugged(orders)
 	containers, containerFault := listContainers(d.options.Root.Local(logDir))
-	tasks := map[string]task{}
 	for _, c := range containers {
-		t := task{orders: map[string]order.Order{}, unplugged: d.unplugged}
 		for name, o := range orders {
-			if o.PodUID == c.podUID && slices.Contains(o.Containers, c.name) {
-				t.orders[name] = o
+			if o.PodUID != c.podUID || !slices.Contains(o.Containers, c.name) {
+				continue
 			}
+			if d.holders[c.id] == nil {
+				d.holders[c.id] = &holder{keeper: d.startKeeper(ctx, c), orders: map[string]order.Order{}}
+			}
+			d.holders[c.id].orders[name] = o
 		}
-		if len(t.orders) == 0 {
-			continue
-		}
-		tasks[c.id] = t
-		if d.keepers[c.id] == nil {
-			d.keepers[c.id] = d.startKeeper(ctx, c)
-		}
-		d.keepers[c.id].give(t)
+	}
+	d.watch()
+	d.noteUnplugged()
+	for _, h := range d.holders {
+		h.keeper.give(task{orders: maps.Clone(h.orders), unplugged: d.unplugged})
 	}
 	if err := errors.Join(orderFault, containerFault); err != nil {
 		return err
 	}
-	return d.forgetAllBut(tasks)
+	maps.DeleteFunc(d.holders, func(_ string, h *holder) bool {
+		return h.keeper.ended.Load() && !slices.Contains(containers, h.keeper.container)
+	})
+	return errors.Join(removeOthers(d.results, d.holders), removeOthers(d.layouts, d.holders))
 }
 
-// readOrders also watches whatever could outdate them, and does so before it reads.
 func (d *dispatcher) readOrders() (map[string]order.Order, error) {
 	dir := order.Orders(d.options.LinkDir)
-	watched := []string{string(dir), d.options.Root.Local(logDir)}
-	if d.unplugged == nil {
-		d.watcher.Set(watched...)
-	}
 	names, err := dir.Names()
 	orders := map[string]order.Order{}
 	for _, name := range names {
@@ -130,43 +138,50 @@ func (d *dispatcher) readOrders() (map[string]order.Order, error) {
 		case !errors.Is(failure, fs.ErrNotExist):
 			err = errors.Join(err, failure)
 		}
-		for _, file := range o.Files {
-			watched = append(watched, d.options.Root.Local(path.Dir(file.HostPath)))
+	}
+	return orders, err
+}
+
+// orderedFiles returns those of the containers that may still run.
+func (d *dispatcher) orderedFiles() (files []order.File) {
+	for _, h := range d.holders {
+		for o := range maps.Values(h.orders) {
+			if !h.keeper.ended.Load() {
+				files = append(files, o.Files...)
+			}
 		}
 	}
-	slices.Sort(watched)
-	d.watcher.Set(slices.Compact(watched)...)
-	return orders, err
+	return files
+}
+
+// watch covers whatever could outdate a task.
+func (d *dispatcher) watch() {
+	dirs := []string{string(order.Orders(d.options.LinkDir)), d.options.Root.Local(logDir)}
+	for _, file := range d.orderedFiles() {
+		dirs = append(dirs, d.options.Root.Local(path.Dir(file.HostPath)))
+	}
+	d.watcher.Set(dirs...)
 }
 
 // noteUnplugged keeps an unplug from waiting for the agent, which may be down. An order is only a permission for the
 // very file that the agent saw.
-func (d *dispatcher) noteUnplugged(orders map[string]order.Order) {
+func (d *dispatcher) noteUnplugged() {
 	before := d.unplugged
 	d.unplugged = map[order.File]order.Uptime{} // Keepers may still read the old one.
-	for o := range maps.Values(orders) {
-		for _, file := range o.Files {
-			if since, missed := before[file]; missed {
-				d.unplugged[file] = since
-			} else if !file.StillPlugged(d.options.Root) {
-				d.unplugged[file] = order.Now()
-			}
+	for _, file := range d.orderedFiles() {
+		if since, missed := before[file]; missed {
+			d.unplugged[file] = since
+		} else if !file.StillPlugged(d.options.Root) {
+			d.unplugged[file] = order.Now()
 		}
 	}
 }
 
-func (d *dispatcher) forgetAllBut(tasks map[string]task) error {
-	for id, k := range d.keepers {
-		if _, wanted := tasks[id]; !wanted {
-			k.stop()
-			delete(d.keepers, id)
-		}
-	}
-	results := order.Results(d.options.LinkDir)
-	ids, err := results.Names()
+func removeOthers[T order.Content](dir order.Dir[T], holders map[string]*holder) error {
+	ids, err := dir.Names()
 	for _, id := range ids {
-		if d.keepers[id] == nil {
-			err = errors.Join(err, results.Remove(id))
+		if holders[id] == nil {
+			err = errors.Join(err, dir.Remove(id))
 		}
 	}
 	return err

@@ -179,3 +179,31 @@ func TestARestartOfEitherProgramLosesNothing(t *testing.T) {
 	waitFollowed(s, instance, 1)
 	s.Undisturbed(pod)
 }
+
+func TestAPodThatWasDeletedByForceStillLosesTheNumber(t *testing.T) {
+	s := cluster.Parallel(t)
+	loop := s.NewLoop()
+	stick, stranger := s.NewDisk("stick").Plug(loop), s.NewDisk("stranger")
+	s.Configure(s.Namespace, 1, stick.Handler(), at("/dev/stick"))
+	// The kubelet waits for the hook, and so the container outlives its pod.
+	instance := hold(s, "holder", s.Namespace, asUsual, func(spec *corev1.PodSpec) {
+		spec.TerminationGracePeriodSeconds = new(int64(120))
+		waitForDone := &corev1.ExecAction{Command: []string{"sh", "-c", "until [ -e /done ]; do sleep 0.1; done"}}
+		spec.Containers[0].Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Exec: waitForDone}}
+	})
+	_, id, _ := strings.Cut(s.WaitRunning("holder").Status.ContainerStatuses[0].ContainerID, "://")
+	inContainer := func(name, script string) (string, error) {
+		return s.Command("exec", s.Node, "ctr", "-n", "k8s.io", "tasks", "exec", "--exec-id", name, id, "sh", "-c", script)
+	}
+	t.Cleanup(func() { _, _ = inContainer("done", "touch /done") }) // The command may die with its container.
+	minor := loop.Minor()
+	s.Run("kubectl", "-n", s.Namespace, "delete", "pod", "holder", "--wait=false")
+	s.WaitEvent(corev1.EventTypeNormal, "holder", "Stopping container")
+	s.Run("kubectl", "-n", s.Namespace, "delete", "pod", "holder", "--force", "--grace-period=0")
+	s.Instances().Wait(instance, "to be free", func(i *api.Instance) bool { return len(i.Status.Holders) == 0 })
+	stick.Unplug()
+	stranger.Plug(loop)
+	if got, err := inContainer("read", readsNumber(minor)); got != forbidden {
+		t.Errorf("it reads %q, %v", got, err)
+	}
+}

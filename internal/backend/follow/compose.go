@@ -13,8 +13,16 @@ import (
 	"github.com/petiole/petiole/pkg/api"
 )
 
-// confirmation is how long a scan has to say that a new device file is another device's.
-const confirmation = time.Second
+// confirmation is how long a handler has to tell of a new device file by itself, and then the time between looks for its answer.
+const confirmation = 500 * time.Millisecond
+
+// newcomer is a device file that has appeared at a device's path, and of which no scan has told.
+type newcomer struct {
+	since time.Time
+	// listings is the device's count when a fresh scan was asked for.
+	listings uint64
+	asked    bool
+}
 
 // compose returns the order that follows g's.
 func (o *Orders) compose(g *grant, delivery *inventory.Delivery) *order.Order {
@@ -45,8 +53,8 @@ func (o *Orders) compose(g *grant, delivery *inventory.Delivery) *order.Order {
 // presentFiles reads the numbers from the host. A file that is not its device's alone, such as a bus's directory, never goes stale.
 func (o *Orders) presentFiles(g *grant, delivery *inventory.Delivery) (files []order.File) {
 	g.dirs = nil
-	wasUnconfirmed, sightings := g.unconfirmed, map[*inventory.Device]uint64{}
-	g.unconfirmed = nil
+	newcomers, sightings := g.newcomers, map[*inventory.Device]uint64{}
+	g.newcomers = nil
 	for _, placed := range delivery.Files {
 		d := placed.Device
 		if placed.Common || !d.Present || d.Found.Shared {
@@ -58,10 +66,10 @@ func (o *Orders) presentFiles(g *grant, delivery *inventory.Delivery) (files []o
 		for _, one := range expanded {
 			file := order.File{
 				Device: d.Key().String(), Part: placed.Role + strings.TrimPrefix(one.ContainerPath, path.Clean(placed.At)),
-				Path: path.Clean(one.ContainerPath), Permissions: placed.Permissions, HostPath: one.HostPath, Rule: ruleOf(d),
+				Path: path.Clean(one.ContainerPath), Permissions: placed.Permissions, HostPath: one.HostPath, Rule: ruleOf(d.ListedBy),
 			}
 			file.Number, file.Inode = order.OnHost(o.options.Root, file.HostPath)
-			if file.Number.Known() && inventory.BelowDev(file.HostPath) && o.isDevices(g, d, file, wasUnconfirmed) {
+			if file.Number.Known() && inventory.BelowDev(file.HostPath) && o.isDevices(g, d, file, newcomers) {
 				files = append(files, file)
 			}
 		}
@@ -70,41 +78,42 @@ func (o *Orders) presentFiles(g *grant, delivery *inventory.Delivery) (files []o
 	return files
 }
 
-// isDevices reports whether a file that has just been read is known to be d's. The inventory may be some
-// milliseconds behind the host, where another device may have taken the path.
-func (o *Orders) isDevices(g *grant, d *inventory.Device, file order.File, wasUnconfirmed map[order.File]time.Time) bool {
+// isDevices reports whether a file that has just been read is known to be d's. The inventory may be behind the
+// host, where another device may have taken the path. So a new file counts only on the word of a new scan.
+func (o *Orders) isDevices(g *grant, d *inventory.Device, file order.File, newcomers map[order.File]newcomer) bool {
 	if g.written != nil && slices.ContainsFunc(g.written.Files, file.SamePlug) {
 		return true
 	}
 	if d.Found.Attachment != "" { // It has another name after each plug.
-		_, _, err := o.options.Root.Resolve(d.Found.Attachment, nil)
-		return err == nil
+		if _, _, err := o.options.Root.Resolve(d.Found.Attachment, nil); err != nil {
+			return false
+		}
 	}
-	if g.sightings[d] != d.Sightings {
+	now := o.options.Now()
+	n, seen := newcomers[file]
+	switch {
+	case g.sightings[d] != d.Sightings, n.asked && d.Listings != n.listings:
 		return true
+	case !seen:
+		n.since = now
+	case !n.asked && now.Sub(n.since) >= confirmation:
+		n.asked, n.listings = true, d.Listings
+		o.options.Inventory.AskAgain(d.Config)
 	}
-	since, seen := wasUnconfirmed[file]
-	if !seen {
-		since = o.options.Now()
+	if g.newcomers == nil {
+		g.newcomers = map[order.File]newcomer{}
 	}
-	if o.options.Now().Sub(since) >= confirmation {
-		return true
-	}
-	if g.unconfirmed == nil {
-		g.unconfirmed = map[order.File]time.Time{}
-	}
-	g.unconfirmed[file] = since
-	o.lookAgainAt(since.Add(confirmation))
+	g.newcomers[file] = n
+	o.lookAgainAt(now.Add(confirmation))
 	return false
 }
 
-func ruleOf(d *inventory.Device) string {
+func ruleOf(spec *api.ConfigurationSpec) string {
 	const ruleBytes = 4
-	if !d.Config.Serving() {
+	if spec == nil {
 		return ""
 	}
-	handler := d.Config.Spec.DiscoveryHandler
-	return api.Digest(handler.Name+" "+handler.DiscoveryDetails, "", ruleBytes)
+	return api.Digest(spec.DiscoveryHandler.Name+" "+spec.DiscoveryHandler.DiscoveryDetails, "", ruleBytes)
 }
 
 // leftByAnEdit returns the files that are still plugged in, and that only a change of the Configuration has taken
@@ -112,7 +121,14 @@ func ruleOf(d *inventory.Device) string {
 func (o *Orders) leftByAnEdit(g *grant, present []order.File) (left []order.File) {
 	for _, file := range g.written.Files {
 		at := slices.IndexFunc(g.holds, func(h *inventory.Hold) bool { return h.Device.Key().String() == file.Device })
-		if at >= 0 && ruleOf(g.holds[at].Device) != file.Rule && !slices.ContainsFunc(present, file.SamePart) && file.StillPlugged(o.options.Root) {
+		if at < 0 || slices.ContainsFunc(present, file.SamePart) {
+			continue
+		}
+		d := g.holds[at].Device
+		if !d.Present && d.ListedBy != nil {
+			file.Rule = ruleOf(d.ListedBy) // A scan that changed nothing has not rewritten the order.
+		}
+		if (!d.Config.Serving() || ruleOf(d.Config.Spec) != file.Rule) && file.StillPlugged(o.options.Root) {
 			left = append(left, file)
 			g.dirs = append(g.dirs, path.Dir(file.HostPath))
 		}
@@ -143,7 +159,7 @@ func noteChanges(before, next *order.Order, now order.Uptime) {
 		next.Former = slices.DeleteFunc(next.Former, func(old order.File) bool {
 			return old.SamePart(file) && old.Number == file.Number && old.Path == file.Path
 		})
-		file.Until, file.Inode, file.Rule = now, 0, ""
+		file.Until, file.Rule = now, ""
 		next.Former, next.Changed = append(next.Former, file), now
 	}
 	for _, file := range next.Files {

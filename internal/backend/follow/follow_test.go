@@ -9,7 +9,10 @@ import (
 	"time"
 
 	"github.com/petiole/petiole/internal/contract/order"
+	"github.com/petiole/petiole/internal/testkit/inventorytest"
 	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/discovery"
+	"github.com/petiole/petiole/pkg/kube"
 )
 
 const (
@@ -114,23 +117,30 @@ func TestRulesAloneEndTheExposure(t *testing.T) {
 	r.wantHolder(api.Replug{Count: 1, Result: api.ReplugFailed, Message: "it is a mount"}, true)
 }
 
-func TestAFileOfWhichNoScanHasToldIsNotOrderedAtOnce(t *testing.T) {
+func TestANewFileAtThePathCountsOnlyOnTheWordOfAFreshScan(t *testing.T) {
 	for name, test := range map[string]struct {
 		scan func(*rig)
 		want string
 	}{
-		"it is another's": {func(r *rig) { r.Scan(r.entry.Key) }, "[] [c 188:0]"},
-		"it is the same":  {func(r *rig) { r.Scan(r.entry.Key, stickA(0)) }, "[c 188:0] [c 188:0]"},
+		"it is another's":        {func(r *rig) { r.Scan(r.entry.Key) }, "[] [c 188:0]"},
+		"the handler is failing": {func(r *rig) { r.Observe(r.entry.Key, discovery.Result{Err: os.ErrDeadlineExceeded}) }, "[] [c 188:0]"},
+		"it is the same":         {func(r *rig) { r.Scan(r.entry.Key, stickA(0)) }, "[c 188:0] [c 188:0]"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
+			r.Flush()
 			r.unplug(0)
 			r.plug(0)
 			r.step(0)
-			r.step(100 * time.Millisecond)
+			r.Scan(r.entry.Key, stickA(0)) // This one may have begun before the unplug.
+			r.step(time.Minute)
+			r.step(time.Minute)
 			r.wantOrder("[] [c 188:0]")
+			if asked := r.Flush().Rescans; len(asked) != 1 {
+				t.Fatalf("a scan was asked of %v", asked)
+			}
 			test.scan(r)
-			r.step(time.Second)
+			r.step(time.Minute)
 			r.wantOrder(test.want)
 		})
 	}
@@ -144,24 +154,59 @@ func TestAUSBUnitsFilesCountOnlyWhileItIsAttached(t *testing.T) {
 	r.plug(1) // By the time of the scan's result the unit has gone again, and this is another's.
 	r.Scan(r.entry.Key, unit)
 	r.step(0)
-	r.step(time.Minute)
 	r.wantOrder("[] [c 188:0]")
-	r.plug(9)
+	r.plug(9) // Nor does the attachment alone vouch for a file, since a driver may have been bound anew.
 	r.step(0)
-	r.wantOrder("[c 188:1] [c 188:0]")
+	r.wantOrder("[] [c 188:0]")
+}
+
+func (r *rig) edit(devices ...discovery.Device) {
+	r.entry.Generation++
+	r.entry.Spec.DiscoveryHandler.DiscoveryDetails += "another rule"
+	r.Apply(r.entry, nil, nil)
+	r.step(time.Second)
+	r.Scan(r.entry.Key, devices...)
 }
 
 func TestAnEditTakesNothingFromARunningPod(t *testing.T) {
 	r := newRig(t)
-	r.entry.Generation++
-	r.entry.Spec.DiscoveryHandler.DiscoveryDetails = "another rule"
-	r.Serve(r.entry)
+	r.edit()
 	r.step(time.Minute)
 	r.step(time.Minute)
 	r.wantOrder("[c 188:0] []")
 	r.unplug(0)
 	r.step(0)
 	r.wantOrder("[] [c 188:0]")
+}
+
+func TestAFileThatStaysIsAnothersOnlyOnceAnotherDeviceHasIt(t *testing.T) {
+	r := newRig(t)
+	r.edit(stickA(0))
+	r.Scan(r.entry.Key)
+	r.step(time.Second)
+	r.step(time.Minute)
+	r.wantOrder("[] [c 188:0]")
+	r.wantHolder(api.Replug{}, false)
+	r.Serve(inventorytest.NewEntry("home", "other", 1), inventorytest.Stick("B", "1-2", "ttyUSB0"))
+	r.step(time.Second)
+	r.step(patience)
+	r.wantHolder(api.Replug{Exposed: true}, false)
+}
+
+func TestAPodThatFollowedIsNotOutdatedBetweenItsContainers(t *testing.T) {
+	r := newRig(t)
+	r.move(0, 1)
+	r.answer(true, "")
+	r.must(order.Results(r.linkDir).Remove("id"))
+	r.orders.Judge(map[string]*kube.Pod{podUID: {}})
+	r.wantHolder(api.Replug{Count: 1}, false)
+}
+
+func TestRulesThatCannotBeChangedDoNotFailAReturnUnderTheSameNumber(t *testing.T) {
+	r := newRig(t)
+	r.move(0, 0)
+	r.answer(false, "the kernel hides them")
+	r.wantHolder(api.Replug{Count: 1, Result: api.ReplugFollowed}, false)
 }
 
 func TestAReplugFromBeforeTheFirstOrderIsFollowedToo(t *testing.T) {

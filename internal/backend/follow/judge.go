@@ -105,21 +105,21 @@ func (j judgement) ofContainer(name string, written *order.Order, d *inventory.D
 	stale := slices.DeleteFunc(slices.Clone(had), func(old order.File) bool {
 		return slices.ContainsFunc(written.Files, func(file order.File) bool { return file.SamePart(old) && file.Number == old.Number })
 	})
-	rulesSet := current && result.RulesSet
-	lockedOut := result != nil && result.Touched && !rulesSet
-	isAnothers := func(file order.File) bool { return j.isAnothers(written.PodUID, container, file) }
+	rulesSet, filesSet := current && result.RulesSet, current && result.FilesSet
+	lockedOut := result != nil && (result.RulesChanged && !rulesSet || result.FilesChanged && !filesSet)
+	isAnothers := func(file order.File) bool { return j.isAnothers(containerKey{written.PodUID, container}, d, file) }
 	verdict := api.Replug{Exposed: !rulesSet && slices.ContainsFunc(stale, isAnothers)}
 	waitUntil := j.options.Now().Add(time.Duration(written.Changed-j.uptime) + patience)
 	switch {
 	case !d.Present:
 	case !slices.ContainsFunc(written.Files, isOurs): // A scan is about to say what has become of it.
 		verdict.Result = api.ReplugPending
-	case current && result.Fault == "":
+	case rulesSet && filesSet:
 		verdict.Result = api.ReplugFollowed
 	case len(had) == 0:
 	case len(stale) == 0 && !lockedOut:
 		verdict.Result = api.ReplugFollowed
-	case current:
+	case current && result.Fault != "":
 		verdict.Result, verdict.Message = api.ReplugFailed, text.Cut(text.Printable(result.Fault), maxMessage)
 	case !j.awaited:
 		verdict.Result, verdict.Message = api.ReplugFailed, notRunning
@@ -141,15 +141,18 @@ func (j judgement) startOf(podUID, container string) (started order.Uptime, runs
 }
 
 // isAnothers reports whether the host has a former file's number, for a device that is not this container's.
-func (j judgement) isAnothers(podUID, container string, file order.File) bool {
+func (j judgement) isAnothers(container containerKey, d *inventory.Device, file order.File) bool {
 	if !file.Number.Known() || file.Number.EveryContainerHas() {
 		return false
 	}
 	for _, g := range j.grants {
-		if w := g.written; w != nil && w.PodUID == podUID && slices.Contains(w.Containers, container) &&
+		if w := g.written; w != nil && w.PodUID == container.podUID && slices.Contains(w.Containers, container.name) &&
 			slices.ContainsFunc(w.Files, func(own order.File) bool { return own.Number == file.Number }) {
 			return false
 		}
+	}
+	if file.StillPlugged(j.options.Root) { // It has only stopped matching, or it is one that passes from device to device, as a loop device does.
+		return j.options.Inventory.HasAnotherUser(file.HostPath, d)
 	}
 	if number, _ := order.OnHost(j.options.Root, file.HostPath); number == file.Number {
 		return true

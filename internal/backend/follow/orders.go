@@ -49,8 +49,7 @@ type grant struct {
 	dirs []string
 	// sightings has each device's count as of its files in the order.
 	sightings map[*inventory.Device]uint64
-	// unconfirmed has the time at which a new file was first seen, of which no scan has told.
-	unconfirmed map[order.File]time.Time
+	newcomers map[order.File]newcomer
 	// told has the count of re-plugs that an earlier process has reported.
 	told map[string]int32
 }

@@ -121,7 +121,8 @@ func (r *rig) answer(rulesSet bool, fault string) {
 	r.must(order.MarkStarted(results))
 	r.must(results.Write("id", order.Result{
 		PodUID: podUID, Container: "main", Started: order.Uptime(r.started.Sub(r.boot)),
-		Versions: map[string]order.Uptime{r.name(): r.order().Changed}, Touched: r.order().Changed != 0, RulesSet: rulesSet, Fault: fault,
+		Versions: map[string]order.Uptime{r.name(): r.order().Changed}, RulesChanged: rulesSet && r.order().Changed != 0,
+		RulesSet: rulesSet, FilesSet: fault == "", Fault: fault,
 	}))
 	r.step(0)
 }

@@ -22,8 +22,11 @@ const (
 	startedFile = "started"
 )
 
-// Dir is a directory of Orders or of Results, each in a file of its name.
-type Dir[T interface{ Check() error }] string
+// Content can say whether it makes sense.
+type Content interface{ Check() error }
+
+// Dir is a directory of values, each in a file of its name.
+type Dir[T Content] string
 
 // Orders returns the agent's directory, given that of its links. No namespace has a dot.
 func Orders(linkDir string) Dir[Order] {

@@ -79,11 +79,11 @@ func (o Order) Check() error {
 	for i, file := range slices.Concat(o.Files, o.Former) {
 		present := i < len(o.Files)
 		switch {
-		case !isCleanPath(file.Path):
+		case !IsCleanPath(file.Path):
 			return fmt.Errorf("%q is no path in a container", file.Path)
 		case file.Number.Kind != "c" && file.Number.Kind != "b" && (present || file.Number.Known()):
 			return fmt.Errorf("%s has the kind %q", file.Path, file.Number.Kind)
-		case present && (!isCleanPath(file.HostPath) || !strings.HasPrefix(file.HostPath, "/dev/")):
+		case present && (!IsCleanPath(file.HostPath) || !strings.HasPrefix(file.HostPath, "/dev/")):
 			return fmt.Errorf("%q is not below /dev", file.HostPath)
 		case strings.Trim(file.Permissions, "rwm") != "":
 			return fmt.Errorf("%s has the permissions %q", file.Path, file.Permissions)
@@ -92,7 +92,8 @@ func (o Order) Check() error {
 	return nil
 }
 
-func isCleanPath(name string) bool {
+// IsCleanPath is true of an absolute path that cannot climb.
+func IsCleanPath(name string) bool {
 	return path.IsAbs(name) && path.Clean(name) == name && name != "/"
 }
 
@@ -101,47 +102,24 @@ type Result struct {
 	PodUID    string `json:"podUID"`
 	Container string `json:"container"`
 	Started   Uptime `json:"started"`
-	// Versions has Changed of each Order that was carried out, by the Order's name.
+	// Versions has Changed of each Order that the rest is about, by the Order's name.
 	Versions map[string]Uptime `json:"versions"`
-	// Touched is set from the first change to the container. From then on it depends on petiole-replug.
-	Touched bool `json:"touched,omitempty"`
-	// RulesSet is true if its cgroup allows the present numbers, and no former one.
+	// RulesSet is true if its cgroup allows the present numbers, and no former one. FilesSet is true if its device files have them.
 	RulesSet bool `json:"rulesSet,omitempty"`
-	// Fault says why the rules or the device files are not as ordered.
+	FilesSet bool `json:"filesSet,omitempty"`
+	// Fault says why one of those is false. It is empty while the files are being made.
 	Fault string `json:"fault,omitempty"`
-
-	// The rest is what petiole-replug must still know after its own restart.
-
+	// RulesChanged and FilesChanged are set once those are no longer the runtime's. The container then depends on petiole-replug.
+	RulesChanged bool `json:"rulesChanged,omitempty"`
+	FilesChanged bool `json:"filesChanged,omitempty"`
 	// Numbers are all that the container's devices have had in its life.
 	Numbers []Number `json:"numbers,omitempty"`
-	// Places are where the runtime put device files, and Added the paths that came later.
-	Places []Place  `json:"places,omitempty"`
-	Added  []string `json:"added,omitempty"`
 }
 
-// Check refuses what petiole-replug would never write.
+// Check refuses a Result that names no container.
 func (r Result) Check() error {
-	if slices.ContainsFunc(r.Places, func(place Place) bool { return !isCleanPath(place.Path) }) ||
-		slices.ContainsFunc(r.Added, func(added string) bool { return !isCleanPath(added) }) {
-		return errors.New("it has a path that is none in a container")
+	if r.PodUID == "" || r.Container == "" {
+		return errors.New("it names no container")
 	}
 	return nil
-}
-
-// Place is a path that leads to one part of a device for as long as its container runs.
-type Place struct {
-	Device string `json:"device"`
-	Part   string `json:"part"`
-	Path   string `json:"path"`
-	Owner  Owner  `json:"owner"`
-}
-
-// IsFor reports whether the place is for that part of that device.
-func (p Place) IsFor(file File) bool { return p.Device == file.Device && p.Part == file.Part }
-
-// Owner is who may open a device file.
-type Owner struct {
-	UID  uint32 `json:"uid"`
-	GID  uint32 `json:"gid"`
-	Mode uint32 `json:"mode"`
 }

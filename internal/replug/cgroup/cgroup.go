@@ -103,7 +103,7 @@ func search(dir, id string, depth int) (found []string, err error) {
 			continue
 		}
 		below, err := search(child, id, depth-1)
-		if err != nil && !isGone(err) {
+		if ignoreGone(err) != nil {
 			return nil, err
 		}
 		found = append(found, below...)
@@ -118,18 +118,35 @@ func isOurs(entry fs.DirEntry) bool {
 
 func isGone(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENODEV) }
 
-// Processes returns the IDs of the container's processes.
+func ignoreGone(err error) error {
+	if isGone(err) {
+		return nil
+	}
+	return err
+}
+
+// Processes returns the IDs of the container's processes. One that runs systemd keeps them in cgroups of its own.
 func (g *Group) Processes() (pids []int, err error) {
-	for _, dir := range g.dirs {
-		list, err := os.ReadFile(filepath.Join(dir, "cgroup.procs"))
-		if err != nil && !isGone(err) {
-			return nil, err
+	const maxGroups = 1000
+	groups := 0
+	err = filepath.WalkDir(g.dirs[0], func(dir string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.IsDir() {
+			return ignoreGone(err)
 		}
+		groups++
+		if groups > maxGroups {
+			return fmt.Errorf("the container has over %d cgroups", maxGroups)
+		}
+		list, err := os.ReadFile(filepath.Join(dir, "cgroup.procs"))
 		for field := range strings.FieldsSeq(string(list)) {
 			if pid, _ := strconv.Atoi(field); pid > 0 { // It is 0 for a process outside our PID namespace.
 				pids = append(pids, pid)
 			}
 		}
+		return ignoreGone(err)
+	})
+	if err != nil {
+		return nil, err
 	}
 	if len(pids) == 0 {
 		return nil, ErrNoContainer

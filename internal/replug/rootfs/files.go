@@ -27,10 +27,17 @@ type Files struct {
 	own  []string
 }
 
+// Owner is who may open a device file.
+type Owner struct {
+	UID  uint32 `json:"uid"`
+	GID  uint32 `json:"gid"`
+	Mode uint32 `json:"mode"`
+}
+
 // Entry is what a path holds. Its Number is unknown for anything but a device file.
 type Entry struct {
 	Number order.Number
-	Owner  order.Owner
+	Owner  Owner
 }
 
 // Files takes the device number of the host's /dev. The caller closes the result.
@@ -39,12 +46,7 @@ func (p *Process) Files(hostDev uint64) (*Files, error) {
 	if err != nil {
 		return nil, fmt.Errorf("entering the container's file system: %w", err)
 	}
-	mountinfo, err := p.read("mountinfo")
-	if err != nil {
-		_ = unix.Close(root)
-		return nil, err
-	}
-	return &Files{root: root, own: ownMounts(mountinfo, hostDev)}, nil
+	return &Files{root: root, own: ownMounts(root, hostDev)}, nil
 }
 
 // Close releases the container's root.
@@ -111,7 +113,7 @@ func (f *Files) Look(file string) (entry *Entry, err error) {
 		if err := unix.Fstat(fd, &stat); err != nil {
 			return err
 		}
-		entry = &Entry{Owner: order.Owner{UID: stat.Uid, GID: stat.Gid, Mode: stat.Mode & 0o777}}
+		entry = &Entry{Owner: Owner{UID: stat.Uid, GID: stat.Gid, Mode: stat.Mode & 0o777}}
 		if kind := map[uint32]string{unix.S_IFCHR: "c", unix.S_IFBLK: "b"}[stat.Mode&unix.S_IFMT]; kind != "" {
 			entry.Number = order.Number{Kind: kind, Major: unix.Major(stat.Rdev), Minor: unix.Minor(stat.Rdev)}
 		}
@@ -147,7 +149,7 @@ func (f *Files) Put(file string, entry Entry) error {
 }
 
 // giveDraft changes the owner through a descriptor, since the container may have put another file under that name.
-func (f *Files) giveDraft(dir int, owner order.Owner) error {
+func (f *Files) giveDraft(dir int, owner Owner) error {
 	fd, err := f.step(dir, draftName, 0)
 	if err != nil {
 		return err

@@ -4,31 +4,46 @@ package rootfs
 
 import (
 	"errors"
-	"fmt"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 )
 
-// ownMounts returns the IDs of the mounts that a runtime makes for this container alone: its root, and its /dev.
-// It reads /proc/PID/mountinfo. hostDev is the device number of the host's /dev, which a pod may have mounted.
-func ownMounts(mountinfo string, hostDev uint64) (ids []string) {
-	host := fmt.Sprintf("%d:%d", unix.Major(hostDev), unix.Minor(hostDev))
-	for line := range strings.Lines(mountinfo) {
-		fields := strings.Fields(line)
-		separator := slices.Index(fields, "-")
-		if separator < 6 || separator+1 == len(fields) {
-			continue
-		}
-		id, device, source, point, kind := fields[0], fields[2], fields[3], fields[4], fields[separator+1]
-		if source == "/" && (point == "/" && kind == "overlay" || point == "/dev" && kind == "tmpfs" && device != host) {
-			ids = append(ids, id)
-		}
+// ownMounts returns the IDs of the mounts that a runtime makes for a container alone: an overlay as its root, and
+// a tmpfs at its /dev. hostDev is the device number of the host's /dev, which a pod may have mounted there.
+//
+// It does not read mountinfo, whose lines a container can make long enough to exhaust the reader's memory.
+func ownMounts(root int, hostDev uint64) (ids []string) {
+	rootID, err := mountOf(root)
+	if err != nil {
+		return nil
+	}
+	if kindOf(root) == unix.OVERLAYFS_SUPER_MAGIC {
+		ids = append(ids, rootID)
+	}
+	dev, err := unix.Openat(root, "dev", unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return ids
+	}
+	defer unix.Close(dev) //nolint:errcheck // Nothing was written through it.
+	var stat unix.Stat_t
+	devID, err := mountOf(dev)
+	if err != nil || unix.Fstat(dev, &stat) != nil {
+		return ids
+	}
+	if devID != rootID && kindOf(dev) == unix.TMPFS_MAGIC && stat.Dev != hostDev {
+		ids = append(ids, devID)
 	}
 	return ids
+}
+
+// kindOf is 0 if the file system does not say.
+func kindOf(fd int) int64 {
+	var system unix.Statfs_t
+	_ = unix.Fstatfs(fd, &system)
+	return int64(system.Type) //nolint:unconvert // Its type differs between architectures.
 }
 
 // mountOf returns the ID of the mount that a descriptor is in. Unlike a stat, that asks nothing of the file

@@ -3,8 +3,8 @@
 package rootfs
 
 import (
+	"errors"
 	"os"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -14,19 +14,24 @@ import (
 	"github.com/petiole/petiole/internal/contract/order"
 )
 
-const mountinfo = `10 1 0:50 / / rw - overlay overlay rw
-11 10 0:51 / /dev rw,nosuid shared:3 - tmpfs tmpfs rw
-12 11 0:52 / /dev/shm rw - tmpfs shm rw
-13 10 0:5 / /dev rw - tmpfs tmpfs rw
-14 10 0:6 / /dev rw - devtmpfs udev rw
-15 10 0:53 /run/x /dev rw - tmpfs tmpfs rw
-16 10 0:54 / /dev rw - fuse.tmpfs - rw
-17 1 8:1 / / rw - ext4 /dev/sda1 rw
-`
-
-func TestOnlyTheRuntimesMountsAreTheContainersOwn(t *testing.T) {
-	if got := ownMounts(mountinfo, unix.Mkdev(0, 5)); !slices.Equal(got, []string{"10", "11"}) {
-		t.Errorf("got %q", got)
+// This process stands for a container that has the host's /dev mounted.
+func TestNothingIsMadeInTheHostsDev(t *testing.T) {
+	self, err := open(os.Getpid())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer self.Close()
+	var dev unix.Stat_t
+	if err := unix.Stat("/dev", &dev); err != nil {
+		t.Fatal(err)
+	}
+	files, err := self.Files(dev.Dev)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer files.Close()
+	if entry, err := files.Look("/dev/null"); !errors.Is(err, errNotOwn) {
+		t.Errorf("it entered /dev, and found %+v, %v", entry, err)
 	}
 }
 
@@ -58,13 +63,12 @@ func TestTheOldestProcessIsTheFirst(t *testing.T) {
 	}
 }
 
-func FuzzProcFiles(f *testing.F) {
-	f.Add(mountinfo)
-	f.Add("7 (a) S" + strings.Repeat(" 1", 30))
-	f.Fuzz(func(t *testing.T, content string) {
-		_, _ = startOf(content)
-		if ids := ownMounts(content, 0); len(ids) > strings.Count(content, "overlay")+strings.Count(content, "tmpfs") {
-			t.Errorf("it took %q", ids)
+func FuzzStartOf(f *testing.F) {
+	f.Add("a) S 1 2")
+	f.Fuzz(func(t *testing.T, name string) {
+		_, _ = startOf(name)
+		if got, err := startOf("7 (" + name + ") S" + strings.Repeat(" 1", 30)); err != nil || got != order.Uptime(tick) {
+			t.Errorf("got %v, %v", got, err)
 		}
 	})
 }

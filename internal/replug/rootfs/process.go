@@ -68,7 +68,7 @@ func open(pid int) (*Process, error) {
 		return nil, err
 	}
 	process := &Process{dir: dir}
-	stat, err := process.read("stat")
+	stat, err := process.stat()
 	if err == nil {
 		process.Started, err = startOf(stat)
 	}
@@ -104,22 +104,20 @@ func (p *Process) Ended() bool {
 	return errors.Is(err, unix.ESRCH) || errors.Is(err, unix.ENOENT)
 }
 
-// read takes as much of a file as a container with some thousand mounts has.
-func (p *Process) read(name string) (string, error) {
-	const maxBytes = 1 << 20
-	fd, err := unix.Openat(int(p.dir.Fd()), name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+func (p *Process) stat() (string, error) {
+	fd, err := unix.Openat(int(p.dir.Fd()), "stat", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return "", os.NewSyscallError("opening the process's "+name, err)
+		return "", os.NewSyscallError("opening the process's stat", err)
 	}
-	file := os.NewFile(uintptr(fd), name)
+	file := os.NewFile(uintptr(fd), "stat")
 	defer file.Close()
-	content, err := io.ReadAll(io.LimitReader(file, maxBytes))
+	content, err := io.ReadAll(file)
 	return string(content), err
 }
 
 // User returns a device file's owner that suits the process.
-func (p *Process) User() order.Owner {
+func (p *Process) User() Owner {
 	var stat unix.Stat_t
 	_ = unix.Fstat(int(p.dir.Fd()), &stat) // Root is the safe answer.
-	return order.Owner{UID: stat.Uid, GID: stat.Gid, Mode: 0o660}
+	return Owner{UID: stat.Uid, GID: stat.Gid, Mode: 0o660}
 }

@@ -99,6 +99,17 @@ func (o *Offers) HoldersUnknown(c *inventory.Config) bool {
 	return false
 }
 
+// mayBeGuessed is true if a has an alias whose device it does not name. Akri ends each variable's name with the digest.
+func (o *Offers) mayBeGuessed(a *answer) bool {
+	return slices.ContainsFunc(o.holdsOf(a), func(h *hold) bool {
+		if !isAlias(h.Device.Config, ticketOf(h.HoldKey)) {
+			return false
+		}
+		namesDevice := func(variable string) bool { return strings.HasSuffix(variable, "_"+strings.ToUpper(h.Device.Digest)) }
+		return a.grant == nil || !slices.ContainsFunc(slices.Collect(maps.Keys(a.grant.Env)), namesDevice)
+	})
+}
+
 // guessesAlias decides that d is behind an alias which no Instance explains. Left unlisted, the ID
 // would cost its pod the next kubelet restart, and its slot would be granted again.
 func (o *Offers) guessesAlias(d *inventory.Device, t ticket, pod api.Key) bool {

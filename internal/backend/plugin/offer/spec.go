@@ -44,10 +44,10 @@ func (o *Offers) Spec(name string) cdi.Spec {
 	return spec
 }
 
-// Delivery returns what a container has under a spec's name, with CDI or without. It is nil for an unknown name.
+// Delivery returns what a container has under a spec's name, with CDI or without. It is nil if that is not known.
 func (o *Offers) Delivery(name string) *inventory.Delivery {
 	a := o.answers[name]
-	if a == nil {
+	if a == nil || o.mayBeGuessed(a) {
 		return nil
 	}
 	kept, others, _ := o.shareContainer(a)
