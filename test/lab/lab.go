@@ -33,9 +33,10 @@ const (
 	Node3 = "node3"
 )
 
+// Patience bounds each wait. It is long because it only matters when a test fails. Only a TestMain may change it.
+var Patience = 90 * time.Second
+
 const (
-	// Patience bounds each wait. It is long because it only matters when a test fails.
-	Patience       = 90 * time.Second
 	pollInterval   = 150 * time.Millisecond
 	commandTimeout = 10 * time.Minute
 )

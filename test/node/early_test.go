@@ -32,7 +32,7 @@ func earlyUnit(g *guest) {
 	start := time.Now()
 	g.Run("guest", "reboot")
 	for i, k := range sticks {
-		pods[i] = g.WaitPod(pods[i].Name, "to run again", func(pod *corev1.Pod) bool { return lab.Running(pod) && lab.Restarts(pod) > 0 })
+		pods[i] = g.WaitPod(pods[i].Name, "to run again", func(pod *corev1.Pod) bool { return runsSince(pod, start) && lab.Restarts(pod) > 0 })
 		g.t.Logf("%s: the pod ran %.0f s after the command to reboot", backEnds[i].name, time.Since(start).Seconds())
 		k.isBehind(pods[i].Name, stickPath)
 	}
@@ -55,5 +55,5 @@ func earlyUnit(g *guest) {
 		k.isBehind(pods[i].Name, stickPath)
 	}
 	g.Undisturbed(pods...)
-	g.checkMemory(1)
+	g.checkMemory(start)
 }

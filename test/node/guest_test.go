@@ -41,7 +41,7 @@ func boot(t *testing.T, s *lab.Scenario) *guest {
 	// The lab keeps the controller on node1, where nothing enforces its limit.
 	s.Must(g.placeController(guestNode, 1))
 	s.Cleanup(func() error { return g.placeController(lab.Node1, 0) })
-	g.waitPetiole(0)
+	g.waitPetiole(start)
 	t.Logf("Petiole was ready after %.0f s, on\n%s", time.Since(start).Seconds(),
 		g.sh("uname -r; for program in systemctl containerd runc kubelet; do $program --version | head -1; done"))
 
@@ -59,8 +59,8 @@ func (g *guest) placeController(node string, replicas int) error {
 	return err
 }
 
-// waitPetiole returns Petiole's pods on the guest, once each is ready and has restarted at least that often.
-func (g *guest) waitPetiole(restarts int32) (pods []corev1.Pod) {
+// waitPetiole returns Petiole's pods on the guest, once each is ready in a container that started after a time.
+func (g *guest) waitPetiole(since time.Time) (pods []corev1.Pod) {
 	g.t.Helper()
 	g.Eventually("Petiole's pods on the guest", func() error {
 		list, err := g.Kube.CoreV1().Pods(lab.AgentNamespace).List(g.Context(), metav1.ListOptions{FieldSelector: "spec.nodeName=" + guestNode})
@@ -71,7 +71,7 @@ func (g *guest) waitPetiole(restarts int32) (pods []corev1.Pod) {
 			return fmt.Errorf("there are %d", len(pods))
 		}
 		for _, pod := range pods {
-			if !lab.Running(&pod) || !pod.Status.ContainerStatuses[0].Ready || lab.Restarts(&pod) < restarts {
+			if !runsSince(&pod, since) || !pod.Status.ContainerStatuses[0].Ready {
 				return fmt.Errorf("%s is not ready: %v", pod.Name, pod.Status.ContainerStatuses)
 			}
 		}
@@ -112,6 +112,10 @@ func (g *guest) exec(pod, script string) string {
 	output, err := g.Exec(pod, script)
 	g.Must(err)
 	return output
+}
+
+func runsSince(pod *corev1.Pod, since time.Time) bool {
+	return lab.Running(pod) && pod.Status.ContainerStatuses[0].State.Running.StartedAt.After(since)
 }
 
 func containerID(pod *corev1.Pod) string {

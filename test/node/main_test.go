@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/petiole/petiole/test/lab"
 )
@@ -20,6 +21,7 @@ func TestMain(m *testing.M) {
 		fmt.Println("NOT RUN: the tests of a real node are for 'make e2e-node'")
 		return
 	}
+	lab.Patience = 5 * time.Minute // Under emulation, on a busy machine, a pod takes a minute to start.
 	os.Exit(lab.MainOn(1, m, &cluster))
 }
 
@@ -33,6 +35,6 @@ func TestNode(t *testing.T) {
 		g.run("TwoSticksSwap/"+b.name, b.swap)
 	}
 	g.run("MemoryLimitsAreEnforced", limitsAreEnforced)
-	g.run("TheShippedLimitsSuffice", func(g *guest) { g.checkMemory(0) })
+	g.run("TheShippedLimitsSuffice", func(g *guest) { g.checkMemory(time.Time{}) })
 	g.run("TheEarlyUnitCarriesBarePods", earlyUnit)
 }

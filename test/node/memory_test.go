@@ -5,6 +5,7 @@ package node
 import (
 	"fmt"
 	"regexp"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -35,9 +36,14 @@ func limitsAreEnforced(g *guest) {
 	}
 }
 
-// checkMemory checks that each of Petiole's pods runs under its limit, and has restarted only for reboots.
-func (g *guest) checkMemory(reboots int32) {
-	for _, pod := range g.waitPetiole(reboots) {
+// checkMemory checks that each of Petiole's pods runs under its limit, and has restarted only for a reboot.
+// The time of that is zero if there was none.
+func (g *guest) checkMemory(reboot time.Time) {
+	var reboots int32
+	if !reboot.IsZero() {
+		reboots = 1
+	}
+	for _, pod := range g.waitPetiole(reboot) {
 		var limit, peak, anonymous, kills int64
 		_, err := fmt.Sscan(g.sh("cd "+g.cgroup(&pod)+`; cat memory.max memory.peak
 			sed -n 's/^anon //p' memory.stat; sed -n 's/^oom_kill //p' memory.events`), &limit, &peak, &anonymous, &kills)
@@ -48,7 +54,7 @@ func (g *guest) checkMemory(reboots int32) {
 		if shipped := container.Resources.Limits.Memory(); limit != shipped.Value() {
 			g.t.Errorf("%s has a limit of %d; want %s", container.Name, limit, shipped)
 		}
-		if kills > 0 || lab.Restarts(&pod) != reboots {
+		if kills > 0 || lab.Restarts(&pod) > reboots {
 			g.t.Errorf("%s had %d OOM kills, and %d reboots left it as %v", container.Name, kills, reboots, pod.Status.ContainerStatuses)
 		}
 	}
