@@ -66,6 +66,9 @@ spec:
           command: [/replug]
           args:
             - --host-root=/host
+          env:
+            # Where huge pages are always on, as on Debian, each 2 MiB that Go touches would be resident.
+            - {name: GODEBUG, value: disablethp=1}
           resources:
             requests:
               cpu: 1m
