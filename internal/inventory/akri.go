@@ -39,6 +39,10 @@ func (inv *Inventory) TakeOver(instance *api.Instance) {
 	for _, backend := range inv.backends {
 		backend.TakeOver(instance)
 	}
+	// If the scan came first, this may be a predecessor of one of its devices.
+	if d := inv.instances[instance.Key()]; d != nil && d.Found.ID == "" && d.sharing == nil && d.Config.scan.latest != nil {
+		inv.reinterpret(d.Config)
+	}
 }
 
 // DeviceFromAkri returns the device of an Instance that may have no identity, and remembers it if it is new.

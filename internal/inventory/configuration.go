@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/petiole/petiole/internal/base/set"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/configmap"
 	"github.com/petiole/petiole/pkg/discovery"
@@ -45,6 +46,8 @@ type Config struct {
 
 	// devices are in the order of their digests, absent ones included.
 	devices []*Device
+	// replaced are those that another has taken the place of. They take no new holder, and end with their last.
+	replaced set.Of[*Device]
 	// Held counts the slots that this node's pods hold.
 	Held int
 

@@ -76,6 +76,7 @@ func (inv *Inventory) forget(d *Device) {
 		d.Config.devices = slices.Delete(d.Config.devices, at, at+1)
 	}
 	delete(inv.instances, d.Key())
+	delete(d.Config.replaced, d)
 	if d.sharing != nil {
 		delete(inv.shared, d.sharing.key)
 	}
@@ -94,7 +95,8 @@ func (inv *Inventory) arrive(d *Device, found discovery.Device) {
 	}
 	if !d.Present && len(d.holds) > 0 && d.Found.ID != "" {
 		inv.Notify(d.Config, false, "DeviceReturned", fmt.Sprintf("%s is back on node %s", d.Name, inv.options.Node))
-	} else if before, after := mainFile(d.Found), mainFile(found); len(d.holds) > 0 && before != "" && before != after {
+	} else if before, after := mainFile(d.Found), mainFile(found); len(d.holds) > 0 && before != "" && before != after &&
+		!hasFiles(found, d.Found.Nodes[0]) {
 		inv.Notify(d.Config, true, "DeviceRenumbered", fmt.Sprintf("%s on node %s went from %s to %s; %s must restart to reach it",
 			d.Name, inv.options.Node, before, after, d.HolderNames()))
 	}

@@ -122,6 +122,9 @@ func (inv *Inventory) Free(h *Hold) {
 	delete(inv.holds, h)
 	c.Held--
 	inv.Refresh(d)
+	if c.replaced.Has(d) && len(d.holds) == 0 {
+		inv.forget(d)
+	}
 	if c.Held == 0 && !c.Serving() {
 		inv.settle(c)
 	} else if d.sharing != nil && len(d.holds) == 0 && c.scan.latest != nil {

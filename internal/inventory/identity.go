@@ -13,6 +13,8 @@ type sighting struct {
 	found discovery.Device
 	known *Device
 	twin  bool
+	// replaced marks a held predecessor of another sighting.
+	replaced bool
 }
 
 // seniority decides who stays when a limit is passed: holders first, then those already offered.
@@ -28,7 +30,8 @@ func (s sighting) seniority() int {
 
 func (s sighting) unchanged() bool {
 	d := s.known
-	return d != nil && d.Present && d.Verified && (d.twin || !s.twin) && sameDevice(&d.Found, &s.found)
+	return d != nil && d.Present && d.Verified && (d.twin || !s.twin) && d.Config.replaced.Has(d) == s.replaced &&
+		sameDevice(&d.Found, &s.found)
 }
 
 func byID(a, b sighting) int { return cmp.Compare(a.found.ID, b.found.ID) }

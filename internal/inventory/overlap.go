@@ -64,11 +64,14 @@ func (inv *Inventory) leaveFiles(d *Device) {
 	}
 }
 
-// rivals returns the devices of other Configurations that have one of d's physical device files. One that is held
-// counts while absent too: it may only have stopped matching, or be back before its own next scan.
+// rivals returns d's kin, and the devices of other Configurations that have one of its physical device files. One that
+// is held counts while absent too: it may only have stopped matching, or be back before its own next scan.
 func (inv *Inventory) rivals(d *Device) (rivals []*Device) {
+	if d.Present {
+		rivals = d.kin()
+	}
 	if len(inv.configs) < 2 || !d.Present && len(d.holds) == 0 {
-		return nil
+		return rivals
 	}
 	add := func(other *Device) {
 		if other.Config != d.Config && !slices.Contains(rivals, other) {
@@ -170,6 +173,9 @@ func (inv *Inventory) Room(d *Device) int {
 		if len(rival.holds) > 0 {
 			room = min(room, inv.ownRoom(rival))
 		}
+	}
+	if d.Config.replaced.Has(d) {
+		return min(room, 0)
 	}
 	return room
 }

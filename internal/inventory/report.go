@@ -68,7 +68,7 @@ func (inv *Inventory) report(c *Config, status Status) (report Report) {
 					report.Shared++
 				}
 			}
-			if !d.Present {
+			if !d.Present || c.replaced.Has(d) {
 				continue
 			}
 			report.Devices++

@@ -46,6 +46,7 @@ func (d *Device) saved() stored.Device {
 	record := stored.Device{
 		Digest: d.Digest, ID: found.ID, Identity: stored.Identity(found.Identity), Shared: found.Shared,
 		Properties: found.Properties, Attributes: found.Attributes, Attachment: found.Attachment, Twin: d.twin, Present: d.Present,
+		Replaced: d.Config.replaced.Has(d),
 	}
 	for _, file := range found.Nodes {
 		record.Files = append(record.Files, stored.File(file))
@@ -101,6 +102,9 @@ func (inv *Inventory) Restore(saved stored.Inventory) []configmap.Entry {
 func (inv *Inventory) restoreDevice(c *Config, record stored.Device) {
 	d := inv.remember(c, record.Digest)
 	d.twin, d.Present, d.left = record.Twin, record.Present, record.Left
+	if record.Replaced {
+		c.replaced.Add(d)
+	}
 	d.Found = discovery.Device{
 		ID: record.ID, Identity: api.Identity(record.Identity), Shared: record.Shared,
 		Properties: record.Properties, Attributes: record.Attributes, Attachment: record.Attachment,

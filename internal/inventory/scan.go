@@ -30,7 +30,8 @@ type scan struct {
 	refusal  Fault
 	misses   []string
 	warnings []string
-	// latest is kept only if its meaning can change: a limit leaves some of it out, or a sharing scope may apply.
+	// latest is kept only if its meaning can change: a limit leaves some of it out, a sharing scope may apply,
+	// or the Instance of a predecessor may turn up.
 	latest *discovery.Result
 }
 
@@ -79,7 +80,8 @@ func (inv *Inventory) Observe(key api.Key, result discovery.Result) {
 			sightings[i].known = inv.identify(c, s.found)
 		}
 	}
-	if slices.ContainsFunc(result.Devices, func(found discovery.Device) bool { return found.Shared }) {
+	sightings = inv.succeed(c, sightings)
+	if slices.ContainsFunc(result.Devices, func(found discovery.Device) bool { return found.Shared || hasPredecessors(found) }) {
 		c.scan.latest = &result
 	}
 	if limit := c.deviceLimit(); len(sightings) > limit {
@@ -115,6 +117,7 @@ func (inv *Inventory) Observe(key api.Key, result discovery.Result) {
 			inv.pending.links.Add(d.Key())
 		}
 		inv.arrive(d, s.found)
+		inv.setReplaced(d, s.replaced)
 	}
 	inv.forgetOldest(c, present)
 }
@@ -154,7 +157,7 @@ func (inv *Inventory) reinterpret(c *Config) {
 	if result == nil {
 		result = &discovery.Result{Partial: c.scan.partial, Misses: c.scan.misses, Warnings: c.scan.warnings}
 		for _, d := range c.Devices() {
-			if d.Present {
+			if d.Present && !c.replaced.Has(d) {
 				result.Devices = append(result.Devices, d.Found)
 			}
 		}

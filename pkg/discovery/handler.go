@@ -81,6 +81,9 @@ type Device struct {
 	// Attachment is a host path that exists only until the device is unplugged, and has another name when it
 	// is back: a USB unit's file in /dev/bus/usb. While it exists, the Nodes still belong to this unit.
 	Attachment string `json:"attachment,omitempty"`
+	// Predecessors are devices that this one replaces, the likeliest first: itself under another identity, or parts
+	// of its unit. It takes over the name of one that is on record. Others last for as long as pods hold them.
+	Predecessors []Device `json:"-"`
 }
 
 // Node is a device file. All of its paths are as the host sees them, without the host root.

@@ -70,6 +70,8 @@ type Device struct {
 	Mounts     []Mount           `json:"mounts,omitempty"`
 	Attachment string            `json:"attachment,omitempty"`
 	Twin       bool              `json:"twin,omitempty"`
+	// Replaced marks a device that lasts only for its holders.
+	Replaced bool `json:"replaced,omitempty"`
 	// Unnamed is the device plugin back end's: the device had no resource of its own.
 	Unnamed bool      `json:"unnamed,omitempty"`
 	Present bool      `json:"present,omitempty"`

@@ -64,6 +64,9 @@ type interest struct {
 	tries int
 	// quietUntil is the soonest that it may be asked again, whatever the reason.
 	quietUntil time.Time
+	// leftOut says why an answer was not kept, until leftOutUntil.
+	leftOut      string
+	leftOutUntil time.Time
 }
 
 // cache has the records of one interface that lead from a browsed type to an address, and no others.
@@ -118,24 +121,17 @@ func (c *cache) add(records []dnswire.Record, now time.Time) {
 	for _, kind := range []dnswire.Type{dnswire.PTR, dnswire.SRV, dnswire.TXT, dnswire.A, dnswire.AAAA} {
 		for _, record := range records {
 			key := dnswire.Question{Name: record.Name.Fold(), Type: kind}
-			if i := c.interests[key]; record.Type == kind && i != nil && plausible(key, record) {
+			i := c.interests[key]
+			if record.Type != kind || i == nil {
+				continue
+			}
+			if fault := implausible(key, record); fault != "" {
+				c.leaveOut(i, fault, now)
+			} else {
 				c.store(key, i, record, now)
 			}
 		}
 	}
-}
-
-func plausible(key dnswire.Question, record dnswire.Record) bool {
-	switch record.Type {
-	case dnswire.PTR:
-		_, parent := record.Target.Cut()
-		return parent.Fold() == baseType(key.Name)
-	case dnswire.SRV:
-		return record.Target != ""
-	case dnswire.A, dnswire.AAAA:
-		return !record.Address.Is4In6() && (record.Address.IsGlobalUnicast() || record.Address.IsLinkLocalUnicast())
-	}
-	return true
 }
 
 func (c *cache) store(key dnswire.Question, i *interest, record dnswire.Record, now time.Time) {
@@ -229,6 +225,9 @@ func (c *cache) sweep(types []dnswire.Name, now time.Time) {
 		}
 		c.interests[key] = old[key]
 		i := c.want(name, kind, now)
+		if i.leftOut != "" && !now.Before(i.leftOutUntil) {
+			i.leftOut, c.changed = "", true
+		}
 		i.entries = slices.DeleteFunc(i.entries, func(e *entry) bool { return c.expire(key, i, e, now) })
 		for _, e := range i.entries {
 			c.bytes += cost(key, e.Data)

@@ -42,8 +42,7 @@ func newBench(tb testing.TB, more string) *bench {
 func (b *bench) hear(records ...dnsmessage.Resource) { b.hearPacket(pack(b.tb, records...)) }
 
 func (b *bench) hearPacket(packet []byte) {
-	records, _ := dnswire.ParseResponse(packet)
-	b.cache.add(records, b.now)
+	b.cache.hear(packet, netip.MustParseAddrPort("192.0.2.10:5353"), b.now)
 }
 
 func (b *bench) wait(span time.Duration) {

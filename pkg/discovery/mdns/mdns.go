@@ -136,11 +136,10 @@ func typesOn(iface multicast.Interface, watchers iter.Seq[*watcher]) []dnswire.N
 func (e *engine) hear(now time.Time) (due time.Time) {
 	for _, packet := range e.network.Take() {
 		c := e.caches[packet.Interface]
-		if c == nil || packet.From.Port() != port {
+		if c == nil {
 			continue
 		}
-		records, _ := dnswire.ParseResponse(packet.Data) // The records before a fault are good.
-		c.add(records, now)
+		c.hear(packet.Data, packet.From, now)
 		due = async.Earlier(due, c.due)
 		if c.changed {
 			due = now

@@ -84,7 +84,7 @@ func (w *watcher) list(now time.Time, caches []*cache) discovery.Result {
 	for key, i := range instances(caches, w.types) {
 		before, known := w.devices.Get(key)
 		name := `"` + i.name.String() + `"`
-		switch miss, missing := w.miss(i), w.missingRecord(i, known); {
+		switch miss, missing := w.miss(i), w.missingRecord(i, known, caches); {
 		case !known && w.partial && now.Before(i.settled):
 			delayedUntil = async.Earlier(delayedUntil, i.settled)
 			misses = append(misses, name+" is still being asked for its records")
@@ -127,6 +127,9 @@ func (w *watcher) list(now time.Time, caches []*cache) discovery.Result {
 			"some records are ignored: an interface keeps %d MiB of them, %d instances of a type and %d addresses of a host",
 			maxCacheBytes>>20, limit(dnswire.PTR), maxAddresses))
 	}
+	if w.devices.Len() == 0 {
+		misses = append(misses, unanswered(caches, w.types)...)
+	}
 	result := discovery.Result{Devices: w.devices.Values(), Partial: w.partial, Pending: !delayedUntil.IsZero()}
 	result.Misses, result.Warnings = multicast.Notes(misses), multicast.Notes(warnings)
 	slices.SortFunc(result.Devices, func(a, b discovery.Device) int { return strings.Compare(a.ID, b.ID) })
@@ -152,14 +155,18 @@ func (w *watcher) miss(i *instance) string {
 }
 
 // missingRecord names what is needed before an instance can be offered.
-func (w *watcher) missingRecord(i *instance, known bool) string {
-	switch {
-	case i.location.Target == "":
-		return "host and port (an SRV record)"
+func (w *watcher) missingRecord(i *instance, known bool, caches []*cache) string {
+	var missing, cause string
+	switch host := i.location.Target; {
+	case host == "":
+		missing, cause = "host and port (an SRV record)", leftOut(caches, i.name, dnswire.SRV)
 	case i.addresses == nil:
-		return "address (an A or AAAA record for " + i.location.Target.String() + ")"
+		missing, cause = "address (an A or AAAA record for "+host.String()+")", leftOut(caches, host, dnswire.A, dnswire.AAAA)
 	case !i.hasTXT && (w.txt.Active() || i.askingTXT && !known):
-		return "TXT record"
+		missing, cause = "TXT record", leftOut(caches, i.name, dnswire.TXT)
 	}
-	return ""
+	if cause != "" {
+		return missing + "; an answer is left out: " + cause
+	}
+	return missing
 }

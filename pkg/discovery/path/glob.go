@@ -50,6 +50,9 @@ func (i *interest) covers(name string) bool {
 type match struct {
 	name, target string
 	info         fs.FileInfo
+	mount        bool
+	// inside is the first device file in a directory that a glob found.
+	inside *match
 }
 
 // walker expands patterns, and notes which changes could alter the outcome.

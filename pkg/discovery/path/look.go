@@ -30,21 +30,9 @@ type look struct {
 	// These keep a device from being offered twice.
 	takenPorts, takenTargets map[string]bool
 
-	// attributeIndex holds more hubs than index, in which they would change the identities of known devices.
-	index, attributeIndex *sysfs.Index
+	index *sysfs.Index
 	// A device file keeps its facts for as long as it is the same file.
 	facts, earlierFacts map[string]facts
-}
-
-// facts are what sysfs knows of a device file.
-type facts struct {
-	info  fs.FileInfo
-	place sysfs.Place
-	usb   bool
-	// attachment is set for a device file of a USB unit.
-	attachment string
-	// attributes are set only if the query asks for them.
-	attributes map[string]string
 }
 
 func newLook(root hostfs.Root, q query, earlier map[string]facts) *look {
@@ -107,7 +95,7 @@ func (l *look) find(w pathSpec) ([]match, error) {
 	if err != nil {
 		return nil, err
 	}
-	var usable []match
+	var usable, directories []match
 	why := "nothing on this host matches " + w.pattern
 	for _, m := range matches {
 		switch {
@@ -125,16 +113,63 @@ func (l *look) find(w pathSpec) ([]match, error) {
 			why = fmt.Sprintf("%s leads to %s, which does not exist", m.name, m.target)
 		case m.info == nil:
 			why = fmt.Sprintf("nothing on this host matches %s: there is no %s", w.pattern, m.target)
-		case w.mount, m.info.Mode()&fs.ModeDevice != 0, m.info.IsDir() && !isGlob(w.pattern), m.info.Mode().IsRegular() && l.isCopy():
+		case w.mount, l.isDeviceFile(m.info.Mode()), m.info.IsDir() && !isGlob(w.pattern):
 			usable = append(usable, m)
+		case m.info.IsDir() && strings.HasPrefix(m.target, "/dev/"):
+			directories = append(directories, m)
+			why = m.name + " is a directory without device files"
 		default:
 			why = m.name + " is not a device file; for a file or a directory, use type: Mount"
+		}
+	}
+	// Beside device files, a directory is a stray match: /dev/vfio/* must not grant all that is in /dev/vfio/devices.
+	if len(usable) == 0 {
+		usable, err = l.withDeviceFiles(directories)
+		if err != nil {
+			return nil, err
 		}
 	}
 	if len(usable) == 0 {
 		note(&l.result.Misses, why)
 	}
 	return usable, nil
+}
+
+func (l *look) isDeviceFile(mode fs.FileMode) bool {
+	return mode&fs.ModeDevice != 0 || mode.IsRegular() && l.isCopy()
+}
+
+func (l *look) withDeviceFiles(directories []match) (usable []match, err error) {
+	for _, dir := range directories {
+		dir.inside, err = l.firstDeviceFile(dir.target)
+		if err != nil {
+			return nil, err
+		}
+		if dir.inside != nil {
+			usable = append(usable, dir)
+		}
+	}
+	return usable, nil
+}
+
+// firstDeviceFile returns nil if a container would get nothing from dir. Runtimes skip the links in it.
+func (l *look) firstDeviceFile(dir string) (*match, error) {
+	children, err := l.below(dir, []string{"*"})
+	if err != nil {
+		return nil, err
+	}
+	for _, child := range children {
+		switch {
+		case child.info == nil || child.name != child.target:
+		case l.isDeviceFile(child.info.Mode()):
+			return &child, nil
+		case child.info.IsDir():
+			if file, err := l.firstDeviceFile(child.target); file != nil || err != nil {
+				return file, err
+			}
+		}
+	}
+	return nil, nil
 }
 
 func note(lines *[]string, line string) {
@@ -163,14 +198,17 @@ func (l *look) addDevice(g group, found [][]match, n int) error {
 	device := discovery.Device{Properties: map[string]string{}}
 	var names, targets []string
 	var main *match
+	var required []match
 	inContainer := map[string]bool{}
 	for i, w := range g {
 		if n >= w.supply(found[i]) {
 			continue
 		}
 		m := found[i][n%len(found[i])]
+		m.mount = w.mount
 		if !w.optional {
 			names, targets = append(names, m.name), append(targets, m.known())
+			required = append(required, m)
 		}
 		place := w.inContainer(m.name)
 		if inContainer[place] {
@@ -206,6 +244,9 @@ func (l *look) addDevice(g group, found [][]match, n int) error {
 	if l.describe && device.Attributes == nil {
 		device.Attributes = sysfs.BareAttributes(device.ID)
 	}
+	if err := l.identify(&device, required); err != nil {
+		return err
+	}
 	l.result.Devices = append(l.result.Devices, device)
 	return nil
 }
@@ -229,56 +270,4 @@ func (m match) deviceFile(role, containerPath, permissions string) discovery.Nod
 		file.StablePath = m.name // A configured link stands for the device, wherever it points later.
 	}
 	return file
-}
-
-func (l *look) addFacts(device *discovery.Device, main match) error {
-	if group := hostfs.Group(main.info); group != "" && !main.info.IsDir() {
-		device.Properties["DEVICE_GID"] = group
-	}
-	number := hostfs.Number(main.info)
-	if number == "" {
-		return nil
-	}
-	known, ok := l.earlierFacts[main.target]
-	if !ok || !os.SameFile(known.info, main.info) || !known.info.ModTime().Equal(main.info.ModTime()) {
-		if l.index == nil {
-			l.index = sysfs.NewIndex(l.root)
-		}
-		entry, err := l.index.Lookup(number)
-		if err != nil || entry == nil {
-			return err
-		}
-		reader := l.index.Reader()
-		known = facts{info: main.info, place: reader.Place(entry), usb: entry.Unit() != nil, attachment: reader.Attachment(entry)}
-		known.attributes, err = l.attributes(number)
-		if err != nil {
-			return err
-		}
-	}
-	l.facts[main.target] = known
-	known.place.Describe(device.Properties)
-	device.Attachment, device.Attributes = known.attachment, known.attributes
-	// A name such as ttyUSB0 passes from stick to stick, so it cannot be the identity.
-	if known.usb && main.name == main.target && strings.HasPrefix(device.ID+",", main.name+",") && !l.takenPorts[known.place.Port] {
-		l.takenPorts[known.place.Port] = true
-		device.Identity = known.place.Identity()
-	}
-	return nil
-}
-
-// attributes returns nil if they are not asked for, or if sysfs does not know the device number.
-func (l *look) attributes(number string) (map[string]string, error) {
-	if !l.describe {
-		return nil, nil
-	}
-	if l.attributeIndex == nil {
-		l.attributeIndex = sysfs.NewIndex(l.root)
-	}
-	entry, err := l.attributeIndex.LookupWithPeer(number)
-	if err != nil || entry == nil {
-		return nil, err
-	}
-	reader := l.attributeIndex.Reader()
-	attributes := reader.Attributes(entry)
-	return attributes, reader.Err()
 }

@@ -25,6 +25,15 @@ type group struct {
 	top   *sysfs.Entry
 	files []*sysfs.Entry
 	kind  kind
+	// parts are the groups that were folded into this one, or dropped in its favour. The main one is first.
+	parts []group
+	// interfaces are the network interfaces that the device stands for.
+	interfaces []*sysfs.Entry
+}
+
+func (g group) equal(other group) bool {
+	return g.top == other.top && g.kind == other.kind && slices.Equal(g.files, other.files) &&
+		slices.Equal(g.interfaces, other.interfaces) && slices.EqualFunc(g.parts, other.parts, group.equal)
 }
 
 func (g group) version() uint64 {
@@ -38,7 +47,7 @@ func (g group) version() uint64 {
 func hasDeviceFile(e *sysfs.Entry) bool { return e.DeviceFile != "" }
 
 // groups turns the matches into devices, in a stable order. No device file is in two of them.
-func (s *search) groups() []group {
+func (s *search) groups() (groups []group, warnings []string) {
 	byTop := make(map[*sysfs.Entry]group, len(s.matches))
 	add := func(top *sysfs.Entry, kind kind, files ...*sysfs.Entry) {
 		byTop[top] = group{top: top, kind: kind, files: append(byTop[top].files, files...)}
@@ -68,15 +77,16 @@ func (s *search) groups() []group {
 			add(top, single, files...)
 		}
 	}
-	groups := make([]group, 0, len(byTop))
+	groups = make([]group, 0, len(byTop))
 	s.tops = reordered(s.tops, byTop)
 	for _, top := range s.tops {
 		g := byTop[top]
 		slices.SortFunc(g.files, byPath)
 		g.files = slices.Compact(g.files)
+		g.interfaces = s.interfaces(top)
 		groups = append(groups, g)
 	}
-	return groups
+	return s.foldUnits(groups)
 }
 
 // reordered returns the keys of byTop by path. It starts from their last order, since one plug changes little.

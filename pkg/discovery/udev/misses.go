@@ -30,6 +30,8 @@ type miss struct {
 	present  bool
 	failed   int
 	score    int
+	// advice is set if the entry would match a rule that looked at its ancestors.
+	advice string
 }
 
 func newMiss(reader *sysfs.Reader, e *sysfs.Entry, from *selector, verdict udevrule.Verdict) (miss, bool) {
@@ -38,10 +40,19 @@ func newMiss(reader *sysfs.Reader, e *sysfs.Entry, from *selector, verdict udevr
 	}
 	actual, likeness := verdict.First.Actual(reader, e)
 	near := verdict.Evidence > 0 || likeness >= leastLikeness || likeness > 0 && verdict.First.Distinctive()
-	return miss{
+	m := miss{
 		entry: e, selector: from, term: verdict.First, actual: actual, present: likeness > 0,
 		failed: verdict.Failed, score: verdict.Evidence + likeness,
-	}, near
+	}
+	if verdict.OnParents != nil {
+		var keys []string
+		for _, term := range verdict.OnParents {
+			keys = append(keys, term.ParentKey())
+		}
+		m.failed = 0
+		m.advice = fmt.Sprintf("its parent %s matches, so write %s", show(m.term.Parent(reader, e).Name()), show(strings.Join(keys, " and ")))
+	}
+	return m, near
 }
 
 // compare puts the nearer first.
@@ -69,6 +80,9 @@ func (m miss) String() string {
 		actual = "it is " + details.Quote(m.actual)
 	}
 	line := fmt.Sprintf("%s fails %s of %s: %s", show(cmp.Or(m.entry.DeviceFile, m.entry.Path)), showTerm(m.term), m.selector.name, actual)
+	if m.advice != "" {
+		line += "; " + m.advice
+	}
 	if m.failed > 1 {
 		line += fmt.Sprintf(" (%d terms fail in all)", m.failed)
 	}
@@ -86,7 +100,7 @@ type misses []miss
 // tolerance is the most failed terms with which an entry could still get in.
 func (ms *misses) tolerance() int {
 	if len(*ms) == keptMisses {
-		return (*ms)[keptMisses-1].failed
+		return max((*ms)[keptMisses-1].failed, 1)
 	}
 	return mostFailed
 }
@@ -115,9 +129,24 @@ func (ms *misses) forget(e *sysfs.Entry) bool {
 	return at >= 0
 }
 
-func (ms *misses) lines(selectors []selector) []string {
-	var lines []string
-	for _, m := range (*ms)[:min(len(*ms), shownMisses)] {
+// notInSysfs explains a rule whose name fits only device files that no rule can match.
+func notInSysfs(reader *sysfs.Reader, selectors []selector) []string {
+	for _, from := range selectors {
+		if !from.rule.HasName() {
+			continue
+		}
+		files := slices.DeleteFunc(slices.Clone(reader.DevFiles()), func(file string) bool { return !from.rule.NamesFile(file) })
+		if len(files) > 0 && !slices.ContainsFunc(files, reader.Listed) {
+			first := slices.MinFunc(files, func(a, b string) int { return cmp.Or(len(a)-len(b), sysfs.Compare(a, b)) })
+			return []string{show(first) + " exists but is not in sysfs; use the path handler"}
+		}
+	}
+	return nil
+}
+
+func (ms *misses) lines(reader *sysfs.Reader, selectors []selector) []string {
+	lines := notInSysfs(reader, selectors)
+	for _, m := range (*ms)[:min(len(*ms), shownMisses-len(lines))] {
 		lines = append(lines, m.String())
 	}
 	if lines == nil && len(selectors) > 0 {

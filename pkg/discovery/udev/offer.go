@@ -2,6 +2,7 @@ package udev
 
 import (
 	"cmp"
+	"math"
 	"path"
 	"slices"
 	"strconv"
@@ -12,23 +13,25 @@ import (
 )
 
 const (
-	maxDeviceFiles = 256
-	usbFilesDir    = "/dev/bus/usb/"
+	maxDeviceFiles    = 256
+	usbFilesDir       = "/dev/bus/usb/"
+	interfaceVariable = "UDEV_INTERFACE"
+	// lowestPrecedence is that of a part without a device file.
+	lowestPrecedence = math.MaxInt
 )
 
 // offer is a device as reported, with what it was made from.
 type offer struct {
+	group
 	device      discovery.Device
 	main        *sysfs.Entry
-	files       []*sysfs.Entry
-	kind        kind
 	version     uint64
 	absentFiles []string
 }
 
 func (q *query) newOffer(reader *sysfs.Reader, g group) *offer {
 	place := reader.Place(g.top)
-	o := &offer{files: g.files, kind: g.kind, version: g.version(), device: discovery.Device{
+	o := &offer{group: g, version: g.version(), device: discovery.Device{
 		ID:         g.top.Path,
 		Identity:   place.Identity(),
 		Properties: map[string]string{"UDEV_DEVPATH": g.top.Path},
@@ -41,6 +44,11 @@ func (q *query) newOffer(reader *sysfs.Reader, g group) *offer {
 	roles := make(map[*sysfs.Entry]string, len(g.files))
 	for _, e := range g.files {
 		roles[e] = reader.Role(g.top, e)
+	}
+	for _, part := range g.parts { // The holder of a part follows a link that is named after its role there.
+		for _, e := range part.files {
+			roles[e] = reader.Role(part.top, e)
+		}
 	}
 	ordered := slices.SortedStableFunc(slices.Values(g.files), func(a, b *sysfs.Entry) int {
 		return cmp.Or(cmp.Compare(precedence(a), precedence(b)), sysfs.Compare(roles[a], roles[b]))
@@ -67,7 +75,31 @@ func (q *query) newOffer(reader *sysfs.Reader, g group) *offer {
 		o.add(file)
 	}
 	q.addPCI(reader, g.top, o)
+	for i, e := range g.interfaces {
+		if i == 0 {
+			o.set(interfaceVariable, show(e.Name()))
+		}
+		if len(g.interfaces) > 1 {
+			o.set(interfaceVariable+"_"+strconv.Itoa(i), show(e.Name()))
+		}
+	}
+	o.device.Predecessors = q.predecessors(reader, o)
 	return o
+}
+
+// predecessors returns the devices under whose identities o, or a part of its unit, may be on record.
+func (q *query) predecessors(reader *sysfs.Reader, o *offer) (devices []discovery.Device) {
+	if stored := reader.StoredIdentity(o.top); stored != o.device.Identity {
+		devices = append(devices, o.device)
+		devices[0].Identity = stored
+	}
+	for _, g := range o.parts {
+		part := q.newOffer(reader, g).device
+		earlier := part.Predecessors
+		part.Predecessors = nil
+		devices = append(append(devices, part), earlier...)
+	}
+	return devices
 }
 
 // precedence puts first the device file that a program most likely opens.

@@ -128,7 +128,7 @@ func (s *search) result(v view) discovery.Result {
 		}
 		result.Warnings = append(result.Warnings, lack)
 	}
-	groups := s.groups()
+	groups, splits := s.groups()
 	if len(groups) > api.MaxDevices {
 		return discovery.Result{Err: fmt.Errorf("%d devices match; the limit is %d, so narrow the rules", len(groups), api.MaxDevices)}
 	}
@@ -136,7 +136,7 @@ func (s *search) result(v view) discovery.Result {
 	offers := make(map[*sysfs.Entry]*offer, len(groups))
 	ports := make(map[string]bool, len(groups))
 	result.Devices = slices.Grow(result.Devices, len(groups))
-	var absentFiles, oversized []string
+	var absentFiles, oversized, unusable []string
 	for _, g := range groups {
 		if len(g.files) > maxDeviceFiles {
 			oversized = append(oversized, g.top.Path)
@@ -153,11 +153,19 @@ func (s *search) result(v view) discovery.Result {
 		ports[o.device.Identity.Port] = true
 		result.Devices = append(result.Devices, o.device)
 		absentFiles = append(absentFiles, o.absentFiles...)
+		if why := s.unusable(v.Reader, o); why != "" {
+			unusable = append(unusable, why)
+		}
 	}
 	s.offers = offers
 
 	if len(groups) == 0 {
-		result.Misses = slices.Concat(result.Warnings, s.misses.lines(s.selectors))
+		result.Misses = slices.Concat(result.Warnings, s.misses.lines(v.Reader, s.selectors))
+	}
+	result.Warnings = append(result.Warnings, splits...)
+	result.Warnings = append(result.Warnings, unusable[:min(len(unusable), maxUnitWarnings)]...)
+	if more := len(unusable) - maxUnitWarnings; more > 0 {
+		result.Warnings = append(result.Warnings, fmt.Sprintf("%d more devices give a pod nothing that it can use", more))
 	}
 	if len(absentFiles) > 0 {
 		result.Warnings = append(result.Warnings, "the host's /dev lacks "+some(absentFiles)+", so a pod that gets it cannot start")
@@ -180,7 +188,7 @@ func (s *search) offer(v view, g group) *offer {
 		// What was offered stays so, without the device files that have left, and as yet without new ones.
 		g.files = slices.DeleteFunc(g.files, func(e *sysfs.Entry) bool { return !slices.Contains(previous.files, e) })
 	}
-	if previous != nil && previous.version == g.version() && previous.kind == g.kind && slices.Equal(previous.files, g.files) {
+	if previous != nil && previous.version == g.version() && previous.equal(g) {
 		return previous
 	}
 	return s.newOffer(v.Reader, g)
@@ -191,11 +199,15 @@ func (s *search) delayedUntil(v view, g group) time.Time {
 	if s.databaseTerm != "" && v.settler.fresh(g.top, v.now) && g.top.DeviceFile != "" && v.UdevRuns() && v.Record(g.top) == nil {
 		return v.now.Add(v.settler.quiet)
 	}
-	if len(g.files) == 1 && g.files[0] == g.top && s.matched(g.top) && (g.kind == single || g.top.USB == nil) {
+	// A USB unit may yet turn out to be several serial ports, or to have more files for the same device.
+	alone := g.top.USB == nil || g.kind == single && !slices.ContainsFunc(s.selectors, reachesParts)
+	if len(g.files) == 1 && g.files[0] == g.top && s.matched(g.top) && alone {
 		return time.Time{}
 	}
 	return v.settler.busyUntil(v.Reader, g.top, v.now)
 }
+
+func reachesParts(from selector) bool { return from.rule.ReachesParts() }
 
 // some names the first path, and counts the rest.
 func some(paths []string) string {

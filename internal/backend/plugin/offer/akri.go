@@ -81,7 +81,7 @@ func (o *Offers) NeedsTakeover() bool {
 // TakeOverAll is TakeOver for every Instance of the cluster.
 func (o *Offers) TakeOverAll(instances []api.Instance) {
 	for i := range instances {
-		o.TakeOver(&instances[i])
+		o.inventory.TakeOver(&instances[i])
 	}
 	o.tookOver = true
 	o.reconsiderStrays(o.strays, nil)

@@ -1,6 +1,7 @@
 package sysfs
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"slices"
@@ -42,14 +43,7 @@ func (r *Reader) unitPort(e *Entry) string {
 	if base := e.Nearest(isBase); base != nil && base.USB != nil {
 		return r.socket(base)
 	}
-	switch unit := e.Nearest(isOtherUnit); {
-	case unit == nil:
-		return e.Path
-	case unit.Subsystem == "pci":
-		return "pci-" + unit.Name()
-	default:
-		return unit.Path
-	}
+	return r.Place(cmp.Or(e.Nearest(isOtherUnit), e)).Port
 }
 
 // isOtherUnit knows the units that are not USB. Two disks on one PCI controller are not one unit.

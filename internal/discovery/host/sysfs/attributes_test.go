@@ -25,7 +25,7 @@ func TestLookupGivesTheAttributesThatAScanDoes(t *testing.T) {
 			continue
 		}
 		partial := NewIndex(index.root)
-		found, err := partial.LookupWithPeer(record)
+		found, err := partial.Lookup(record)
 		if err != nil || found == nil {
 			t.Fatalf("%s: got %v, %v", record, found, err)
 		}

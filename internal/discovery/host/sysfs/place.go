@@ -17,7 +17,7 @@ var (
 
 // Place recognises an entry whatever numbers the kernel gives it.
 type Place struct {
-	// Port is the physical socket or slot, and the Part within it. Without either it is the devpath.
+	// Port is the physical socket, slot or bus address, and the Part within it. A virtual device has its devpath.
 	Port string
 	// Vendor, Product and Serial are those of the unit, and may be empty.
 	Vendor, Product, Serial string
@@ -46,10 +46,11 @@ func isBase(e *Entry) bool { return e.USB != nil || e.Subsystem == "pci" }
 
 // Place returns where e is, and what it is part of.
 func (r *Reader) Place(e *Entry) Place {
-	place := Place{Port: e.Path}
+	var place Place
 	base := e.Nearest(isBase)
 	switch {
 	case base == nil:
+		place.Port = r.boardPort(e)
 	case base.USB != nil:
 		part := r.labels(base, e, "/")
 		return Place{Port: r.socket(base) + part, Vendor: base.USB.Vendor, Product: base.USB.Product, Serial: base.USB.Serial, Part: part}
@@ -58,16 +59,57 @@ func (r *Reader) Place(e *Entry) Place {
 		place.Vendor = tidy(strings.TrimPrefix(r.attr(base, "vendor"), "0x"))
 		place.Product = tidy(strings.TrimPrefix(r.attr(base, "device"), "0x"))
 	}
-	if e.Subsystem != "block" {
+	if e.Nearest(isDrive) == nil {
 		return place
 	}
 	for at := e; at != base && place.Serial == ""; at = at.Parent {
-		place.Serial = tidy(cmp.Or(r.attr(at, "serial"), r.attr(at, "wwid")))
+		place.Serial = tidy(cmp.Or(r.attr(at, "serial"), r.attr(at, "wwid"), r.volumeID(at)))
 		if place.Serial != "" {
 			place.Part = r.labels(at, e, "/")
 		}
 	}
 	return place
+}
+
+func isDrive(e *Entry) bool {
+	return e.Subsystem == "block" || e.Subsystem == "nvme" || e.Type == "scsi_device"
+}
+
+// volumeID returns what tells apart the volumes of the device mapper and of software RAID.
+func (r *Reader) volumeID(e *Entry) string {
+	switch {
+	case e.Subsystem != "block":
+		return ""
+	case strings.HasPrefix(e.Name(), "dm-"):
+		return r.attr(e, "dm/uuid")
+	case strings.HasPrefix(e.Name(), "md"):
+		return r.attr(e, "md/uuid")
+	}
+	return ""
+}
+
+// StoredIdentity returns the identity that state files and Instances may have for e. In those, only USB and PCI
+// have ports without the kernel's numbers, and outside USB only a real disk has a serial.
+func (r *Reader) StoredIdentity(e *Entry) api.Identity {
+	place := r.Place(e)
+	if e.Nearest(isBase) == nil {
+		place.Port = e.Path
+	}
+	isVolume := e.Nearest(func(at *Entry) bool { return r.volumeID(at) != "" }) != nil
+	if e.Unit() == nil && (e.Subsystem != "block" || isVolume) {
+		place.Serial = ""
+	}
+	return place.Identity()
+}
+
+// UnpairedIdentity is the identity of a part of a USB unit, with its socket named after the half that is in use.
+func (r *Reader) UnpairedIdentity(e *Entry) api.Identity {
+	place, unit := r.Place(e), e.Nearest(isBase)
+	if hub := unit.Nearest(isRootHub); hub != nil && unit.USB != nil {
+		_, chain, _ := strings.Cut(unit.Name(), "-")
+		place.Port = r.socketOn(hub, chain) + place.Part
+	}
+	return place.Identity()
 }
 
 // Role names e among the device files of the device whose top entry is top. It has no slash.
@@ -112,10 +154,14 @@ func (r *Reader) label(e *Entry) string {
 			return stem(e) + strconv.Itoa(number)
 		}
 	}
-	if ordinal := e.rank(); ordinal > 1 {
-		return stem(e) + "." + strconv.Itoa(ordinal)
+	return ranked(stem(e), e.rank())
+}
+
+func ranked(name string, rank int) string {
+	if rank > 1 {
+		return name + "." + strconv.Itoa(rank)
 	}
-	return stem(e)
+	return name
 }
 
 // numberAttribute names the attribute in which a driver numbers the parts of one unit.
@@ -132,6 +178,9 @@ func numberAttribute(e *Entry) string {
 	}
 	return ""
 }
+
+// Alike reports whether two entries are the same kind of part, such as two serial ports.
+func Alike(a, b *Entry) bool { return a.Subsystem == b.Subsystem && stem(a) == stem(b) }
 
 func stem(e *Entry) string {
 	name := e.Name()

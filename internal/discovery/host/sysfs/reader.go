@@ -19,6 +19,9 @@ type Reader struct {
 	records map[*Entry]*Record
 	present map[string]bool
 	err     error
+
+	devFiles []string
+	listed   map[string]bool
 }
 
 type fileKey struct {

@@ -209,37 +209,6 @@ func (x *Index) Locate(record string) []string {
 	return devpaths
 }
 
-// Lookup indexes only the device that has a number such as c188:0, with its ancestors and its USB unit.
-// It returns nil if sysfs has no such device.
-func (x *Index) Lookup(number string) (*Entry, error) {
-	x.version++
-	for _, devpath := range x.Locate(number) {
-		if x.paths[devpath] != nil {
-			continue
-		}
-		x.putAll(map[string]bool{devpath: true}, "")
-		if unit := x.paths[devpath].Unit(); unit != nil {
-			x.sync(unit.Path)
-		}
-	}
-	_, err := x.finish()
-	return x.records[number], err
-}
-
-// LookupWithPeer is Lookup that also reads the hub on the other half of a USB 3 socket, so that the socket
-// has the same name as after a Scan.
-func (x *Index) LookupWithPeer(number string) (*Entry, error) {
-	e, err := x.Lookup(number)
-	if err != nil || e == nil || e.Unit() == nil {
-		return e, err
-	}
-	if peer := x.peerPort(e.Unit()); peer != "" {
-		x.putAll(map[string]bool{parentOf(parentOf(peer)): true}, "")
-	}
-	_, err = x.finish()
-	return e, err
-}
-
 // Recorded reports whether the udev database has the file.
 func (x *Index) Recorded(record string) bool { return x.exists(DatabasePath + "/" + record) }
 

@@ -66,6 +66,10 @@ func (r *Reader) socket(unit *Entry) string {
 	if peerHub, peerChain := r.slowPeer(unit, hub); peerHub != nil {
 		hub, chain = peerHub, peerChain
 	}
+	return r.socketOn(hub, chain)
+}
+
+func (r *Reader) socketOn(hub *Entry, chain string) string {
 	controller := parentOf(hub.Path)
 	if hub.Parent != nil && (hub.Parent.Subsystem == "pci" || hub.Parent.Nearest(isBase) != nil) {
 		controller = r.Place(hub.Parent).Port

@@ -2,6 +2,8 @@
 package udevrule
 
 import (
+	"path"
+	"slices"
 	"strings"
 
 	"github.com/petiole/petiole/internal/discovery/host/sysfs"
@@ -22,6 +24,8 @@ type Verdict struct {
 	First *Term
 	// Evidence weighs the terms that held.
 	Evidence int
+	// OnParents has the terms that failed, if each of them holds for an ancestor.
+	OnParents []*Term
 }
 
 // Unit describes physical USB units. An empty value matches any.
@@ -84,9 +88,11 @@ func (r *Rule) Judge(reader *sysfs.Reader, e *sysfs.Entry, tolerance int) Verdic
 		return far
 	}
 	var verdict Verdict
+	// hopeless is set once a term has failed on the ancestors too.
+	hopeless := tolerance == 0 || r.unitsOnly
 	for _, term := range r.terms {
 		// Most of sysfs has no device file. Do not read its attributes only to explain a miss.
-		if verdict.Failed > 0 && term.readsFiles() && e.DeviceFile == "" {
+		if verdict.Failed > 0 && hopeless && term.readsFiles() && e.DeviceFile == "" {
 			return far
 		}
 		if term.holds(reader, e) {
@@ -94,14 +100,44 @@ func (r *Rule) Judge(reader *sysfs.Reader, e *sysfs.Entry, tolerance int) Verdic
 			continue
 		}
 		verdict.Failed++
-		if verdict.Failed > tolerance {
+		hopeless = hopeless || verdict.Evidence == 0 && e.DeviceFile == "" || term.Parent(reader, e) == nil
+		if hopeless && verdict.Failed > tolerance {
 			return far
+		}
+		if !hopeless {
+			verdict.OnParents = append(verdict.OnParents, term)
 		}
 		if verdict.First == nil || term.position < verdict.First.position {
 			verdict.First = term
 		}
 	}
+	if hopeless || verdict.Evidence == 0 {
+		verdict.OnParents = nil
+	}
 	return verdict
+}
+
+// ReachesParts reports whether a rule that matches a USB unit may match its parts too, as one with ATTRS alone does.
+func (r *Rule) ReachesParts() bool {
+	return !slices.ContainsFunc(r.terms, func(t *Term) bool {
+		return !t.parents && !t.negated && (t.source == subsystem || t.source == attribute)
+	})
+}
+
+// NamesFile reports whether the rule asks for device files by name, and file is one that it means.
+func (r *Rule) NamesFile(file string) bool {
+	return r.HasName() && !slices.ContainsFunc(r.terms, func(t *Term) bool {
+		return t.isName() && !t.pattern.matches(file) && !t.pattern.matches(path.Base(file))
+	})
+}
+
+// HasName reports whether NamesFile can be true of any file.
+func (r *Rule) HasName() bool {
+	return !r.unitsOnly && slices.ContainsFunc(r.terms, (*Term).isName)
+}
+
+func (t *Term) isName() bool {
+	return !t.negated && !t.parents && (t.source == kernel || t.source == property && t.name == "DEVNAME")
 }
 
 // weight is how much it says about a device that the term holds.

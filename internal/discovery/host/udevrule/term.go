@@ -172,6 +172,31 @@ func (t *Term) holds(reader *sysfs.Reader, e *sysfs.Entry) bool {
 	return equal != t.negated
 }
 
+// Parent returns the nearest ancestor for which the term holds, if its key has a form that looks at ancestors.
+func (t *Term) Parent(reader *sysfs.Reader, e *sysfs.Entry) *sysfs.Entry {
+	if t.parents || t.negated || t.ParentKey() == "" {
+		return nil
+	}
+	return e.Parent.Nearest(func(at *sysfs.Entry) bool { return t.anyValue(reader, at, t.pattern.matches) })
+}
+
+// ParentKey returns the form of the term's key that looks at ancestors, or "".
+func (t *Term) ParentKey() string {
+	switch t.source {
+	case subsystem:
+		return "SUBSYSTEMS"
+	case kernel:
+		return "KERNELS"
+	case driver:
+		return "DRIVERS"
+	case tag:
+		return "TAGS"
+	case attribute:
+		return "ATTRS{" + t.name + "}"
+	}
+	return ""
+}
+
 // Actual returns the value that made the term fail. Its likeness to what the term wants is 0 if there is
 // no value, and else from 1.
 func (t *Term) Actual(reader *sysfs.Reader, e *sysfs.Entry) (actual string, likeness int) {
