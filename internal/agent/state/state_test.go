@@ -90,7 +90,7 @@ func TestSampleOfEachFormatOpensWhole(t *testing.T) {
 
 // The format's sample stays as its release wrote it. These have the optional fields that came later.
 func TestEveryOptionalFieldIsKept(t *testing.T) {
-	for _, name := range []string{"v1-all-fields", "v1-dra"} {
+	for _, name := range []string{"v1-all-fields", "v1-dra", "v1-replaced"} {
 		data := namedSample(t, name)
 		store := storeWith(t, data)
 		file, err := store.Load()

@@ -28,7 +28,7 @@ func TestAttributes(t *testing.T) {
 			kernel("sda1"):          {"0781", "5567", "4C530000000000000001", usb + "7", "block", "Cruzer Blade", "0"},
 			kernel("card0"):         {"8086", "3ea5", "", "pci-0000:00:02.0", "drm", "", ""},
 			kernel("renderD128"):    {"8086", "3ea5", "", "pci-0000:00:02.0", "drm", "", ""},
-			kernel("ttyS0"):         {"", "", "", "/devices/platform/serial8250/tty/ttyS0", "tty", "", ""},
+			kernel("ttyS0"):         {"", "", "", "/devices/platform/serial8250/ttyS0", "tty", "", ""},
 			kernel("fuse"):          {"", "", "", "/devices/virtual/misc/fuse", "misc", "", ""},
 		} {
 			want := map[string]string{

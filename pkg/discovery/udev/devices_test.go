@@ -18,8 +18,9 @@ import (
 )
 
 const (
-	xhci    = "/devices/pci0000:00/0000:00:14.0"
-	anyNode = `ENV{DEVNAME}!=""`
+	xhci = "/devices/pci0000:00/0000:00:14.0"
+	// anyNode leaves out the raw files of USB units, which would gather their parts.
+	anyNode = `ENV{DEVNAME}!="", SUBSYSTEM!="usb"`
 )
 
 func fileLists(result discovery.Result) []string {
@@ -137,7 +138,7 @@ func TestPCIPassthroughAndDevicesWithoutFiles(t *testing.T) {
 	if gpu := devices[0]; !slices.Equal(gpu.Nodes, files) || gpu.Properties["PCI_RESOURCE_A_B_GPU"] != "0000:03:00.0" || gpu.Properties["DEVICE_VENDOR"] != "10de" {
 		t.Errorf("got %+v", gpu)
 	}
-	if radio := devices[1]; radio.Nodes != nil || !reflect.DeepEqual(radio.Properties, map[string]string{"UDEV_DEVPATH": radio.ID}) {
+	if radio := devices[1]; radio.Nodes != nil || !reflect.DeepEqual(radio.Properties, map[string]string{"UDEV_DEVPATH": radio.ID, "UDEV_INTERFACE": "hci0"}) {
 		t.Errorf("got %+v", radio)
 	}
 }
@@ -145,7 +146,7 @@ func TestPCIPassthroughAndDevicesWithoutFiles(t *testing.T) {
 func TestIdentities(t *testing.T) {
 	_, handler := newHost(t, sysfstest.Sample(t))
 	got, ports := map[string]api.Identity{}, map[string]bool{}
-	for _, device := range handlertest.Start(t, handler, rules(anyNode)).First().Devices {
+	for _, device := range handlertest.Start(t, handler, rules(anyNode, `ATTR{idVendor}=="1a6e"`)).First().Devices {
 		got[device.Nodes[0].Path], ports[device.Identity.Port] = device.Identity, true
 	}
 	if len(ports) != len(got) {

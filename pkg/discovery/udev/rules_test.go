@@ -147,7 +147,7 @@ func TestMisses(t *testing.T) {
 	_, handler := newHost(t, sysfstest.Sample(t))
 	for source, want := range map[string]string{
 		rules(`SUBSYSTEM=="tty", ATTRS{idVendor}=="10c4", ATTRS{idProduct}=="ea61"`): `/dev/ttyUSB0 fails ATTRS{idProduct}=="ea61" of udevRules[0]: it is "ea60"`,
-		rules(`SUBSYSTEM=="usb", KERNEL=="ttyACM0"`):                                 `/dev/ttyACM0 fails SUBSYSTEM=="usb" of udevRules[0]: it is "tty"`,
+		rules(`SUBSYSTEM=="usb", KERNEL=="ttyACM0"`):                                 `/dev/ttyACM0 fails SUBSYSTEM=="usb" of udevRules[0]: it is "tty"; its parent 1-4:1.0 matches, so write SUBSYSTEMS`,
 		rules(`KERNEL=="ttyusb5"`):                                                   `/dev/ttyUSB5 fails KERNEL=="ttyusb5" of udevRules[0]: it is "ttyUSB5"`,
 		rules(`KERNEL=="/dev/fuse"`):                                                 `/dev/fuse fails KERNEL=="/dev/fuse" of udevRules[0]: it is "fuse"`,
 		rules(`KERNEL=="zzz"`, `KERNEL=="kvm", ATTR{x}=="1"`):                        `/dev/kvm fails ATTR{x}=="1" of udevRules[1]: it is not set`,

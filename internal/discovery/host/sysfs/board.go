@@ -45,13 +45,23 @@ func (r *Reader) boardStep(e *Entry) string {
 		return ranked(autoNumber.ReplaceAllString(name, ".auto"), e.rank())
 	case !isCounted(e):
 		return name
-	case e.Subsystem == "video4linux": // Its index starts again for each part of a codec.
-		return ranked(stem(e), e.rank())
-	case e.Subsystem == "gpio": // The old interface, which a kernel may lack, adds entries that rank first.
-		old := slices.DeleteFunc(slices.Clone(e.Parent.Children), func(other *Entry) bool { return other.DeviceFile != "" || !Alike(e, other) })
-		return ranked(stem(e), e.rank()-len(old))
+	case e.Subsystem == "block", e.Subsystem == "scsi", e.Subsystem == "sound":
+		return r.label(e)
 	}
-	return r.label(e)
+	return ranked(stem(e), e.rankAmongEquals())
+}
+
+// rankAmongEquals leaves out the siblings that only have a like name, and that come and go with the kernel's
+// settings: the clients beside /dev/i2c-1, or the old interface's gpiochip512 beside /dev/gpiochip0.
+func (e *Entry) rankAmongEquals() int {
+	rank := e.rank()
+	for _, sibling := range e.Parent.Children {
+		equal := sibling.Subsystem == e.Subsystem && (sibling.DeviceFile == "") == (e.DeviceFile == "") && !i2cClient.MatchString(sibling.Name())
+		if !equal && stem(sibling) == stem(e) && sibling.rank() < e.rank() {
+			rank--
+		}
+	}
+	return rank
 }
 
 // isCounted is true of an entry whose name has a number of arrival.

@@ -17,7 +17,8 @@ var (
 
 // Place recognises an entry whatever numbers the kernel gives it.
 type Place struct {
-	// Port is the physical socket, slot or bus address, and the Part within it. A virtual device has its devpath.
+	// Port is the physical socket, slot or bus address, and the Part within it.
+	// A virtual device has its devpath, or a volume its serial.
 	Port string
 	// Vendor, Product and Serial are those of the unit, and may be empty.
 	Vendor, Product, Serial string
@@ -67,6 +68,9 @@ func (r *Reader) Place(e *Entry) Place {
 		if place.Serial != "" {
 			place.Part = r.labels(at, e, "/")
 		}
+	}
+	if e.Virtual() && place.Serial != "" {
+		place.Port = "/devices/virtual/" + place.Serial + place.Part
 	}
 	return place
 }
