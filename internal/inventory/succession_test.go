@@ -100,7 +100,7 @@ func (u upgrade) wantHoldersKept() {
 		}
 	}
 	for _, notice := range u.Notices {
-		if strings.HasPrefix(notice.Reason, "Device") && notice.Warning {
+		if strings.HasPrefix(notice.Reason, "Device") {
 			u.t.Errorf("holders were told: %s", notice.Message)
 		}
 	}

@@ -22,6 +22,7 @@ func TestUSBDevices(t *testing.T) {
 	t.Run("AHeldStickComesBackUnderAnotherNumber", f.replug)
 	t.Run("SticksThatSwapNumbersKeepTheirPods", f.swap)
 	t.Run("ACoralStaysOneDeviceAndItsPodFindsItsNewFile", f.coral)
+	t.Run("AUnitIsOneDeviceAndADirectoryToo", f.units)
 	t.Run("AnyUserOpensTheNodesOfADirectory", f.directory)
 	t.Run("AnUnpluggedMountBecomesNoDirectory", f.mount)
 	t.Run("WithTheAgentStoppedNoPodReachesAnothersDevice", f.swapUnwatched)

@@ -113,6 +113,10 @@ func (config *configuration) checkDetails(found *findings) {
 		for _, difference := range rule.differences() {
 			found.add(Warning, about, "udevRules[%d]: %s", i, difference)
 		}
+		if rule.matchesWholeUnits() && !settings.Grouped {
+			found.add(Warning, about, "udevRules[%d]: Akri makes a device of each device file of a unit; "+
+				"Petiole makes one of them all, or one of each port of a serial adapter", i)
+		}
 	}
 	if settings.Grouped {
 		found.add(Warning, about,

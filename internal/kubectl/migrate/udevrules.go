@@ -111,6 +111,11 @@ func (r akriRule) matchesWithoutFile() bool {
 	return len(r.equals("DRIVER"))+len(r.equals("DRIVERS")) > 0
 }
 
+// matchesWholeUnits reports whether the rule has only ids and the like, which fit a unit and all of its parts.
+func (r akriRule) matchesWholeUnits() bool {
+	return len(r.terms) > 0 && !slices.ContainsFunc(r.terms, func(t term) bool { return t.key != "ATTRS" })
+}
+
 func (t term) difference() string {
 	choices := strings.Split(t.value, "|")
 	wild := strings.ContainsAny(t.value, "*?[")

@@ -67,6 +67,18 @@ func TestEachDifferenceIsNamed(t *testing.T) {
 	}
 }
 
+func TestOnlyARuleOfIDsAloneMatchesWholeUnits(t *testing.T) {
+	for rule, want := range map[string]bool{
+		`ATTRS{idVendor}=="10c4", ATTRS{idProduct}=="ea60"`: true,
+		`SUBSYSTEM=="usb", ATTRS{idVendor}=="10c4"`:         false,
+		`ATTR{idVendor}=="10c4"`:                            false,
+	} {
+		if got := readAsAkri(rule).matchesWholeUnits(); got != want {
+			t.Errorf("%s: got %t", rule, got)
+		}
+	}
+}
+
 func FuzzAkrisRules(f *testing.F) {
 	f.Add(`KERNEL=="a*", ATTRS{b}!="c|d" ENV{e}==""`)
 	f.Fuzz(func(t *testing.T, source string) {

@@ -17,8 +17,8 @@ func TestAMissNamesTheAnswerThatWasLeftOut(t *testing.T) {
 			b.cache.hear(pack(t, good()...), netip.MustParseAddrPort("192.0.2.10:40000"), b.now)
 		},
 		"a packet from 192.0.2.10 that cannot be read: a DNS name has a bad label": func(b *bench) { b.hearPacket(pack(t, good()...)[:20]) },
-		`"v1.2._ipp._tcp.local" is not one label followed by _ipp._tcp.local`:       func(b *bench) { b.hear(service("v1.2", "192.0.2.10", 120)...) },
-		"a pod cannot reach the address 127.0.0.1":                                  func(b *bench) { b.hear(service("a", "127.0.0.1", 120)...) },
+		`"v1.2._ipp._tcp.local" is not one label followed by _ipp._tcp.local`:      func(b *bench) { b.hear(service("v1.2", "192.0.2.10", 120)...) },
+		"a pod cannot reach the address 127.0.0.1":                                 func(b *bench) { b.hear(service("a", "127.0.0.1", 120)...) },
 		"its SRV record has no host": func(b *bench) {
 			records := good()
 			records[1].Body = &dnsmessage.SRVResource{Target: dnsmessage.MustNewName(".")}

@@ -51,8 +51,8 @@ func rules(rules ...string) string {
 
 func TestRulesThatUsersWrote(t *testing.T) {
 	var cases []struct {
-		ID, Rule, Error string
-		Devnodes        []string
+		ID, Rule, Error   string
+		Devnodes, Devices []string
 	}
 	content, err := os.ReadFile(sysfstest.Input(t, "udev-rules.json"))
 	must(t, err)
@@ -75,6 +75,9 @@ func TestRulesThatUsersWrote(t *testing.T) {
 			result := handlertest.Start(t, handler, rules(c.Rule)+grouping).First()
 			if got := slices.Sorted(slices.Values(handlertest.Paths(result.Devices...))); result.Err != nil || !slices.Equal(got, c.Devnodes) {
 				t.Errorf("%s %s: got %v, %v; want %v", c.ID, grouping, got, result.Err, c.Devnodes)
+			}
+			if got := fileLists(result); c.Devices != nil && !slices.Equal(got, c.Devices) {
+				t.Errorf("%s %s: got the devices %q, want %q", c.ID, grouping, got, c.Devices)
 			}
 		}
 	}
