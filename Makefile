@@ -9,6 +9,8 @@ HELM ?= helm
 CONTROLLER_GEN ?= go run sigs.k8s.io/controller-tools/cmd/controller-gen@v0.21.0
 PROTOGEN = go run ./hack/protogen pkg/handler/discovery.proto
 PROTOCOL = internal/discovery/external/protocol/discovery.pb.go
+POLICYGEN = go run ./hack/policygen
+POLICY = deploy/broker-policy.yaml
 GOLANGCI_LINT ?= golangci-lint
 
 # gRPC's tracing links a template engine, whose reflection keeps every unused method in the program.
@@ -59,14 +61,16 @@ push: need-go ## Build a release, and publish its image and chart (IMAGE, CHARTS
 	$(MAKE) dist VERSION='$(VERSION)'
 	$(RELEASE) push
 
-generate: need-go ## Write deploy/crds from pkg/api, and the handler protocol's Go code from its .proto
+generate: need-go ## Write deploy/crds from pkg/api, the policy for broker fields, and the handler protocol's Go code from its .proto
 	$(CONTROLLER_GEN) crd paths=./pkg/api output:crd:dir=deploy/crds
 	code=$$($(PROTOGEN)) && printf '%s\n' "$$code" >$(PROTOCOL)
+	policy=$$($(POLICYGEN)) && printf '%s\n' "$$policy" >$(POLICY)
 
 check-generated: need-go ## Fail if a generated file is out of date
 	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && \
 	$(CONTROLLER_GEN) crd paths=./pkg/api output:crd:dir="$$fresh" && \
 	{ diff -ru deploy/crds "$$fresh" || { echo "deploy/crds is out of date: run 'make generate'" >&2; exit 1; }; }
+	@$(POLICYGEN) | diff -u $(POLICY) - || { echo "$(POLICY) is out of date: run 'make generate'" >&2; exit 1; }
 	@$(PROTOGEN) | diff -u $(PROTOCOL) - || { echo "$(PROTOCOL) is out of date: run 'make generate'" >&2; exit 1; }
 
 test: need-go ## Run the tests that need only Go

@@ -10,6 +10,7 @@ resources:
   - platforms.yaml
   - rbac.yaml
   - admission-policy.yaml
+  - broker-policy.yaml
   - dra-policy.yaml
   - tenant-policy.yaml
   - daemonset.yaml

@@ -15,6 +15,7 @@ import (
 	"github.com/petiole/petiole/internal/backend/plugin/offer"
 	"github.com/petiole/petiole/internal/contract"
 	"github.com/petiole/petiole/internal/kubectl/convert"
+	"github.com/petiole/petiole/internal/kubectl/manifest"
 )
 
 const whichDomain = "generic-device-plugin's default domain is squat.ai or devic.es, depending on its version"
@@ -31,16 +32,17 @@ func convertCommand() *cobra.Command {
 	var c convertFlags
 	command := &cobra.Command{
 		Use:   "convert (-f FILE... | --device DEVICE...) [--domain DOMAIN]",
-		Short: "Turn generic-device-plugin's settings into Configurations",
-		Long: `Prints Configurations that keep generic-device-plugin's resource names, so that no pod has to change.
-It reads the plugin's flags, its config file, or manifests with its DaemonSet and ConfigMap. Whatever works
+		Short: "Turn the settings of generic-device-plugin or smarter-device-manager into Configurations",
+		Long: `Prints Configurations that keep the plugin's resource names, so that no pod has to change. It reads flags,
+config files, a DaemonSet with its ConfigMap, a HelmRelease, chart values and MicroShift's config. Whatever works
 differently gets a warning. After an error nothing is printed, and the exit code is 1.`,
 		Example: `  kubectl -n kube-system get daemonsets,configmaps -o yaml | kubectl petiole convert -f - --domain squat.ai
+  kubectl petiole convert -f kubernetes/apps/generic-device-plugin/
   kubectl petiole convert --domain devic.es --device '{"name": "fuse", "groups": [{"count": 10, "paths": [{"path": "/dev/fuse"}]}]}'`,
 		RunE: c.run,
 	}
 	flags := command.Flags()
-	flags.StringArrayVarP(&c.files, "filename", "f", nil, "a config file, a file of manifests, or - for standard input; may be repeated")
+	flags.StringArrayVarP(&c.files, "filename", "f", nil, "a file, a directory with its subdirectories, or - for standard input; may be repeated")
 	flags.StringArrayVar(&c.devices, "device", nil, "a device, as given to the plugin; may be repeated")
 	flags.StringVar(&c.options.Domain, "domain", "", "the domain of the resource names (default: the input's, or else you are asked)")
 	flags.StringVarP(&c.options.Namespace, "namespace", "n", "", "the Configurations' namespace (default: none is written)")
@@ -67,11 +69,7 @@ func (c *convertFlags) run(command *cobra.Command, args []string) (err error) {
 		return err
 	}
 	var in convert.Input
-	for _, path := range slices.Concat(c.files, c.configs, args) {
-		if err := addFile(&in, path, command.InOrStdin()); err != nil {
-			return err
-		}
-	}
+	in.Add(manifest.Files{Stdin: command.InOrStdin(), Tree: true}.Read(slices.Concat(c.files, c.configs, args)...))
 	for i, device := range c.devices {
 		in.AddDevice(fmt.Sprintf("--device #%d", i+1), device)
 	}
@@ -89,20 +87,6 @@ func (c *convertFlags) run(command *cobra.Command, args []string) (err error) {
 	}
 	_, err = io.WriteString(command.OutOrStdout(), result.Manifest) // It is plain ASCII.
 	return err
-}
-
-func addFile(in *convert.Input, path string, stdin io.Reader) error {
-	if path == "-" {
-		in.AddFile("<stdin>", stdin)
-		return nil
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	in.AddFile(path, file)
-	return nil
 }
 
 // askDomain offers no default, since a wrong guess would leave every pod Pending.

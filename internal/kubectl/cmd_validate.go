@@ -32,13 +32,15 @@ func (in *input) check(command *cobra.Command, args []string, handlers discovery
 
 func validateCommand() *cobra.Command {
 	var in input
+	var strict bool
 	command := &cobra.Command{
 		Use:   "validate -f FILE...",
-		Short: "Check the Configurations in files",
+		Short: "Check Configurations, and the workloads that use them",
 		Long: `Checks Configurations as the API server and the agent would, and gives the line of each fault.
-Objects of other kinds are skipped. The exit code is 1 if there is an error, and 0 with warnings only.`,
+Workloads in the same input are checked against them, and other objects are skipped. A directory with a
+kustomization is built first. The exit code is 1 if there is an error or, with --strict, a warning.`,
 		Example: `  kubectl petiole validate -f zigbee.yaml -f examples/
-  helm template ./chart | kubectl petiole validate -f -`,
+  helm template ./chart | kubectl petiole validate --strict -f -`,
 		RunE: func(command *cobra.Command, args []string) error {
 			handlers, err := builtIn("/")
 			if err != nil {
@@ -54,16 +56,20 @@ Objects of other kinds are skipped. The exit code is 1 if there is an error, and
 			}
 			summary := fmt.Sprintf("%s checked: %s, %s", text.Count(len(all.Configurations), "Configuration"),
 				text.Count(faults, "error"), text.Count(len(all.Problems)-faults, "warning"))
-			if all.Skipped > 0 {
-				summary += "; " + text.Count(all.Skipped, "other object") + " skipped"
+			if all.Workloads > 0 {
+				summary += "; " + text.Count(all.Workloads, "workload") + " checked too"
+			}
+			if others := all.Skipped - all.Workloads; others > 0 {
+				summary += "; " + text.Count(others, "other object") + " skipped"
 			}
 			say(out, "%s", summary)
-			if faults > 0 {
+			if faults > 0 || strict && len(all.Problems) > 0 {
 				return errReported
 			}
 			return nil
 		},
 	}
 	in.addFlags(command)
+	command.Flags().BoolVar(&strict, "strict", false, "fail on warnings too")
 	return command
 }

@@ -38,10 +38,10 @@ func causes() []cause {
 			s.Run("kubectl", "label", "namespace", s.Namespace, level+"=restricted")
 			return lab.WithBrokers(), func() { s.Run("kubectl", "label", "namespace", s.Namespace, level+"-") }
 		}},
-		{"AnUnknownField", "BrokerSpecInvalid", "nodeSelektor", inTheSpec(func(spec *api.ConfigurationSpec) {
+		{"AWrongType", "BrokerSpecInvalid", "hostAliases", inTheSpec(func(spec *api.ConfigurationSpec) {
 			lab.WithBrokers()(spec)
 			pod := spec.BrokerSpec.BrokerPodSpec
-			pod.Raw = append([]byte(`{"nodeSelektor":{"a":"b"},`), pod.Raw[1:]...)
+			pod.Raw = append([]byte(`{"hostAliases":{"ip":"10.0.0.1"},`), pod.Raw[1:]...)
 		})},
 		{"Unschedulable", "BrokerUnschedulable", "affinity", inTheSpec(lab.WithBrokers(notOn(lab.Node1)))},
 		{"AMissingImage", "BrokerImagePull", "/missing:1", func(s *lab.Scenario) (change, func()) {

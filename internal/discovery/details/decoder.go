@@ -16,7 +16,9 @@ import (
 
 // decoder fills Go values from YAML nodes, and collects the warnings.
 type decoder struct {
-	Options
+	mode Mode
+	// subject is what messages call the whole text.
+	subject  string
 	lines    []string
 	warnings []error
 	unknown  int
@@ -122,7 +124,7 @@ func (d *decoder) structure(node *yaml.Node, out reflect.Value, name string) err
 			continue
 		}
 		path := strings.TrimPrefix(name+"."+keys[index], ".")
-		if d.Mode == Strict && slices.Contains(withCommas, keys[index]) {
+		if d.mode == Strict && slices.Contains(withCommas, keys[index]) {
 			if err := checkCommas(entry.Value, path); err != nil {
 				return err
 			}
@@ -135,7 +137,7 @@ func (d *decoder) structure(node *yaml.Node, out reflect.Value, name string) err
 }
 
 func (d *decoder) pairs(node *yaml.Node, name string) ([]yamlnode.Pair, error) {
-	pairs, err := yamlnode.Pairs(node, cmp.Or(name, d.Subject))
+	pairs, err := yamlnode.Pairs(node, cmp.Or(name, d.subject))
 	if repeated, ok := errors.AsType[*yamlnode.RepeatedKeyError](err); ok {
 		message := "key " + Quote(repeated.Second.Value) + " is already set on line"
 		return nil, &Error{Position: yamlnode.At(repeated.Second), Message: message, OtherLine: repeated.First.Line}

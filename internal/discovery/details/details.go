@@ -48,32 +48,24 @@ const (
 //
 // The error and each warning is an *[Error].
 func Decode[T any](source string, mode Mode) (value T, warnings []error, err error) {
-	return DecodeWith[T](source, Options{Mode: mode, Subject: "the details"})
-}
-
-// Options adapt the decoder to YAML other than discoveryDetails.
-type Options struct {
-	Mode Mode
-	// Subject is what messages call the whole text.
-	Subject string
-	// Rewrite, if set, may change the nodes before they are decoded.
-	Rewrite func(root *yaml.Node)
-}
-
-// DecodeWith is [Decode] with Options.
-func DecodeWith[T any](source string, options Options) (value T, warnings []error, err error) {
 	if len(source) > api.MaxDetailsBytes {
-		return value, nil, Position{}.Errorf("%s have %d bytes; the limit is %d", options.Subject, len(source), api.MaxDetailsBytes)
+		return value, nil, Position{}.Errorf("the details have %d bytes; the limit is %d", len(source), api.MaxDetailsBytes)
 	}
 	source = indentation.ReplaceAllStringFunc(yamlnode.Clean(source), func(s string) string { return strings.ReplaceAll(s, "\u00a0", " ") })
 	root, err := parse(source)
 	if err != nil || root == nil {
 		return value, nil, err
 	}
-	if options.Rewrite != nil {
-		options.Rewrite(root)
-	}
-	d := decoder{Options: options, lines: strings.Split(source, "\n")}
+	return decodeRoot[T](decoder{mode: mode, subject: "the details", lines: strings.Split(source, "\n")}, root)
+}
+
+// DecodeNode is a lenient [Decode] for another program's settings, which the caller has parsed and held to
+// its own limits.
+func DecodeNode[T any](root *yaml.Node) (value T, warnings []error, err error) {
+	return decodeRoot[T](decoder{mode: Lenient, subject: "the settings"}, root)
+}
+
+func decodeRoot[T any](d decoder, root *yaml.Node) (value T, warnings []error, err error) {
 	err = d.decode(root, reflect.ValueOf(&value).Elem(), "")
 	if extra := d.unknown - maxWarnings; extra > 0 {
 		d.warnings = append(d.warnings, Position{}.Errorf("and %d more unknown keys", extra))

@@ -25,7 +25,7 @@ func (d *decoder) unknownKey(key *yaml.Node, parent string, known, harmless []st
 	if nearest != "" {
 		advice = fmt.Sprintf("did you mean %q?", nearest)
 	}
-	ignorable := d.Mode == Lenient || slices.Contains(harmless, nearest) && distance(fold(key.Value), fold(nearest)) <= maxTypos
+	ignorable := d.mode == Lenient || slices.Contains(harmless, nearest) && distance(fold(key.Value), fold(nearest)) <= maxTypos
 	if !ignorable {
 		return yamlnode.At(key).Errorf("%s; %s", subject, advice)
 	}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/petiole/petiole/internal/base/yamlnode"
 	"github.com/petiole/petiole/internal/discovery/details"
-	"github.com/petiole/petiole/internal/kubectl/validate"
+	"github.com/petiole/petiole/internal/kubectl/manifest"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 )
@@ -35,7 +35,7 @@ type Options struct {
 // Result has no Manifest if any of the Problems is an error.
 type Result struct {
 	Manifest string
-	Problems validate.Problems
+	Problems manifest.Problems
 }
 
 type converter struct {
@@ -59,10 +59,11 @@ func (in *Input) Convert(options Options) (Result, error) {
 		total += len(p.devices)
 	}
 	switch {
-	case in.problems.Errors() > 0:
-		return Result{Problems: in.problems}, nil
+	case in.problems.Errors() > 0 || in.problems.Full():
+		return Result{Problems: in.problems.Cut()}, nil
 	case total == 0:
-		return Result{Problems: in.problems}, errors.New("the input has no devices: give --device, a config file with the key devices, or the plugin's DaemonSet")
+		return Result{Problems: in.problems}, errors.New("the input has no devices: give --device, a config file with the key devices or a list of " +
+			"devicematch, or the plugin's DaemonSet, HelmRelease or chart values")
 	case total > maxDevices:
 		return Result{}, fmt.Errorf("the input has %d devices; the limit is %d", total, maxDevices)
 	}
@@ -77,6 +78,9 @@ func (in *Input) Convert(options Options) (Result, error) {
 			}
 		}
 		domain, at := cmp.Or(options.Domain, p.domain, answer), p.devices[0].from.at(details.Position{})
+		if p.program == smarter { // It has no other.
+			domain = p.domain
+		}
 		if api.ValidateResourceName(domain+"/x") != nil {
 			return Result{Problems: in.problems}, fmt.Errorf("%q cannot be the domain of a resource", domain)
 		}
@@ -90,6 +94,7 @@ func (in *Input) Convert(options Options) (Result, error) {
 			documents = append(documents, c.convert(d, domain, p.nodeSelector))
 		}
 	}
+	in.problems = in.problems.Cut()
 	if in.problems.Errors() > 0 {
 		documents = nil
 	}
@@ -108,7 +113,7 @@ func (c converter) convert(d device, domain string, nodeSelector map[string]stri
 	spec.DiscoveryHandler.Name = t.handler()
 	spec.DiscoveryHandler.DiscoveryDetails = strings.Join(t.lines, "\n") + "\n"
 	c.checkDuplicates(&t, spec)
-	if c.problems[known:].Errors() > 0 {
+	if c.problems[known:].Errors() > 0 || c.problems.Full() {
 		return ""
 	}
 	_, faults := c.Handlers.Validate(&spec)

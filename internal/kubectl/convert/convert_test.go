@@ -11,6 +11,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/petiole/petiole/internal/discovery/builtin"
+	"github.com/petiole/petiole/internal/kubectl/manifest"
 	"github.com/petiole/petiole/internal/kubectl/validate"
 )
 
@@ -27,7 +28,7 @@ func convert(t testing.TB, domain string, files ...string) (output, resources, t
 		if value, isFlag := strings.CutPrefix(file, "--device="); isFlag {
 			in.AddDevice("flag", value)
 		} else {
-			in.AddFile("f", strings.NewReader(file))
+			in.Add(manifest.Read("f", strings.NewReader(file)))
 		}
 	}
 	result, err := in.Convert(Options{

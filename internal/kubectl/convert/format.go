@@ -1,18 +1,14 @@
-// Package convert turns generic-device-plugin's settings into Configurations that keep its
-// resource names. It does no I/O of its own.
+// Package convert turns the settings of generic-device-plugin and smarter-device-manager into
+// Configurations that keep their resource names. It does no I/O of its own.
 package convert
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
-
-	"github.com/petiole/petiole/internal/base/yamlnode"
 	"github.com/petiole/petiole/internal/discovery/details"
-	"github.com/petiole/petiole/internal/kubectl/validate"
+	"github.com/petiole/petiole/internal/kubectl/manifest"
 )
 
 type configFile struct {
@@ -75,48 +71,17 @@ func (o origin) at(p details.Position) origin {
 	return origin{file: o.file, line: o.line}
 }
 
-func within(file string, scalar *yaml.Node) origin {
-	return origin{file: file, line: scalar.Line, ownLines: scalar.Style == yaml.LiteralStyle}
-}
-
 func (o origin) String() string { return strings.TrimSuffix(o.file+":"+strconv.Itoa(o.line), ":0") }
 
 // report collects what the user has to know.
-type report struct{ problems validate.Problems }
+type report struct{ problems manifest.Problems }
 
-func (r *report) fail(at origin, format string, args ...any) {
-	r.problems = append(r.problems, validate.Problem{File: at.file, Line: at.line, Message: fmt.Sprintf(format, args...)})
-}
+func (r *report) fail(at origin, format string, args ...any) { r.note(at, false, format, args...) }
 
-func (r *report) warn(at origin, format string, args ...any) {
-	r.fail(at, format, args...)
-	r.problems[len(r.problems)-1].Warning = true
-}
+func (r *report) warn(at origin, format string, args ...any) { r.note(at, true, format, args...) }
 
-func decode[T any](r *report, from origin, source string) (value T, ok bool) {
-	value, warnings, err := details.DecodeWith[T](source, details.Options{Mode: details.Lenient, Subject: "the settings", Rewrite: fixKeyCase})
-	for _, warning := range warnings {
-		fault := yamlnode.AsError(warning)
-		r.warn(from.at(fault.Position), "%s", fault.Text(0))
-	}
-	if err != nil {
-		fault := yamlnode.AsError(err)
-		r.fail(from.at(fault.Position), "%s", fault.Text(0))
-	}
-	return value, err == nil
-}
-
-var knownKeys = strings.Fields(`domain devices device name groups count paths usb
-	path mountPath permissions type readOnly optional limit vendor product serial`)
-
-// fixKeyCase gives each key its usual case. The plugin takes any case, and to drop a "readonly" or a
-// "Serial" would grant more than it did.
-func fixKeyCase(node *yaml.Node) {
-	for i, child := range node.Content {
-		fixKeyCase(child)
-		known := slices.IndexFunc(knownKeys, func(key string) bool { return strings.EqualFold(key, child.Value) })
-		if node.Kind == yaml.MappingNode && i%2 == 0 && known >= 0 {
-			child.Value = knownKeys[known]
-		}
+func (r *report) note(at origin, warning bool, format string, args ...any) {
+	if !r.problems.Full() {
+		r.problems = append(r.problems, manifest.Problem{File: at.file, Line: at.line, Warning: warning, Message: fmt.Sprintf(format, args...)})
 	}
 }

@@ -91,7 +91,7 @@ func (t *translation) handler() string {
 }
 
 func (t *translation) usb() {
-	t.lines = append(t.lines, "usb:")
+	t.lines = append(t.lines, "permissions: rw", "usb:")
 	for _, g := range t.Groups {
 		if len(g.USB) > 1 {
 			t.warnAt(g.Position,
@@ -111,6 +111,24 @@ func (t *translation) usb() {
 }
 
 func isGlob(pattern string) bool { return strings.ContainsAny(pattern, "*?[") }
+
+// globPart matches what the plugin's globs and the path handler's read differently.
+var globPart = regexp.MustCompile(`\\.|\*\*+|\[![^\]]+\]`)
+
+// ownGlob rewrites one of Go's globs, in which a backslash escapes, ** is *, and [! negates nothing.
+func ownGlob(pattern string) string {
+	return globPart.ReplaceAllStringFunc(pattern, func(part string) string {
+		switch {
+		case part[0] == '*':
+			return "*"
+		case part[0] == '[':
+			return "[" + part[2:len(part)-1] + "!]"
+		case isGlob(part):
+			return "[" + part[1:] + "]"
+		}
+		return part[1:]
+	})
+}
 
 func (t *translation) paths(g group) {
 	globs, optional := 0, false
@@ -132,7 +150,7 @@ func (t *translation) paths(g group) {
 
 func (t *translation) path(p hostPath) {
 	mount := strings.EqualFold(strings.TrimSpace(p.Type), "Mount")
-	t.add(2, "- path", scalar(p.Path))
+	t.add(2, "- path", scalar(ownGlob(p.Path)))
 	t.addIfSet(4, "containerPath", p.MountPath)
 	t.addIfSet(4, "type", p.Type)
 	if p.Permissions != "" && mount {
@@ -152,7 +170,7 @@ func (t *translation) path(p hostPath) {
 		t.add(4, "limit", strconv.Itoa(p.Limit))
 	}
 	if strings.Contains(p.Path, "[!") {
-		t.warnAt(p.Position, "in %s, [! now means none of these characters", p.Path)
+		t.warnAt(p.Position, "in %s the plugin takes the ! for one of the characters, and so does this; for none of them, write [^", p.Path)
 	}
 	seen := slices.ContainsFunc([]string{"/dev/", "/sys/", "/run/udev/"}, func(top string) bool {
 		return strings.HasPrefix(path.Clean(strings.TrimSpace(p.Path))+"/", top)

@@ -1,47 +1,41 @@
 package convert
 
 import (
-	"io"
-	"maps"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/petiole/petiole/internal/base/yamlnode"
-	"github.com/petiole/petiole/internal/kubectl/validate"
+	"github.com/petiole/petiole/internal/discovery/details"
+	"github.com/petiole/petiole/internal/kubectl/manifest"
 )
 
-// maxDevices bounds the work, and is far above what one plugin serves.
-const maxDevices = 1_000
+const (
+	// maxDevices bounds the work, and is far above what one plugin serves.
+	maxDevices = 1_000
+	// maxKept bounds the values of the objects that may hold settings, which stay in memory until all are read.
+	maxKept = 300_000
+)
 
-// Input gathers the plugin's settings. The zero value is ready for use.
+// Input gathers the plugins' settings. The zero value is ready for use.
 type Input struct {
 	report
-	flags      plugin
-	files      []plugin
-	workloads  []object
-	configMaps []object
+	flags plugin
+	// files are config files, which may belong to a workload or a release.
+	files      []*tree
+	workloads  []workload
+	releases   []release
+	configMaps []configMap
+	microShift *tree
+	// smarterNames are those of smarter-device-manager's resources that Nodes have, or that pods request.
+	smarterNames map[string]bool
+	hasNodes     bool
+	kept         int
 }
 
-// plugin is the settings of one running generic-device-plugin.
-type plugin struct {
-	devices      []device
-	domain       string
-	nodeSelector map[string]string
-}
-
-// object is as much of any Kubernetes object as can hold settings.
-type object struct {
-	Kind     string
-	Metadata struct{ Name, Namespace string }
-	Spec     struct {
-		Pod      podSpec `yaml:",inline"`
-		Template struct{ Spec *podSpec }
-	}
-	Data map[string]yaml.Node
-
-	at origin
+type configMap struct {
+	name, namespace string
+	data            *tree
 }
 
 // AddDevice takes the value of one --device flag.
@@ -49,122 +43,135 @@ func (in *Input) AddDevice(name, value string) {
 	in.flags.devices = append(in.flags.devices, in.readDevice(origin{file: name}, value)...)
 }
 
-func (r *report) readDevice(from origin, value string) []device {
-	if !strings.Contains(value, ":") {
-		r.fail(from, `--device must be JSON or YAML, as in {"name": "fuse", "groups": [{"paths": [{"path": "/dev/fuse"}]}]}`)
-		return nil
-	}
-	d, ok := decode[device](r, from, value)
-	if !ok {
-		return nil
-	}
-	d.from = from
-	return []device{d}
-}
-
-func (r *report) readConfig(from origin, source string) (p plugin) {
-	file, ok := decode[configFile](r, from, source)
-	if !ok {
-		return p
-	}
-	if len(file.Devices) > 0 && len(file.Device) > 0 {
-		r.fail(from, "the file has both devices and device, which mean the same; keep one")
-	}
-	r.checkPluginDirectory(from.at(file.PluginDirectory.Position), file.PluginDirectory.Value)
-	for _, d := range slices.Concat(file.Devices, file.Device) {
-		d.from = from
-		p.devices = append(p.devices, d)
-	}
-	p.domain = strings.TrimSpace(file.Domain.Value)
-	return p
-}
-
 // SetPluginDirectory takes the value of --plugin-directory.
 func (in *Input) SetPluginDirectory(directory string) {
 	in.checkPluginDirectory(origin{file: "--plugin-directory"}, directory)
 }
 
-func (r *report) checkPluginDirectory(at origin, directory string) {
-	if directory != "" && strings.TrimSuffix(directory, "/") != "/var/lib/kubelet/device-plugins" {
-		r.warn(at, "the plugin directory %s is no part of a Configuration; give the agent the same kubelet directory", directory)
-	}
-}
-
-// AddFile takes a config file, or manifests among which are the plugin's DaemonSet or its ConfigMap.
-func (in *Input) AddFile(name string, source io.Reader) {
-	file := origin{file: name, ownLines: true}
-	content, err := validate.Load(source)
-	if err != nil {
-		in.fail(file, "%v", err)
-		return
-	}
-	if !strings.Contains(content, "apiVersion") {
-		in.files = append(in.files, in.readConfig(file, content))
-		return
-	}
-	// validate explains bad YAML, and has the limits on depth and aliases.
-	if found := validate.Read(name, strings.NewReader(content)).Problems; found.Errors() > 0 {
-		in.problems = append(in.problems, found...)
-		return
-	}
-	for root, fault := range yamlnode.Documents(content) {
-		if fault == nil {
-			if err := in.addObject(name, root, true); err != nil {
-				fault = yamlnode.FromLibrary(err)
-			}
+// Add takes whichever of the documents hold settings, and leaves the others.
+func (in *Input) Add(documents manifest.Documents) {
+	for d, problem := range documents {
+		if problem != nil {
+			in.problems = append(in.problems, *problem)
+		} else {
+			in.add(d)
 		}
-		if fault != nil {
-			in.fail(file.at(fault.Position), "not a valid manifest: %s", fault.Message)
+		if in.kept > maxKept {
+			in.fail(origin{file: d.File}, "the input's ConfigMaps, values and config files have more than %d values; give only those of the plugin", maxKept)
+			return
+		}
+		if in.problems.Full() {
 			return
 		}
 	}
 }
 
-func (in *Input) addObject(file string, node *yaml.Node, mayBeList bool) error {
-	var head struct {
-		Kind  string
-		Items []yaml.Node
+func (in *Input) add(d *manifest.Document) {
+	from := origin{file: d.File, ownLines: true}
+	keep := func(node *yaml.Node) *tree {
+		t := newTree(node, from)
+		in.kept += t.size()
+		return t
 	}
-	if err := node.Decode(&head); err != nil || yamlnode.IsNull(node) {
-		return err
-	}
-	o := object{at: origin{file: file, line: node.Line}}
-	switch head.Kind {
+	name, namespace := manifest.Text(d.Root, "metadata", "name"), manifest.Text(d.Root, "metadata", "namespace")
+	place := site{title: d.Kind() + " " + name, namespace: namespace, at: from.at(details.Position{Line: d.Root.Line})}
+	switch d.Kind() {
 	case "":
-		in.fail(o.at, "this has no kind; give a config file on its own, apart from manifests")
+		in.addBare(keep(d.Root))
 	case "ConfigMap":
-		err := node.Decode(&o)
-		in.configMaps = append(in.configMaps, o)
-		return err
-	case "DaemonSet", "Deployment", "Pod":
-		err := node.Decode(&o)
-		in.workloads = append(in.workloads, o)
-		return err
-	}
-	for i := 0; mayBeList && i < len(head.Items); i++ {
-		if err := in.addObject(file, &head.Items[i], false); err != nil {
-			return err
+		in.configMaps = append(in.configMaps, configMap{name, namespace, keep(manifest.Get(d.Root, "data"))})
+	case "HelmRelease", "HelmChart", "Application":
+		in.releases = append(in.releases, releasesOf(place, keep(manifest.Get(d.Root, "spec")))...)
+	case "Node":
+		in.hasNodes = true
+		in.noteResources(manifest.Get(d.Root, "status", "capacity"))
+	default:
+		for _, c := range append(manifest.Items(d.PodSpec(), "initContainers"), manifest.Items(d.PodSpec(), "containers")...) {
+			in.noteResources(manifest.Get(c, "resources", "limits"))
+		}
+		// A controller's pods only repeat its template.
+		owned := len(manifest.Items(d.Root, "metadata", "ownerReferences")) > 0 && (d.Kind() == "Pod" || d.Kind() == "ReplicaSet")
+		if w := (workload{place, newTree(d.PodSpec(), from)}); !owned && w.runsPlugin() {
+			in.workloads = append(in.workloads, w)
+			in.kept += w.pod.size()
 		}
 	}
-	return nil
 }
 
-// plugins puts the pieces together. ConfigMaps count by themselves only if no workload runs the plugin.
-func (in *Input) plugins() (all []plugin) {
-	for _, workload := range in.workloads {
-		all = append(all, in.readWorkload(workload)...)
+// addBare takes what is no Kubernetes object.
+func (in *Input) addBare(file *tree) {
+	has := func(keys ...string) bool {
+		return slices.ContainsFunc(file.keys(), func(key string) bool { return slices.Contains(keys, strings.ToLower(key)) })
 	}
-	if len(all) == 0 {
-		for _, configMap := range in.configMaps {
-			for _, key := range slices.Sorted(maps.Keys(configMap.Data)) {
-				if value := configMap.Data[key]; strings.Contains(value.Value, "device") && strings.Contains(value.Value, "groups") {
-					all = append(all, in.readConfig(within(configMap.at.file, &value), value.Value))
-				}
+	section := file.get("genericDevicePlugin")
+	switch {
+	case section.get("status") != nil || section.get("devices") != nil || section.get("domain") != nil:
+		in.microShift = in.microShift.merge(section)
+	case programOf(file) == smarter:
+		in.files = append(in.files, file)
+	case has("devices", "device", "domain", "plugin-directory") && !has("image", "env", "config", "controllers", "nodeselector", "tolerations", "resources"):
+		in.files = append(in.files, file)
+	default:
+		in.releases = append(in.releases, release{site: site{title: "the chart's values", at: file.at()}, values: []*tree{file}})
+	}
+}
+
+// plugins puts the pieces together. A ConfigMap counts by itself only if nothing in the input runs its plugin.
+func (in *Input) plugins() (all []plugin) {
+	for _, w := range in.workloads {
+		all = append(all, in.readWorkload(w)...)
+	}
+	for _, r := range in.releases {
+		all = append(all, in.readRelease(r)...)
+	}
+	running := slices.Clone(all)
+	for _, m := range in.configMaps {
+		for _, key := range m.data.keys() {
+			file := configIn(m.data.get(key))
+			if of := programOf(file); of != "" && !slices.ContainsFunc(running, func(p plugin) bool { return p.program == of }) {
+				all = append(all, in.readFile(of, file))
 			}
 		}
 	}
-	if len(in.files) == 1 {
-		in.flags.domain = in.files[0].domain
+	if in.microShift != nil {
+		all = append(all, in.readMicroShift(in.microShift))
 	}
-	return slices.DeleteFunc(slices.Concat(all, in.files, []plugin{in.flags}), func(p plugin) bool { return len(p.devices) == 0 })
+	for _, file := range in.files {
+		p := in.readFile(fileProgram(file), file)
+		if len(in.files) == 1 && p.program == generic {
+			in.flags.domain = p.domain
+		}
+		all = append(all, p)
+	}
+	return slices.DeleteFunc(append(all, in.flags), func(p plugin) bool { return len(p.devices) == 0 })
+}
+
+// fileProgram is for one of Input's files, which may have no devices to go by.
+func fileProgram(file *tree) program {
+	if programOf(file) == smarter {
+		return smarter
+	}
+	return generic
+}
+
+// takeFile returns the program's config file, if the input has exactly one.
+func (in *Input) takeFile(of program) *tree {
+	own := func(file *tree) bool { return fileProgram(file) == of }
+	i := slices.IndexFunc(in.files, own)
+	if i < 0 || slices.ContainsFunc(in.files[i+1:], own) {
+		return nil
+	}
+	file := in.files[i]
+	in.files = slices.Delete(in.files, i, i+1)
+	return file
+}
+
+// configMap returns the data of one that a namespace can refer to.
+func (in *Input) configMap(namespace, name string) *tree {
+	for _, m := range in.configMaps {
+		if m.name == name && (m.namespace == namespace || m.namespace == "" || namespace == "") {
+			return m.data
+		}
+	}
+	return nil
 }

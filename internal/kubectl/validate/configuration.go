@@ -13,6 +13,7 @@ import (
 
 	"github.com/petiole/petiole/internal/base/yamlnode"
 	"github.com/petiole/petiole/internal/discovery/details"
+	"github.com/petiole/petiole/internal/kubectl/manifest"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 )
@@ -23,10 +24,13 @@ const detailsField = "spec.discoveryHandler.discoveryDetails"
 type Configuration struct {
 	// Object lacks the fields that could not be read. Its namespace is "default" if the file has none.
 	Object   api.Configuration
-	Problems Problems
+	Problems manifest.Problems
 
-	file string
-	part part
+	file  string
+	start int
+	// namespace is as written.
+	namespace string
+	document  *manifest.Document
 	// fields are by path, such as spec.capacity. For the object itself and for a list item, Key is the value too.
 	fields map[string]yamlnode.Pair
 	// unread and misspelt fields have a problem already, so their absence needs no other.
@@ -35,7 +39,7 @@ type Configuration struct {
 }
 
 // Place is the file and line where the object starts.
-func (c *Configuration) Place() string { return fmt.Sprintf("%s:%d", c.file, c.line("")) }
+func (c *Configuration) Place() string { return fmt.Sprintf("%s:%d", c.file, c.start) }
 
 // fail notes a fault in a field, such as spec.capacity.
 func (c *Configuration) fail(field, message string) { c.note(field, message, false) }
@@ -47,7 +51,9 @@ func (c *Configuration) note(field, message string, warning bool) {
 	if field != "" {
 		message = field + ": " + message
 	}
-	c.Problems = append(c.Problems, Problem{File: c.file, Line: c.line(field), Warning: warning, Message: message})
+	if !c.Problems.Full() {
+		c.Problems = append(c.Problems, manifest.Problem{File: c.file, Line: c.line(field), Warning: warning, Message: message})
+	}
 }
 
 func (c *Configuration) refuse(field, message string) {
@@ -62,7 +68,7 @@ func (c *Configuration) line(field string) int {
 	for c.fields[field].Value == nil {
 		field = parent(field)
 	}
-	return c.part.offset + c.fields[field].Key.Line
+	return c.fields[field].Key.Line
 }
 
 // explained reports whether the field, or one around it, has a problem already.
@@ -109,6 +115,7 @@ func (c *Configuration) Validate(handlers discovery.Handlers) {
 			c.fail(fault.Field, fault.Err.Error())
 		}
 	}
+	c.checkBroker()
 }
 
 func notBuiltIn(name string, handlers discovery.Handlers) string {
@@ -127,11 +134,11 @@ func (c *Configuration) noteInDetails(fault *yamlnode.Error, warning bool) {
 		c.note(detailsField, fault.Error(), warning)
 		return
 	}
-	header, inner := c.part.offset+node.Line, strings.Split(strings.TrimRight(node.Value, "\n"), "\n")
+	header, inner := node.Line, strings.Split(strings.TrimRight(node.Value, "\n"), "\n")
 	line := min(fault.Line, len(inner))
-	problem := Problem{File: c.file, Line: header + line, Warning: warning, Message: "discoveryDetails: " + fault.Text(header)}
-	if at := node.Line + line - 1; fault.Column > 0 && at < len(c.part.lines) {
-		if indent, same := strings.CutSuffix(c.part.lines[at], inner[line-1]); same {
+	problem := manifest.Problem{File: c.file, Line: header + line, Warning: warning, Message: "discoveryDetails: " + fault.Text(header)}
+	if fault.Column > 0 {
+		if indent, same := strings.CutSuffix(c.document.Line(header+line), inner[line-1]); same {
 			problem.Column = len(indent) + fault.Column
 		}
 	}

@@ -21,7 +21,7 @@ import (
 // for the type want becomes a problem, and is left out. A nil type takes anything.
 func (c *Configuration) decode(node *yaml.Node, want reflect.Type, field string) any {
 	node = yamlnode.Resolve(node)
-	if yamlnode.IsNull(node) {
+	if yamlnode.IsNull(node) || c.Problems.Full() {
 		return nil
 	}
 	for want != nil && want.Kind() == reflect.Pointer {
@@ -72,7 +72,7 @@ func (c *Configuration) decodeOpaque(node *yaml.Node, want reflect.Type, field s
 		c.refuse(field, mismatch(node, want))
 		return nil
 	}
-	value := c.decode(node, embeddedType(field), field)
+	value := c.decode(node, embedded[field], field)
 	content, err := json.Marshal(value)
 	if err == nil {
 		err = json.Unmarshal(content, reflect.New(want).Interface())
@@ -84,29 +84,29 @@ func (c *Configuration) decodeOpaque(node *yaml.Node, want reflect.Type, field s
 	return value
 }
 
-// embeddedType is what the controller strictly decodes a field into. The API server takes anything there.
-func embeddedType(field string) reflect.Type {
-	switch field {
-	case "spec.brokerSpec.brokerPodSpec":
-		return reflect.TypeFor[corev1.PodSpec]()
-	case "spec.brokerSpec.brokerJobSpec":
-		return reflect.TypeFor[batchv1.JobSpec]()
-	case "spec.instanceServiceSpec", "spec.configurationServiceSpec":
-		return reflect.TypeFor[corev1.ServiceSpec]()
+var embedded = EmbeddedTypes()
+
+// EmbeddedTypes are what the controller strictly decodes fields into. The CRD takes anything there.
+func EmbeddedTypes() map[string]reflect.Type {
+	return map[string]reflect.Type{
+		podSpecField:                    reflect.TypeFor[corev1.PodSpec](),
+		jobSpecField:                    reflect.TypeFor[batchv1.JobSpec](),
+		"spec.instanceServiceSpec":      reflect.TypeFor[corev1.ServiceSpec](),
+		"spec.configurationServiceSpec": reflect.TypeFor[corev1.ServiceSpec](),
 	}
-	return nil
 }
 
 func (c *Configuration) decodeMapping(node *yaml.Node, want reflect.Type, field string) any {
 	pairs, err := yamlnode.Pairs(node, field)
 	if err != nil {
-		line, message := c.part.explain(err)
-		c.Problems = append(c.Problems, Problem{File: c.file, Line: line, Message: field + ": " + message})
+		problem := c.document.Explain(err)
+		problem.Message = field + ": " + problem.Message
+		c.Problems = append(c.Problems, problem)
 		c.unread[field] = true
 		return nil
 	}
 	slices.SortFunc(pairs, func(a, b yamlnode.Pair) int { return strings.Compare(a.Key.Value, b.Key.Value) })
-	known := fieldsOf(want)
+	known := FieldsOf(want)
 	object := map[string]any{}
 	for _, pair := range pairs {
 		key := pair.Key.Value
@@ -115,7 +115,7 @@ func (c *Configuration) decodeMapping(node *yaml.Node, want reflect.Type, field 
 		inner := element(want)
 		if known != nil {
 			inner = known[key]
-			if inner == nil {
+			if inner == nil && !c.Problems.Full() {
 				c.refuseUnknown(field, name, key, known)
 				continue
 			}
@@ -149,15 +149,15 @@ func element(container reflect.Type) reflect.Type {
 	return container.Elem()
 }
 
-// fieldsOf returns a struct's fields by their JSON names, and nil for any other type.
-func fieldsOf(t reflect.Type) map[string]reflect.Type {
+// FieldsOf returns a struct's fields by their JSON names, and nil for any other type.
+func FieldsOf(t reflect.Type) map[string]reflect.Type {
 	if t == nil || t.Kind() != reflect.Struct {
 		return nil
 	}
 	fields := map[string]reflect.Type{}
 	for field := range t.Fields() {
 		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name == "" && field.Anonymous {
-			maps.Copy(fields, fieldsOf(field.Type))
+			maps.Copy(fields, FieldsOf(field.Type))
 		} else if name != "" && name != "-" {
 			fields[name] = field.Type
 		}

@@ -1,5 +1,5 @@
-// Package validate reads Configurations from files as kubectl would, checks them, and gives the line of
-// each problem. The commands try and convert read their files through it too.
+// Package validate checks the Configurations in files, and the workloads beside them, and gives the line
+// of each problem. The command try reads its files through it too.
 package validate
 
 import (
@@ -7,70 +7,62 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
 
+	"github.com/petiole/petiole/internal/kubectl/manifest"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/discovery"
 )
 
+// maxChecked bounds the Configurations and workloads of one run together, since all are kept.
+const maxChecked = 10_000
+
 // Files checks files, directories of files, and stdin for "-". domains is the agent's --allowed-domains.
 func Files(paths []string, stdin io.Reader, handlers discovery.Handlers, domains []string) (Result, error) {
 	var all Result
-	places := map[api.Key]string{}
-	for _, path := range paths {
-		for _, file := range readPath(path, stdin) {
-			problems := file.Problems
-			for _, c := range file.Configurations {
-				c.Validate(handlers)
-				if name := c.Object.Spec.ResourceName; api.ValidateResourceName(name) == nil && !api.InDomains(name, domains) {
-					c.warn("spec.resourceName", fmt.Sprintf("the agent refuses %q unless its --allowed-domains has the domain", name))
-				}
-				if earlier := places[c.Object.Key()]; earlier != "" && c.Object.Name != "" {
-					c.warn("metadata.name", "this replaces the Configuration of the same name at "+earlier)
-				}
-				places[c.Object.Key()] = c.Place()
-				problems = append(problems, c.Problems...)
+	places, fileOrder := map[api.Key]string{}, map[string]int{}
+	for d, problem := range (manifest.Files{Stdin: stdin}).Read(paths...) {
+		if file := fileOf(d, problem); fileOrder[file] == 0 {
+			fileOrder[file] = len(fileOrder) + 1
+		}
+		if c := all.add(d, problem); c != nil {
+			c.Validate(handlers)
+			if name := c.Object.Spec.ResourceName; api.ValidateResourceName(name) == nil && !api.InDomains(name, domains) {
+				c.warn("spec.resourceName", fmt.Sprintf("the agent refuses %q unless its --allowed-domains has the domain", name))
 			}
-			slices.SortStableFunc(problems, func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
-			all.Problems = append(all.Problems, problems...)
-			all.Configurations = append(all.Configurations, file.Configurations...)
-			all.Skipped += file.Skipped
+			if earlier := places[c.Object.Key()]; earlier != "" && c.Object.Name != "" {
+				c.warn("metadata.name", "this replaces the Configuration of the same name at "+earlier)
+			}
+			places[c.Object.Key()] = c.Place()
+			all.Problems = append(all.Problems, c.Problems...)
+			c.document, c.fields = nil, nil // Its nodes take far more memory than the object.
+		}
+		if len(all.Configurations)+all.Workloads > maxChecked {
+			return all, fmt.Errorf("the input has more than %d Configurations and workloads with devices; split it", maxChecked)
+		}
+		if all.Problems.Full() {
+			break
 		}
 	}
+	offers := newOffers(all.Configurations, all.templates)
+	for _, w := range all.workloads {
+		if !all.Problems.Full() {
+			all.Problems = append(all.Problems, offers.check(w)...)
+		}
+	}
+	slices.SortStableFunc(all.Problems, func(a, b manifest.Problem) int {
+		return cmp.Or(cmp.Compare(fileOrder[a.File], fileOrder[b.File]), cmp.Compare(a.Line, b.Line))
+	})
+	all.Problems = all.Problems.Cut()
 	if len(all.Configurations)+all.Skipped+all.Problems.Errors() == 0 {
 		return all, errors.New("there is no object to check: the input is empty")
 	}
 	return all, nil
 }
 
-func readPath(path string, stdin io.Reader) []*Result {
-	if path == "-" {
-		return []*Result{Read("<stdin>", stdin)}
+func fileOf(d *manifest.Document, problem *manifest.Problem) string {
+	if d == nil {
+		return problem.File
 	}
-	entries, err := os.ReadDir(path)
-	if err != nil {
-		return []*Result{readFile(path)}
-	}
-	var files []*Result
-	for _, entry := range entries {
-		if !entry.IsDir() && slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(entry.Name())) {
-			files = append(files, readFile(filepath.Join(path, entry.Name())))
-		}
-	}
-	return files
-}
-
-func readFile(path string) *Result {
-	file, err := os.Open(path)
-	if err != nil {
-		if failure, ok := errors.AsType[*fs.PathError](err); ok {
-			err = failure.Err
-		}
-		return &Result{Problems: Problems{{File: path, Message: err.Error()}}}
-	}
-	defer file.Close()
-	return Read(path, file)
+	return d.File
 }

@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/petiole/petiole/internal/discovery/builtin"
+	"github.com/petiole/petiole/internal/kubectl/manifest"
 	"github.com/petiole/petiole/internal/kubectl/validate"
 	"github.com/petiole/petiole/pkg/api"
 )
@@ -127,7 +128,7 @@ func checkConfiguration(text string) error {
 	problems := file.Problems
 	for _, configuration := range file.Configurations {
 		configuration.Validate(builtIn)
-		if slices.ContainsFunc(configuration.Problems, func(f validate.Problem) bool { return !f.Warning }) {
+		if slices.ContainsFunc(configuration.Problems, func(f manifest.Problem) bool { return !f.Warning }) {
 			problems = append(problems, configuration.Problems...)
 		}
 	}

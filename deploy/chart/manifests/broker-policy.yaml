@@ -1,0 +1,1 @@
+../../broker-policy.yaml
