@@ -32,7 +32,7 @@ func TestConvertedSettingsGiveTheSameDevices(t *testing.T) {
 		"plant/capture squat.ai/capture /dev/ports/ttyUSB1:rwm /dev/net/tun:r /misc=/sys/class/misc:true",
 		"plant/capture squat.ai/capture /dev/ports/ttyUSB2:rwm /dev/net/tun:r /misc=/sys/class/misc:true",
 		"plant/fuse squat.ai/fuse /dev/fuse:rwm",
-		"plant/radio-1 devic.es/Radio_1 /dev/ttyACM0:rwm /dev/bus/usb/001/005:rwm",
+		"plant/radio-1 devic.es/Radio_1 /dev/ttyACM0:rw /dev/bus/usb/001/005:rw",
 		"plant/serial squat.ai/serial /dev/ttyACM0:rwm",
 		"plant/serial squat.ai/serial /dev/ttyUSB1:rwm",
 		"plant/serial squat.ai/serial /dev/ttyUSB2:rwm",

@@ -84,7 +84,7 @@ func TestWhatCannotBeKeptIsSaid(t *testing.T) {
 		{groups(""), "", "needs a name and groups"},
 		{groups("{usb: [{vendor: 0403, product: 0x6001}, {vendor: 1a86, product: 7523}]}"), "squat.ai/a=1", "no longer come together"},
 		{groups("{usb: [{vendor: 0403}]}"), "", "needs a vendor and a product"},
-		{groups("{usb: [{vendor: 403, product: 6001}]}"), "", "four hexadecimal digits"},
+		{groups("{usb: [{vendor: xyz, product: 6001}]}"), "", "four hexadecimal digits"},
 		{groups("{paths: [{path: /dev/null, readOnly: true}]}"), "squat.ai/a=1", "no effect on a device"},
 		{groups("{paths: [{path: /dev/shm, type: Mount, permissions: r}]}"), "squat.ai/a=1", "no effect on a mount"},
 		{groups("{paths: [{path: /dev/null, type: File}]}"), "", "must be Device or Mount"},
@@ -93,7 +93,7 @@ func TestWhatCannotBeKeptIsSaid(t *testing.T) {
 		{groups("{paths: [{path: dev/null}]}"), "", "absolute path"},
 		{groups("{paths: [{path: /opt/lib, type: Mount}]}"), "squat.ai/a=1", "takes it to exist"},
 		{groups("{paths: [{path: /opt/*.so, type: Mount}]}"), "squat.ai/a=1", "matches nothing until"},
-		{groups("{paths: [{path: '/dev/tty[!0]'}]}"), "squat.ai/a=1", "now means none"},
+		{groups("{paths: [{path: '/dev/tty[!0]'}]}"), "squat.ai/a=1", "for none of them, write [^"},
 		{groups("{paths: [{path: /dev/a*}, {path: /dev/b*}]}"), "squat.ai/a=1", "natural order"},
 		{groups("{paths: [{path: /dev/a*}, {path: /dev/b, optional: true}]}"), "squat.ai/a=1", "go without it"},
 		{groups(`{paths: [{path: "/dev/\e[2J]é\n"}]}`), "squat.ai/a=1", ""},
@@ -142,9 +142,9 @@ func TestSettingsAreFoundWhereThePluginFindsThem(t *testing.T) {
 		"for some of both":    {[]string{flags, edit(flags, "radios", "other")}, "", fromFlags + " " + fromFlags, "only one of them is served"},
 		"empty":               {[]string{""}, "", "", "has no devices"},
 		"broken":              {[]string{flags + "\tx"}, "", "", "not valid YAML"},
-		"wrong shape":         {[]string{edit(flags, "args:", "args: 1\n          x:")}, "", "", "f:14: error: not a valid manifest"},
-		"cycle":               {[]string{"apiVersion: &a [*a]"}, "", "", "the limits are"},
-		"huge":                {[]string{config + strings.Repeat("#", 300_000)}, "", "", "the limit is 262144"},
+		"wrong shape":         {[]string{edit(flags, "args:", "args: 1\n          x:")}, "", "", `f:14: error: "1" is not one of`},
+		"cycle":               {[]string{"apiVersion: &a [*a]"}, "", "", "nested more than 100"},
+		"huge":                {[]string{"devices: [" + strings.Repeat("{name: a},", 1001) + "]"}, "", "", "the limit is 1000"},
 	} {
 		if _, resources, told := convert(t, test.domain, test.files...); resources != test.resources || !strings.Contains(told, test.told) {
 			t.Errorf("%s gave %q and %q, want %q and %q", name, resources, told, test.resources, test.told)
@@ -172,7 +172,7 @@ func TestFilesReadTheSameHoweverTheyAreSaved(t *testing.T) {
 }
 
 func FuzzConvert(f *testing.F) {
-	for _, name := range []string{"config", "daemonset", "configmap"} {
+	for _, name := range []string{"config", "daemonset", "configmap", "helmrelease", "values", "microshift", "smarter"} {
 		f.Add(sample(f, name))
 	}
 	f.Add(groups("{Count: 2, usb: [{vendor: 0403, product: 6001, serial: é}]}"))

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/petiole/petiole/internal/discovery/builtin"
+	"github.com/petiole/petiole/internal/kubectl/manifest"
 	"github.com/petiole/petiole/internal/kubectl/validate"
 	"github.com/petiole/petiole/internal/testkit/sysfstest"
 	"github.com/petiole/petiole/pkg/api"
@@ -60,9 +61,9 @@ func TestProblems(t *testing.T) {
 		"valid":           {valid, nil},
 		"unknown field":   {valid + "  capcity: 2\n", []string{`f:9: error: spec.capcity: unknown field; did you mean "capacity"?`}},
 		"misspelt only":   {strings.Replace(valid, "discoveryDetails", "details", 1), []string{`f:7: error: spec.discoveryHandler.details: unknown field; did you mean "discoveryDetails"?`}},
-		"broker field":    {valid + "  brokerSpec:\n    brokerPodSpec:\n      containers:\n      - name: a\n        imag: b\n", []string{`f:13: error: spec.brokerSpec.brokerPodSpec.containers[0].imag: unknown field; did you mean "image"?`}},
-		"broker amount":   {valid + "  brokerSpec:\n    brokerPodSpec:\n      overhead: {'{{PLACEHOLDER}}': 1, cpu: 0.5,\n        memory: 1GB}\n", []string{"f:12: error: spec.brokerSpec.brokerPodSpec.overhead.memory: quantities must match"}},
-		"job type":        {valid + "  brokerSpec:\n    brokerJobSpec:\n      parallelism: 9999999999\n", []string{"f:11: error: spec.brokerSpec.brokerJobSpec.parallelism: is \"9999999999\"; it must be a whole number"}},
+		"broker field":    {valid + "  brokerSpec:\n    brokerPodSpec:\n      containers:\n      - name: a\n        imag: b\n  perDeviceResources: false\n", []string{`f:13: error: spec.brokerSpec.brokerPodSpec.containers[0].imag: unknown field; did you mean "image"?`}},
+		"broker amount":   {valid + "  brokerSpec:\n    brokerPodSpec:\n      overhead: {'{{PLACEHOLDER}}': 1, cpu: 0.5,\n        memory: 1GB}\n      containers: [{name: a, image: b}]\n  perDeviceResources: false\n", []string{"f:12: error: spec.brokerSpec.brokerPodSpec.overhead.memory: quantities must match"}},
+		"job type":        {valid + "  brokerSpec:\n    brokerJobSpec:\n      parallelism: 9999999999\n      template: {spec: {restartPolicy: Never, containers: [{name: a, image: b}]}}\n  perDeviceResources: false\n", []string{"f:11: error: spec.brokerSpec.brokerJobSpec.parallelism: is \"9999999999\"; it must be a whole number"}},
 		"service field":   {valid + "  instanceServiceSpec:\n    ports:\n    - {port: 80, targetPort: http}\n    - {port: 81, targetport: 81}\n", []string{`f:12: error: spec.instanceServiceSpec.ports[1].targetport: unknown field; did you mean "targetPort"?`}},
 		"DRA":             {valid + "  allocation: DRA\n  perDeviceResources: false\n", nil},
 		"DRA, misspelt":   {valid + "  allocation: dra\n", []string{`f:9: error: spec.allocation: is "dra"; it must be DevicePlugin or DRA`}},
@@ -97,8 +98,8 @@ func TestProblems(t *testing.T) {
 		"merge":           {valid + "  nodeSelector: &s {a: b}\n  brokerProperties: {<<: *s, c: d}\n", nil},
 		"escape":          {valid + "  \"\\e[2J\": 1\n", []string{`f:9: error: spec.\x1b[2J: unknown field`}},
 		"bomb":            {bomb(), []string{"f:1: error: the document is too large"}},
-		"cycle":           {"kind: List\nitems: &a [{kind: List, items: *a}]\n", []string{"f:1: error: the document is too large"}},
-		"large":           {strings.Repeat("#", validate.MaxFileBytes+1), []string{"f: error: the file is larger than 16 MiB"}},
+		"cycle":           {"kind: List\nitems: &a [{kind: List, items: *a}]\n", []string{"f:1: error: the document is nested more than 100"}},
+		"large":           {strings.Repeat("#", manifest.MaxFileBytes+1), []string{"f: error: the file is larger than 16 MiB"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, got := check(t, c.source)
@@ -159,12 +160,14 @@ func TestObjectsAreThoseThatKubectlWouldSend(t *testing.T) {
 }
 
 func FuzzRead(f *testing.F) {
-	for _, seed := range []string{valid, valid + "      a: [\n", valid + "  brokerSpec: {brokerPodSpec: {a: [.inf, ~]}}\n", "kind: List\nitems: [&a {kind: Configuration, '': 1}, *a]"} {
+	for _, seed := range []string{valid, valid + "      a: [\n", valid + "  brokerSpec: {brokerPodSpec: {a: [.inf, ~]}}\n", "kind: List\nitems: [&a {kind: Configuration, '': 1}, *a]",
+		valid + "  brokerSpec: {brokerJobSpec: {template: {spec: {containers: [{resources: {limits: {'{{PLACEHOLDER}}': 1}}}]}}}}\n",
+		valid + "---\nkind: Deployment\nspec: {replicas: 2, strategy: {rollingUpdate: {maxSurge: 1}}, template: {spec: {containers: [{resources: {limits: {akri.sh/stick: 1}}}]}}}",
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, source string) {
-		_, problems := check(t, source)
-		for _, problem := range problems {
+		for _, problem := range told(t, source) {
 			if strings.ContainsAny(problem, "\x1b\n\r") {
 				t.Errorf("%q has a control character", problem)
 			}
