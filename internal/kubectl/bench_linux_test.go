@@ -30,6 +30,7 @@ func BenchmarkALargeInput(b *testing.B) {
 		{"list in JSON", fill(`{"kind": "A", "a": [`, "1,", "1]}"), "more than 200000 values"},
 		{"List of tiny items", fill("kind: List\nitems:\n", "- {}\n", ""), "items; the limit is 100000"},
 		{"JSON List of tiny items", fill(`{"kind": "List", "items": [`, "{},", "{}]}"), "items; the limit is 100000"},
+		{"many lists", fill("", "---\n["+strings.Repeat("1,", 400_000)+"1]\n", ""), "a bare list"},
 		{"comments", fill("a: b\n", "#\n\n", ""), "more than 200000 values"},
 		// These two are read, so only the target for memory applies.
 		{"List of pods", fill("kind: List\nitems:\n", pod, ""), ""},

@@ -58,6 +58,9 @@ func (in *Input) Convert(options Options) (Result, error) {
 	for _, p := range plugins {
 		total += len(p.devices)
 	}
+	if total == 0 || in.problems.Errors() > 0 {
+		in.problems = slices.Concat(slices.Compact(in.suspects), in.problems)
+	}
 	switch {
 	case in.problems.Errors() > 0 || in.problems.Full():
 		return Result{Problems: in.problems.Cut()}, nil

@@ -31,6 +31,8 @@ type Input struct {
 	smarterNames map[string]bool
 	hasNodes     bool
 	kept         int
+	// suspects are syntax errors in strings that may be config files. They are shown only if convert fails anyway.
+	suspects manifest.Problems
 }
 
 type configMap struct {
@@ -127,7 +129,7 @@ func (in *Input) plugins() (all []plugin) {
 	running := slices.Clone(all)
 	for _, m := range in.configMaps {
 		for _, key := range m.data.keys() {
-			file := configIn(m.data.get(key))
+			file := in.configIn(m.data.get(key))
 			if of := programOf(file); of != "" && !slices.ContainsFunc(running, func(p plugin) bool { return p.program == of }) {
 				all = append(all, in.readFile(of, file))
 			}

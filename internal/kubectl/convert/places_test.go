@@ -32,6 +32,7 @@ func TestSettingsAreFoundWherePeopleKeepThem(t *testing.T) {
 		"switched off":          {[]string{edit(flux, "type: daemonset", "enabled: false")}, "", "has no devices", ""},
 		"a Flux variable":       {[]string{edit(flux, "{path: /dev/fuse}", "{path: '/dev/${STICK}'}")}, "squat.ai/fuse=20", "if Flux or Helm fills it in", ""},
 		"chart values":          {[]string{values}, tun, "", `"example.com/radios": "true"`},
+		"a tab in config.data":  {[]string{edit(values, "        groups:", "    \tgroups:")}, "", "f:10: error: not valid YAML", ""},
 		"a subchart":            {[]string{"plugin:\n" + indented(values, "  ")}, tun, "", "radios"},
 		"with the image":        {[]string{values + "image: {repository: a/generic-device-plugin}\n"}, tun, "", "radios"},
 		"the chart's DOMAIN":    {[]string{"config:\n  data: |\n" + indented(config, "    ")}, "", "the chart may set DOMAIN", ""},

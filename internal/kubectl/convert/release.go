@@ -74,7 +74,7 @@ type contents struct {
 	texts               map[string]bool
 }
 
-func (c *contents) search(at spot) {
+func (in *Input) search(c *contents, at spot) {
 	if at.tree == nil || at.text("enabled") == "false" {
 		return
 	}
@@ -82,17 +82,17 @@ func (c *contents) search(at spot) {
 	if (container{at.tree}).program() != "" {
 		c.containers = append(c.containers, at)
 	}
-	if file := configIn(at.tree); file != nil {
+	if file := in.configIn(at.tree); file != nil {
 		c.configs = append(c.configs, spot{file, at.key, at.around})
 	} else if programOf(at.tree) != "" {
 		c.configs = append(c.configs, spot{onlySettings(at.tree), at.key, append([]*tree{at.tree}, at.around...)})
 	}
 	around := append([]*tree{at.tree}, at.around...)
 	for _, key := range at.keys() {
-		c.search(spot{at.get(key), key, around})
+		in.search(c, spot{at.get(key), key, around})
 	}
 	for _, item := range at.items {
-		c.search(spot{item, at.key, at.around})
+		in.search(c, spot{item, at.key, at.around})
 	}
 }
 
@@ -116,7 +116,7 @@ func onlySettings(values *tree) *tree {
 func (in *Input) readRelease(r release) (plugins []plugin) {
 	values, unread := in.merged(r)
 	found := contents{texts: map[string]bool{}}
-	found.search(spot{tree: values})
+	in.search(&found, spot{tree: values})
 	for _, at := range found.containers {
 		c, of := container{at.tree}, container{at.tree}.program()
 		var config spot
@@ -161,7 +161,7 @@ func (in *Input) configFor(r release, found contents, of program, configPath str
 				if found.texts[m.name] != named {
 					break
 				}
-				if file := configIn(m.data.get(key)); programOf(file) == of {
+				if file := in.configIn(m.data.get(key)); programOf(file) == of {
 					candidates = append(candidates, spot{tree: file, key: key})
 				}
 			}

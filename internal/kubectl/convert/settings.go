@@ -1,6 +1,7 @@
 package convert
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
@@ -46,15 +47,22 @@ func isDevicesKey(key string) bool {
 }
 
 // configIn returns the config file that a string holds, if it holds one.
-func configIn(value *tree) *tree {
+func (in *Input) configIn(value *tree) *tree {
 	if value == nil || value.node.Kind != yaml.ScalarNode || len(value.node.Value) > api.MaxDetailsBytes || !strings.Contains(value.node.Value, ":") {
 		return nil
 	}
-	if file := new(report).parse(value.inside(), value.node.Value); programOf(file) != "" {
+	var unread report
+	if file := unread.parse(value.inside(), value.node.Value); programOf(file) != "" {
 		return file
+	}
+	if configStart.MatchString(value.node.Value) && !in.suspects.Full() {
+		in.suspects = append(in.suspects, unread.problems...)
 	}
 	return nil
 }
+
+// configStart matches a first key of either plugin's config file, for text that is too broken to have a structure.
+var configStart = regexp.MustCompile(`^(\s*(#.*|---)\n)*\s*(devices?|domain|- devicematch):`)
 
 func (r *report) readDevice(from origin, value string) []device {
 	if !strings.Contains(value, ":") {

@@ -55,6 +55,8 @@ func hintFor(line string) string {
 		return "save the file as UTF-8"
 	case strings.ContainsRune(rest, 0):
 		return "save the file as UTF-8, without NUL bytes"
+	case strings.HasPrefix(rest, "// "):
+		return "remove the comment, since JSON has none"
 	case strings.Contains(rest, "{{PLACEHOLDER}}:"):
 		return `write "{{PLACEHOLDER}}" in quotes`
 	}

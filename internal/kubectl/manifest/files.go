@@ -64,7 +64,7 @@ func (f Files) directory(directory string, entries []fs.DirEntry) []Documents {
 				below = append(below, f.Read(path))
 			}
 		case slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(path)) && !built.used[realPath(path)]:
-			files = append(files, readFile(path))
+			files = append(files, built.beside(readFile(path)))
 		}
 	}
 	return append(files, below...)

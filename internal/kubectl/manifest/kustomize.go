@@ -64,3 +64,17 @@ func kustomize(file string, required bool) build {
 		}
 	}}
 }
+
+// beside takes a file that a working kustomization does not name. It need not be a manifest at all.
+func (b build) beside(file Documents) Documents {
+	if b.used == nil {
+		return file
+	}
+	return func(yield func(*Document, *Problem) bool) {
+		for d, problem := range file {
+			if (d == nil || d.Kind() != "") && !yield(d, problem) {
+				return
+			}
+		}
+	}
+}

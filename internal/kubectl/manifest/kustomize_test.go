@@ -34,6 +34,7 @@ func TestAKustomizationIsBuilt(t *testing.T) {
 			"configMapGenerator:\n- {name: c, files: [settings.yaml]}\n",
 		"app/patch.yaml":    "- {op: replace, path: /spec/capacity, value: 7}\n",
 		"app/settings.yaml": "not: an object\n",
+		"app/values.yaml":   "not: an object\n",
 		"app/unlisted.yaml": named("unlisted"),
 		"plain/below/b.yml": named("b"),
 		".git/c.yaml":       named("c"),

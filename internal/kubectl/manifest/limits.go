@@ -2,6 +2,8 @@ package manifest
 
 import (
 	"fmt"
+	"regexp"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -13,32 +15,59 @@ const (
 	maxObjects = 100_000
 	// maxValues bounds the memory for one object, since a parsed value takes some 200 bytes.
 	maxValues = 200_000
-	// maxTextBytes is the most that a ConfigMap holds. Its text may have any amount of punctuation.
-	maxTextBytes = 1 << 20
+	// maxTextBytes is how much text may have any amount of punctuation: a full ConfigMap's, with its indentation.
+	maxTextBytes = 3 << 19
+	longLine     = 1_000
 	maxDepth     = 100
 	maxKeys      = 5_000
 	// sniffBytes is how far kubectl looks for the { of JSON.
 	sniffBytes = 4096
 )
 
+// quotedValue matches a line with a key and one string, in YAML or JSON.
+var quotedValue = regexp.MustCompile(`^"?[\w./-]+"?: ["']`)
+
 // tooLarge judges a piece before it is parsed, since the library builds the whole tree before it can be
 // stopped. Each value comes with one of these marks, and so does each comment, which the library keeps too.
 func (p piece) tooLarge() bool {
-	if len(p.text) <= maxTextBytes {
+	if len(p.text) <= maxValues {
 		return false
 	}
-	marks := 0
-	for i := range len(p.text) - 1 {
-		switch p.text[i] {
+	marks, spared, blockIndent := 0, 0, -1
+	for line := range strings.Lines(p.text) {
+		rest := strings.TrimSpace(line)
+		indent := len(line) - len(strings.TrimLeft(line, " "))
+		inBlock := blockIndent >= 0 && (indent > blockIndent || rest == "")
+		if !inBlock {
+			blockIndent = -1
+			if header := strings.TrimRight(rest, "+-123456789"); strings.HasSuffix(header, "|") || strings.HasSuffix(header, ">") {
+				blockIndent = indent
+			}
+		}
+		if (inBlock || len(line) > longLine && quotedValue.MatchString(rest)) && spared+len(line) <= maxTextBytes {
+			spared += len(line)
+			continue
+		}
+		marks += marksIn(line)
+		if marks > maxValues {
+			return true
+		}
+	}
+	return false
+}
+
+func marksIn(line string) (marks int) {
+	for i := range len(line) {
+		switch line[i] {
 		case ',', ':', '[', '{', '?', '#':
 			marks++
 		case '-':
-			if next := p.text[i+1]; next <= ' ' || next > '~' {
+			if i+1 == len(line) || line[i+1] <= ' ' || line[i+1] > '~' {
 				marks++
 			}
 		}
 	}
-	return marks > maxValues
+	return marks
 }
 
 // checkLimits follows aliases, so it refuses cycles and alias bombs too.

@@ -51,24 +51,26 @@ func TestRead(t *testing.T) {
 		source string
 		want   []string
 	}{
-		"surrogates":          {string(escapes), []string{"f:1 Configuration fuse"}},
-		"escapes":             {object(`\/\ud83d\udd0c\u0041`), []string{"f:1 A /\U0001F50CA"}},
-		"in a row":            {"\n" + a + b + "\r\n\t" + a, []string{"f:2 A a", "f:2 A b", "f:3 A a"}},
-		"JSON list":           {`{"items": [` + "\n" + a + ",\n" + `{"metadata": {"name": "b"}}], "kind": "BList"}`, []string{"f:2 A a", "f:3 B b"}},
-		"JSON, then YAML":     {a + "\n---\nkind: B\n", []string{"f:1 A a", "f:3 B"}},
-		"flow YAML":           {"{kind: A}\n---\n" + b, []string{"f:1 A", "f:3 A b"}},
-		"a trailing comma":    {`{"kind": "A",}`, []string{"f:1 A"}},
-		"broken JSON":         {"{\n\"kind\": \"A\"\n\"b\": 1}", []string{"f:3: error: not valid JSON: invalid character"}},
-		"cut JSON":            {a + b + "\n{\"kind\":\n", []string{"f:1 A a", "f:1 A b", "f:2: error: not valid JSON: unexpected end"}},
-		"JSON after comments": {"# x\n" + string(escapes), []string{"f:2: error: not valid YAML: found invalid Unicode character escape code; kubectl reads JSON"}},
-		"repeated key":        {"{\"kind\": \"A\",\n\"kind\": \"B\"}", []string{`f:2: error: not valid JSON: mapping key "kind" already defined at line 1`}},
-		"directives":          {"%YAML 1.1\n---#x\nkind: A\n...\n", []string{"f:3 A"}},
-		"keys":                {"a:\n" + repeat(" k%d: 1\n", 5001), []string{"f:1: error: the mapping at line 2 has 5001 keys; the limit is 5000"}},
-		"depth":               {`{"a":` + strings.Repeat("[", 200) + strings.Repeat("]", 200) + "}", []string{"f:1: error: the document is nested more than 100"}},
-		"text with commas":    {"kind: A\ndata: |\n  " + strings.Repeat("1,", 500_000), []string{"f:1 A"}},
-		"a long bare list":    {strings.Repeat("- a\n", 300_000), []string{"f:1: error: this is no Kubernetes object, but a bare list"}},
-		"many values":         {"kind: A\nx:\n" + strings.Repeat("- a\n", 300_000), []string{"f:1: error: the document is too large: it has more than 200000 values"}},
-		"many items":          {"kind: List\nitems:\n" + strings.Repeat("- a\n", 300_000), []string{"f:1: error: the list has 300000 items; the limit is 100000"}},
+		"surrogates":           {string(escapes), []string{"f:1 Configuration fuse"}},
+		"escapes":              {object(`\/\ud83d\udd0c\u0041`), []string{"f:1 A /\U0001F50CA"}},
+		"in a row":             {"\n" + a + b + "\r\n\t" + a, []string{"f:2 A a", "f:2 A b", "f:3 A a"}},
+		"JSON list":            {`{"items": [` + "\n" + a + ",\n" + `{"metadata": {"name": "b"}}], "kind": "BList"}`, []string{"f:2 A a", "f:3 B b"}},
+		"JSON, then YAML":      {a + "\n---\nkind: B\n", []string{"f:1 A a", "f:3 B"}},
+		"flow YAML":            {"{kind: A}\n---\n" + b, []string{"f:1 A", "f:3 A b"}},
+		"a trailing comma":     {`{"kind": "A",}`, []string{"f:1 A"}},
+		"broken JSON":          {"{\n\"kind\": \"A\"\n\"b\": 1}", []string{"f:3: error: not valid JSON: invalid character"}},
+		"cut JSON":             {a + b + "\n{\"kind\":\n", []string{"f:1 A a", "f:1 A b", "f:2: error: not valid JSON: unexpected end"}},
+		"JSON after comments":  {"# x\n" + string(escapes), []string{"f:2: error: not valid YAML: found invalid Unicode character escape code; kubectl reads JSON"}},
+		"repeated key":         {"{\"kind\": \"A\",\n\"kind\": \"B\"}", []string{`f:2: error: not valid JSON: mapping key "kind" already defined at line 1`}},
+		"directives":           {"%YAML 1.1\n---#x\nkind: A\n...\n", []string{"f:3 A"}},
+		"keys":                 {"a:\n" + repeat(" k%d: 1\n", 5001), []string{"f:1: error: the mapping at line 2 has 5001 keys; the limit is 5000"}},
+		"depth":                {`{"a":` + strings.Repeat("[", 200) + strings.Repeat("]", 200) + "}", []string{"f:1: error: the document is nested more than 100"}},
+		"text with commas":     {"kind: A\ndata: |\n  " + strings.Repeat("1,", 500_000), []string{"f:1 A"}},
+		"a string with commas": {"{\n\"kind\": \"A\",\n\"data\": \"" + strings.Repeat("1,", 500_000) + "\"\n}", []string{"f:1 A"}},
+		"a flow mapping":       {"kind: A\ndata: {" + strings.Repeat("1,", 500_000) + "}", []string{"f:1: error: the document is too large: it has more"}},
+		"a long bare list":     {strings.Repeat("- a\n", 300_000), []string{"f:1: error: this is no Kubernetes object, but a bare list"}},
+		"many values":          {"kind: A\nx:\n" + strings.Repeat("- a\n", 300_000), []string{"f:1: error: the document is too large: it has more than 200000 values"}},
+		"many items":           {"kind: List\nitems:\n" + strings.Repeat("- a\n", 300_000), []string{"f:1: error: the list has 300000 items; the limit is 100000"}},
 	} {
 		t.Run(name, func(t *testing.T) { expect(t, summary(manifest.Read("f", strings.NewReader(c.source))), c.want...) })
 	}
@@ -85,7 +87,7 @@ func repeat(format string, count int) string {
 // Each item has so many commas that the List cannot be parsed whole.
 func TestALargeListIsReadItemByItem(t *testing.T) {
 	commas := strings.Repeat("1,", 100_000)
-	item := "- kind: A\n  metadata:\n    name: n%d\n# between\n  text: |\n    - " + commas + "\n"
+	item := "- kind: A\n  metadata:\n    name: n%d\n# between\n  text:\n    - " + commas + "\n"
 	for name, source := range map[string]string{
 		"as kubectl prints": "apiVersion: v1\nitems:\n" + repeat(item, 6) + "kind: List\nmetadata: {}\n",
 		"indented":          "kind: 'List' # all\nitems:\n  " + strings.ReplaceAll(repeat(item, 6), "\n", "\n  "),

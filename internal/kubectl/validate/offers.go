@@ -38,6 +38,9 @@ func newOffers(configurations []*Configuration, ownTemplates []string) *offers {
 		domains: map[string]bool{}, ownTemplates: ownTemplates,
 	}
 	for _, c := range configurations {
+		if c.Object.Name == "" {
+			continue
+		}
 		usual := api.PooledResource(c.Object.Name)
 		name := cmp.Or(c.Object.Spec.ResourceName, usual)
 		// Of two namespaces, the first keeps the name. Within one, the later object replaces the earlier.
