@@ -56,11 +56,13 @@ func (f Files) directory(directory string, entries []fs.DirEntry) []Documents {
 			return files
 		}
 	}
+	isChart := slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return entry.Name() == "Chart.yaml" })
 	for _, entry := range entries {
 		path := filepath.Join(directory, entry.Name())
 		switch {
 		case entry.IsDir():
-			if f.Tree && !strings.HasPrefix(entry.Name(), ".") {
+			// A Helm chart's templates are not YAML yet.
+			if f.Tree && !strings.HasPrefix(entry.Name(), ".") && (entry.Name() != "templates" || !isChart) {
 				below = append(below, f.Read(path))
 			}
 		case slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(path)) && !built.used[realPath(path)]:

@@ -32,16 +32,18 @@ func TestAKustomizationIsBuilt(t *testing.T) {
 		"base/two.yaml":           "\ufeff" + strings.ReplaceAll(named("a")+"---\n"+named("ab"), "\n", "\r\n"),
 		"app/kustomization.yml": "resources: [../base]\nnamePrefix: x-\npatches:\n- {path: patch.yaml, target: {name: ab}}\n" +
 			"configMapGenerator:\n- {name: c, files: [settings.yaml]}\n",
-		"app/patch.yaml":    "- {op: replace, path: /spec/capacity, value: 7}\n",
-		"app/settings.yaml": "not: an object\n",
-		"app/values.yaml":   "not: an object\n",
-		"app/unlisted.yaml": named("unlisted"),
-		"plain/below/b.yml": named("b"),
-		".git/c.yaml":       named("c"),
+		"app/patch.yaml":     "- {op: replace, path: /spec/capacity, value: 7}\n",
+		"app/settings.yaml":  "not: an object\n",
+		"app/values.yaml":    "not: an object\n",
+		"app/unlisted.yaml":  named("unlisted"),
+		"plain/below/b.yml":  named("b"),
+		"z/Chart.yaml":       "name: z\n",
+		"z/templates/a.yaml": "{{ if .Values.a }}\n- :",
+		".git/c.yaml":        named("c"),
 	})
 	built := []string{"base/two.yaml:1 Configuration x-a", "base/two.yaml:8 Configuration x-ab", "app/kustomization.yml:0 ConfigMap x-c-"}
 	expect(t, summary(manifest.Files{}.Read("app")), append(built, "app/unlisted.yaml:1")...)
-	expect(t, summary(manifest.Files{Tree: true}.Read(".")), append(built, "base/two.yaml:1", "base/two.yaml:8", "plain/below/b.yml:1")...)
+	expect(t, summary(manifest.Files{Tree: true}.Read(".")), append(built, "base/two.yaml:1", "base/two.yaml:8", "plain/below/b.yml:1", "z/Chart.yaml:1")...)
 	expect(t, summary(manifest.Files{}.Read("plain")))
 
 	for d := range (manifest.Files{}).Read("app") {
