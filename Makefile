@@ -15,7 +15,7 @@ GOLANGCI_LINT ?= golangci-lint
 GO_BUILD = CGO_ENABLED=0 go build -tags grpcnotrace -trimpath -buildvcs=false -ldflags '-s -w -X $(MODULE)/internal/base/version.version=$(VERSION)'
 IMAGE_PROGRAMS = $(filter-out kubectl-%,$(notdir $(wildcard cmd/*)))
 IMAGE_DIR = dist/$(ARCH)
-RELEASE = go run ./hack/release -version '$(VERSION)' -image '$(call tagged,$(VERSION))' -helm '$(HELM)' -charts '$(CHARTS)' $(if $(filter-out 0 false,$(PLAIN_HTTP)),-plain-http)
+RELEASE = go run ./hack/release -version '$(VERSION)' -image '$(call tagged,$(VERSION))' -helm '$(HELM)' -charts '$(CHARTS)' -downloads '$(DOWNLOADS)' $(if $(filter-out 0 false,$(PLAIN_HTTP)),-plain-http)
 # The packages share one lab, so they take turns. Tests inside one mostly wait, so many run at once.
 E2E = go test -tags e2e -count=1 -p 1 -parallel 32 -v $(if $(RUN),-run '$(RUN)')
 
@@ -47,7 +47,7 @@ image: image-programs ## Build dist/image.tar, without Docker (IMAGE, ARCH)
 image-programs: need-go
 	$(call go_env,linux/$(ARCH)) $(GO_BUILD) -o $(IMAGE_DIR)/ $(addprefix ./cmd/,$(IMAGE_PROGRAMS))
 
-dist: need-go need-helm ## Build a release in dist/release (VERSION, IMAGE, PLATFORMS)
+dist: need-go need-helm ## Build a release in dist/release (VERSION, IMAGE, PLATFORMS, DOWNLOADS)
 	@$(RELEASE) check
 	rm -rf dist/programs dist/release && mkdir -p dist/release
 	$(foreach p,$(PLATFORMS),$(call go_env,$(p)) $(GO_BUILD) -o $(call directory,$(p))/ $(call commands,$(p))$(newline))

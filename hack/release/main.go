@@ -2,7 +2,7 @@
 //
 //	release FLAGS check             refuses a bad version or image before anything is built
 //	release FLAGS check-push        the same, for a release that is to be pushed
-//	release FLAGS pack FOLDER...    adds archives, the chart, install.yaml and checksums to the image
+//	release FLAGS pack FOLDER...    adds archives, krew's manifest, the chart, install.yaml and checksums to the image
 //	release FLAGS push              publishes the image, then the chart
 package main
 
@@ -12,6 +12,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"net/url"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -31,6 +32,8 @@ type release struct {
 	// root is the project's directory, and out the release's.
 	root, out string
 	helm      string
+	// downloads is where the archives will be published.
+	downloads *url.URL
 }
 
 func main() {
@@ -50,10 +53,15 @@ func run(ctx context.Context, args []string) (err error) {
 	image := flags.String("image", "", "the image, with its registry and tag")
 	flags.StringVar(&r.out, "o", "dist/release", "the release's directory")
 	flags.StringVar(&r.helm, "helm", "helm", "Helm's program")
+	downloads := flags.String("downloads", "", "the URL below which the archives will be; by default the project's release of this version")
 	flags.StringVar(&to.charts, "charts", "", "the chart's parent in a registry; by default charts, beside the image")
 	flags.BoolVar(&to.plainHTTP, "plain-http", false, "the registry has no TLS")
 	_ = flags.Parse(args) // It exits on an error.
 	r.image, err = parseNames(r.version, *image)
+	if err != nil {
+		return err
+	}
+	r.downloads, err = parseDownloads(*downloads, r.version)
 	if err != nil {
 		return err
 	}

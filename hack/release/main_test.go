@@ -139,7 +139,7 @@ func TestArchivesHoldProgramsAndLicence(t *testing.T) {
 	want := []archive.File{
 		{Name: "LICENSE", Data: must(os.ReadFile("../../LICENSE"))},
 		{Name: plugin, Data: []byte("program"), Executable: true},
-		{Name: completer, Data: []byte{}, Executable: true, Link: plugin},
+		{Name: completer, Data: []byte(completerScript), Executable: true},
 	}
 	if got := must(archive.Untar(must(os.ReadFile(r.file("-linux-arm-v7.tar.gz"))))); !reflect.DeepEqual(got, want) {
 		t.Errorf("the archive for Linux has %+v", got)

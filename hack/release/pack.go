@@ -15,6 +15,8 @@ const (
 	sumsName = "SHA256SUMS"
 	// kubectl completes a plugin's words by running a program of the second name.
 	plugin, completer = "kubectl-petiole", "kubectl_complete-petiole"
+	// The second is no symlink, since krew refuses an archive that has one.
+	completerScript = "#!/bin/sh\nexec \"$(dirname \"$0\")/" + plugin + "\" __complete \"$@\"\n"
 )
 
 // pack takes a directory of programs for each platform, named as in linux-arm-v7.
@@ -23,6 +25,9 @@ func (r release) pack(ctx context.Context, directories []string) error {
 		if err := r.packPrograms(directory); err != nil {
 			return err
 		}
+	}
+	if err := r.writeKrewManifest(directories); err != nil {
+		return err
 	}
 	chart, err := r.chart(ctx)
 	if err != nil {
@@ -50,7 +55,7 @@ func (r release) packPrograms(directory string) error {
 		files[i].Executable = true
 		switch file.Name {
 		case plugin:
-			files = append(files, archive.File{Name: completer, Link: plugin, Executable: true})
+			files = append(files, archive.File{Name: completer, Data: []byte(completerScript), Executable: true})
 		case plugin + ".exe":
 			files = append(files, archive.File{Name: completer + ".exe", Data: file.Data, Executable: true})
 		}
@@ -61,15 +66,24 @@ func (r release) packPrograms(directory string) error {
 	}
 	files = append(files, archive.File{Name: "LICENSE", Data: license})
 
-	platform, ending, write := filepath.Base(directory), ".tar.gz", archive.TarGzip
-	if strings.HasPrefix(platform, "windows-") {
-		ending, write = ".zip", archive.Zip
+	path, write := r.archiveOf(directory), archive.TarGzip
+	if filepath.Ext(path) == ".zip" {
+		write = archive.Zip
 	}
 	data, err := write(files)
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(r.file("-"+platform+ending), data, 0o644)
+	return os.WriteFile(path, data, 0o644)
+}
+
+// archiveOf returns where a directory of programs is packed.
+func (r release) archiveOf(directory string) string {
+	platform := filepath.Base(directory)
+	if strings.HasPrefix(platform, "windows-") {
+		return r.file("-" + platform + ".zip")
+	}
+	return r.file("-" + platform + ".tar.gz")
 }
 
 func (r release) writeSums() error {

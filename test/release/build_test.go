@@ -44,7 +44,7 @@ func (c clone) run(program string, args ...string) (string, error) {
 	for _, variable := range os.Environ() {
 		// What `make e2e` was given, and the user's logins, are not for this build.
 		switch name, _, _ := strings.Cut(variable, "="); name {
-		case "MAKEFLAGS", "VERSION", "IMAGE", "CHARTS", "HELM":
+		case "MAKEFLAGS", "VERSION", "IMAGE", "CHARTS", "DOWNLOADS", "HELM":
 		default:
 			if !strings.HasPrefix(name, "GIT_") {
 				command.Env = append(command.Env, variable)

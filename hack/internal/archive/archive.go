@@ -19,8 +19,6 @@ type File struct {
 	Name       string
 	Data       []byte
 	Executable bool
-	// Link is a link's target.
-	Link string
 }
 
 func (f File) mode() fs.FileMode {
@@ -40,9 +38,6 @@ func Tar(files []File) ([]byte, error) {
 	writer := tar.NewWriter(&archive)
 	for _, f := range sorted(files) {
 		header := &tar.Header{Name: f.Name, Mode: int64(f.mode()), Size: int64(len(f.Data)), ModTime: time.Unix(0, 0)}
-		if f.Link != "" {
-			header.Typeflag, header.Linkname = tar.TypeSymlink, f.Link
-		}
 		if err := writer.WriteHeader(header); err != nil {
 			return nil, err
 		}
@@ -110,7 +105,7 @@ func Untar(archive []byte) (files []File, err error) {
 			return nil, err
 		}
 		if header.Typeflag != tar.TypeDir {
-			files = append(files, File{header.Name, data, header.Mode&0o100 != 0, header.Linkname})
+			files = append(files, File{header.Name, data, header.Mode&0o100 != 0})
 		}
 	}
 }
