@@ -191,6 +191,11 @@ spec:
               presence:
                 description: Presence says whether a device is plugged in.
                 type: string
+              renamedFile:
+                description: |-
+                  RenamedFile is the device file that containers get at spec.containerPath, if the Configuration has one.
+                  In a container, a property with this value has that path instead.
+                type: string
               resourceName:
                 description: ResourceName is the device's own resource, if it has
                   one.

@@ -1,6 +1,8 @@
 package inventory
 
 import (
+	"cmp"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/petiole/petiole/pkg/api"
@@ -61,7 +63,11 @@ func (inv *Inventory) describe(d *Device) *api.Instance {
 		Status: api.InstanceStatus{Presence: api.Absent, ResourceName: d.resource, Identity: d.Found.Identity, Attributes: d.Found.Attributes},
 	}
 	if len(d.Found.Nodes) > 0 {
-		instance.Status.Mode = d.Found.Nodes[0].Mode
+		main := d.Found.Nodes[0]
+		instance.Status.Mode = main.Mode
+		if c.Spec.ContainerPath != "" && !main.Common {
+			instance.Status.RenamedFile = cmp.Or(main.ContainerPath, main.Path)
+		}
 	}
 	if d.Present || d.sharing == nil {
 		instance.Spec.Nodes = []string{node}

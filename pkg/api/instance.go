@@ -89,6 +89,11 @@ type InstanceStatus struct {
 	// +optional
 	Mode string `json:"mode,omitempty"`
 
+	// RenamedFile is the device file that containers get at spec.containerPath, if the Configuration has one.
+	// In a container, a property with this value has that path instead.
+	// +optional
+	RenamedFile string `json:"renamedFile,omitempty"`
+
 	// Attributes are what a ResourceClaim can select the device by. They are set only with spec.allocation: DRA.
 	// +optional
 	Attributes map[string]string `json:"attributes,omitempty"`

@@ -17,6 +17,7 @@ func TestStoredObjectsOpenWhole(t *testing.T) {
 	}
 	openWhole[Instance](t, "instance")
 	openWhole[Instance](t, "instance-dra")
+	openWhole[Instance](t, "instance-renamed")
 	openWhole[AgentStatus](t, "agentstatus")
 }
 

@@ -7,7 +7,8 @@ import (
 )
 
 // BrokerSpec holds exactly one of a PodSpec and a JobSpec. In their containers' resources, the name
-// {{PLACEHOLDER}} stands for the device's own resource.
+// {{PLACEHOLDER}} stands for the device's own resource. In their env, command and args, $(NAME) stands for
+// the device's property of that name.
 type BrokerSpec struct {
 	// +nullable
 	// +optional

@@ -31,6 +31,10 @@ func run() error {
 	flag.StringVar(&first.Digest, "digest", "", "demand HTTP Digest (MD5 or SHA-256) in place of WS-Security")
 	login := flag.String("login", "", "user:password; without it, none is needed")
 	scopes := flag.String("scopes", "", "more scopes, separated by spaces")
+	flag.Func("stream", "the RTSP URL of a profile; repeat it for more", func(url string) error {
+		first.Streams = append(first.Streams, url)
+		return nil
+	})
 	count := flag.Int("count", 1, "how many cameras; UUID and port count upwards")
 	flag.Parse()
 	if *count < 1 || flag.NArg() > 0 || first.Digest != "" && first.Digest != "MD5" && first.Digest != "SHA-256" {

@@ -41,11 +41,13 @@ func TestONVIFMockSatisfiesAnIndependentClient(t *testing.T) {
 		lan := node.NewLAN()
 		lan.Attach(node, "eth0", "192.0.2.1/24")
 		serveCameras(t, node, lan, "192.0.2.10/24",
-			cameratest.Camera{UUID: "a", Port: 8001, MAC: "00:00:5e:00:53:01", Username: "viewer", Password: "right", Skew: time.Hour},
-			cameratest.Camera{UUID: "d", Port: 8002, MAC: "00:00:5e:00:53:02", Username: "viewer", Password: "right", Digest: "MD5"})
+			cameratest.Camera{UUID: "a", Port: 8001, MAC: "00:00:5e:00:53:01", Username: "viewer", Password: "right", Skew: time.Hour,
+				Streams: []string{"rtsp://192.0.2.10/a"}},
+			cameratest.Camera{UUID: "d", Port: 8002, MAC: "00:00:5e:00:53:02", Username: "viewer", Password: "right", Digest: "MD5",
+				Streams: []string{"rtsp://192.0.2.10/d"}, Media: cameratest.Media2})
 		for password, want := range map[string]string{
-			"right": "urn:uuid:a http://192.0.2.10:8001/onvif/device_service Petiole 00:00:5e:00:53:01\n" +
-				"urn:uuid:d http://192.0.2.10:8002/onvif/device_service Petiole 00:00:5e:00:53:02\n",
+			"right": "urn:uuid:a http://192.0.2.10:8001/onvif/device_service Petiole 00:00:5e:00:53:01 rtsp://192.0.2.10/a\n" +
+				"urn:uuid:d http://192.0.2.10:8002/onvif/device_service Petiole 00:00:5e:00:53:02 rtsp://192.0.2.10/d\n",
 			"wrong": "urn:uuid:a refused\nurn:uuid:d refused\n",
 		} {
 			if got := node.Output(nodeScript(t, "onvif", "onvif.js", "viewer", password)); got != want {

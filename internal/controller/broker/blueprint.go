@@ -18,6 +18,7 @@ import (
 
 	"github.com/petiole/petiole/internal/controller/akri"
 	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/discovery/onvif"
 )
 
 // The labels are the same as Akri's, so that users' selectors keep working.
@@ -39,6 +40,10 @@ type blueprint struct {
 	pod                                   *corev1.PodSpec
 	job                                   *batchv1.JobSpec
 	instanceService, configurationService *corev1.ServiceSpec
+
+	// referred has the variables that the containers use and do not define.
+	referred []string
+	logins   onvif.LoginSources
 }
 
 func newBlueprint(config *api.Configuration) (*blueprint, error) {
@@ -53,7 +58,19 @@ func newBlueprint(config *api.Configuration) (*blueprint, error) {
 	if err == nil && pooledOnly && strings.Contains(string(b.raw()), placeholder) {
 		err = errors.New("spec.perDeviceResources is false, so no resource can stand for " + placeholder)
 	}
+	b.logins = onvif.NewLoginSources(spec.DiscoveryHandler.DiscoveryProperties)
+	for _, container := range containersOf(b.podSpec()) {
+		b.referred = append(b.referred, b.undefinedIn(container)...)
+	}
 	return b, err
+}
+
+// podSpec is the pod's or the Job's, and empty if there is neither.
+func (b *blueprint) podSpec() *corev1.PodSpec {
+	if b.job != nil {
+		return &b.job.Template.Spec
+	}
+	return cmp.Or(b.pod, &corev1.PodSpec{})
 }
 
 // decode refuses unknown fields, which would otherwise be dropped in silence.
@@ -87,7 +104,7 @@ func (b *blueprint) version(device *api.Instance) akri.BrokerVersion {
 	if b.config.Spec.UsesDRA() {
 		resource[placeholder] = device.Name
 	}
-	return akri.NewBrokerVersion(device, b.hash(b.raw(), device.Spec.BrokerProperties, resource), b.hash(b.raw(), resource))
+	return akri.NewBrokerVersion(device, b.hash(b.raw(), b.deviceInputs(device), resource), b.hash(b.raw(), resource))
 }
 
 func undotted(name string) string { return strings.ReplaceAll(name, ".", "-") }
@@ -130,17 +147,20 @@ func (b *blueprint) brokerLabels(device *api.Instance) map[string]string {
 	}
 }
 
-func (b *blueprint) newPod(device *api.Instance, node string) *corev1.Pod {
+func (b *blueprint) newPod(device *api.Instance, node string) (*corev1.Pod, error) {
 	labels := union(b.brokerLabels(device), map[string]string{targetNodeLabel: api.ShortName(node)})
 	pod := &corev1.Pod{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"},
 		ObjectMeta: b.meta(podName(device, node), b.version(device).Hash, api.KindInstance, device, labels),
 		Spec:       *b.pod.DeepCopy(),
 	}
+	if err := b.defineVariables(&pod.Spec, device); err != nil {
+		return nil, err
+	}
 	b.fillPlaceholder(&pod.Spec, device)
 	pinTo(&pod.Spec, node)
 	tolerateUnreachable(&pod.Spec)
-	return pod
+	return pod, nil
 }
 
 // tolerateUnreachable lets spec.nodeLoss decide when a broker moves, not the five minutes that every pod
@@ -156,7 +176,7 @@ func tolerateUnreachable(spec *corev1.PodSpec) {
 	}
 }
 
-func (b *blueprint) newJob(device *api.Instance) *batchv1.Job {
+func (b *blueprint) newJob(device *api.Instance) (*batchv1.Job, error) {
 	name := api.ShortName(fmt.Sprintf("%s-%d-job", undotted(device.Name), b.config.Generation))
 	job := &batchv1.Job{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "batch/v1", Kind: "Job"},
@@ -166,6 +186,9 @@ func (b *blueprint) newJob(device *api.Instance) *batchv1.Job {
 	template := &job.Spec.Template
 	template.Labels = union(b.broker.Labels, template.Labels, b.brokerLabels(device))
 	template.Annotations = union(b.broker.Annotations, template.Annotations)
+	if err := b.defineVariables(&template.Spec, device); err != nil {
+		return nil, err
+	}
 	b.fillPlaceholder(&template.Spec, device)
 	if b.config.Spec.NodeLoss.Policy == api.Hold {
 		tolerateUnreachable(&template.Spec)
@@ -173,7 +196,7 @@ func (b *blueprint) newJob(device *api.Instance) *batchv1.Job {
 	if !device.Spec.Shared {
 		pinTo(&template.Spec, device.Spec.Nodes[0])
 	}
-	return job
+	return job, nil
 }
 
 func (b *blueprint) newService(spec *corev1.ServiceSpec, raw []byte, ownerKind string, owner metav1.Object, label string) *corev1.Service {

@@ -65,7 +65,11 @@ func (r *Runner) replaceJobs(ctx context.Context, device *api.Instance, jobs []*
 	case wanted && len(jobs) > 0: // The new one may have the same name, so it waits until these are gone.
 		r.progress.starting++
 	case wanted:
-		job := r.blueprint.newJob(device)
+		job, err := r.blueprint.newJob(device)
+		if err != nil {
+			r.progress.fail(fault{reasonSpecInvalid, err.Error()})
+			break
+		}
 		create(ctx, r.progress, pass.CreateJob.On(job.Name), r.jobAPI, job)
 	}
 	return wanted && !ran

@@ -36,15 +36,13 @@ func claimInPlace(spec *corev1.PodSpec, device *api.Instance) {
 	if slotsIn(spec) > 0 {
 		spec.ResourceClaims = append(spec.ResourceClaims, corev1.PodResourceClaim{Name: claimName, ResourceClaimTemplateName: &device.Name})
 	}
-	for _, containers := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
-		for i := range containers {
-			resources := &containers[i].Resources
-			if placeholderAmount(resources) > 0 {
-				resources.Claims = append(resources.Claims, corev1.ResourceClaim{Name: claimName})
-			}
-			delete(resources.Requests, placeholder)
-			delete(resources.Limits, placeholder)
+	for _, container := range containersOf(spec) {
+		resources := &container.Resources
+		if placeholderAmount(resources) > 0 {
+			resources.Claims = append(resources.Claims, corev1.ResourceClaim{Name: claimName})
 		}
+		delete(resources.Requests, placeholder)
+		delete(resources.Limits, placeholder)
 	}
 }
 
@@ -66,11 +64,5 @@ func Slots(config *api.Configuration) int64 {
 		return 0
 	}
 	b, _ := newBlueprint(config) // The Runner reports a fault.
-	switch {
-	case b.pod != nil:
-		return slotsIn(b.pod)
-	case b.job != nil:
-		return slotsIn(&b.job.Template.Spec)
-	}
-	return 0
+	return slotsIn(b.podSpec())
 }

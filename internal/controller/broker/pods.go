@@ -104,7 +104,11 @@ func (r *Runner) addPods(ctx context.Context, device *api.Instance, vacant []str
 		r.rank(device, nodes)
 	}
 	for _, name := range nodes[:min(len(nodes), want-present)] {
-		pod := r.blueprint.newPod(device, name)
+		pod, err := r.blueprint.newPod(device, name)
+		if err != nil {
+			r.progress.fail(fault{reasonSpecInvalid, err.Error()})
+			return
+		}
 		r.load[api.ShortName(name)]++
 		create(ctx, r.progress, pass.CreatePod.On(pod.Name), r.podAPI, pod)
 	}

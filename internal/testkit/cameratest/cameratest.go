@@ -30,6 +30,13 @@ type Camera struct {
 	// Digest demands HTTP Digest with this algorithm (MD5 or SHA-256), and refuses WS-Security with an HTML 401.
 	Digest string
 
+	// Streams are the RTSP URLs of its video profiles. Without any it has no media service.
+	Streams []string
+	// Media says which media services it has.
+	Media Media
+	// MediaHost replaces the true host in the media services' XAddrs.
+	MediaHost string
+
 	// Skew puts the camera's clock ahead. Tokens must be within 5 s of it.
 	Skew time.Duration
 	// LocalAsUTC is added to the time that GetSystemDateAndTime gives as UTC.

@@ -20,7 +20,7 @@ type call struct {
 		} `xml:"http://docs.oasis-open.org/wss/2004/01/oasis-200401-wss-wssecurity-secext-1.0.xsd Security"`
 	} `xml:"http://www.w3.org/2003/05/soap-envelope Header"`
 	Body struct {
-		Operation struct{ XMLName xml.Name } `xml:",any"`
+		Operation operation `xml:",any"`
 	} `xml:"http://www.w3.org/2003/05/soap-envelope Body"`
 }
 
@@ -36,7 +36,7 @@ func (c *camera) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case c.Service != nil:
 		c.Service.ServeHTTP(w, r)
-	case r.URL.Path != servicePath:
+	case r.URL.Path != servicePath && c.mediaSpaces()[r.URL.Path] == "":
 		http.NotFound(w, r)
 	case r.Method == http.MethodGet:
 		fmt.Fprintln(w, c.UUID)
@@ -60,6 +60,10 @@ func (c *camera) serveCall(w http.ResponseWriter, r *http.Request) {
 	if !open && !c.admit(w, r, request.Header.Security.Token) {
 		return
 	}
+	if r.URL.Path != servicePath {
+		c.serveMedia(w, c.mediaSpaces()[r.URL.Path], request.Body.Operation)
+		return
+	}
 	content := c.answer(operation.Local, r.Host)
 	if content == "" || operation.Space != deviceSpace {
 		fault(w, http.StatusInternalServerError, "Receiver", "ActionNotSupported", "Optional Action Not Implemented")
@@ -71,12 +75,17 @@ func (c *camera) serveCall(w http.ResponseWriter, r *http.Request) {
 func (c *camera) answer(operation, host string) string {
 	switch operation {
 	case "GetServices": // The two that every device must list. Only the first has operations here.
+		if c.Media == Media1BeforeGetServices {
+			return ""
+		}
 		services := ""
 		for _, space := range []string{deviceSpace, "http://www.onvif.org/ver10/events/wsdl"} {
 			services += "<tds:Service><tds:Namespace>" + space + "</tds:Namespace><tds:XAddr>http://" + html.EscapeString(host) + servicePath +
 				"</tds:XAddr><tds:Version><tt:Major>2</tt:Major><tt:Minor>60</tt:Minor></tds:Version></tds:Service>"
 		}
-		return services
+		return services + c.mediaServices(host)
+	case "GetCapabilities":
+		return "<tds:Capabilities>" + c.mediaCapability(host) + "</tds:Capabilities>"
 	case "GetSystemDateAndTime":
 		element, now := "UTCDateTime", c.now().Add(c.LocalAsUTC)
 		if c.OmitUTC {

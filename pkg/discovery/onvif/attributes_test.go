@@ -57,5 +57,6 @@ func TestAttributesFollowTheScopes(t *testing.T) {
 		moved.Store(true)
 		site.Hello()
 		run.Until("the new location", func(got discovery.Result) bool { return got.Devices[0].Attributes["location"] == "yard" })
+		plain.Until("the new location", func(got discovery.Result) bool { return got.Devices[0].Properties[LocationProperty] == "yard" })
 	})
 }

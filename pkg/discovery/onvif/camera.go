@@ -63,15 +63,10 @@ func isCamera(target wsdiscovery.Target) bool {
 func describe(target wsdiscovery.Target) *description {
 	d := &description{scopes: target.Scopes}
 	for _, xaddr := range target.XAddrs {
-		parsed, err := url.Parse(xaddr)
-		if err != nil { // Some write a zone without escaping its %.
-			parsed, err = url.Parse(strings.Replace(xaddr, "%", "%25", 1))
-		}
-		if err != nil || len(xaddr) > maxXAddrBytes || len(d.services) == maxXAddrs ||
-			parsed.Host == "" || parsed.Scheme != "http" && parsed.Scheme != "https" {
+		parsed, ok := parseXAddr(xaddr)
+		if !ok || len(d.services) == maxXAddrs {
 			continue
 		}
-		parsed.User = nil
 		host, _ := netip.ParseAddr(parsed.Hostname())
 		d.services = append(d.services, service{url: parsed.String(), host: host.WithZone("").Unmap()})
 	}
@@ -79,6 +74,22 @@ func describe(target wsdiscovery.Target) *description {
 	slices.SortFunc(d.services, func(a, b service) int { return strings.Compare(a.url, b.url) })
 	return d
 }
+
+// parseXAddr drops a login.
+func parseXAddr(xaddr string) (parsed *url.URL, ok bool) {
+	parsed, err := url.Parse(xaddr)
+	if err != nil { // Some write a zone without escaping its %.
+		parsed, err = url.Parse(strings.Replace(xaddr, "%", "%25", 1))
+	}
+	if err != nil || len(xaddr) > maxXAddrBytes || parsed.Host == "" || parsed.Scheme != "http" && parsed.Scheme != "https" {
+		return nil, false
+	}
+	parsed.User = nil
+	return parsed, true
+}
+
+// joinHost takes an empty port too.
+func joinHost(host, port string) string { return strings.TrimSuffix(net.JoinHostPort(host, port), ":") }
 
 func (d *description) equal(other *description) bool {
 	return d.scopes == other.scopes && slices.Equal(d.services, other.services)
@@ -98,11 +109,7 @@ func (d *description) urlAt(host netip.Addr) string {
 	if err != nil {
 		parsed, _ = url.Parse(usualService)
 	}
-	if port := parsed.Port(); port != "" {
-		parsed.Host = net.JoinHostPort(host.String(), port)
-	} else {
-		parsed.Host = strings.TrimSuffix(net.JoinHostPort(host.String(), ""), ":")
-	}
+	parsed.Host = joinHost(host.String(), parsed.Port())
 	return parsed.String()
 }
 

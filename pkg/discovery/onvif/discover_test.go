@@ -24,6 +24,7 @@ func TestHelmDefaultsGiveAkrisDevice(t *testing.T) {
 			Properties: map[string]string{
 				"ONVIF_DEVICE_SERVICE_URL": url, "ONVIF_DEVICE_UUID": uuid,
 				"ONVIF_DEVICE_IP_ADDRESS": "192.0.2.10", "ONVIF_DEVICE_MAC_ADDRESS": "00:00:5E:00:53:01",
+				"ONVIF_DEVICE_NAME": "Mock", "ONVIF_DEVICE_LOCATION": "", "ONVIF_DEVICE_HARDWARE": "Mock",
 			},
 		}}}
 		if got := handlertest.StartRequest(t, r.handler, input(t, "08-helm-onvif-defaults.yaml")).First(); !reflect.DeepEqual(got, want) {

@@ -15,15 +15,26 @@ const (
 	afterRefusal = time.Hour
 	firstRetry   = 10 * time.Second
 	lastRetry    = 10 * time.Minute
+	// streamsLast is how long stream URLs are believed. A camera does not announce a change of its profiles.
+	streamsLast = 10 * time.Minute
+)
+
+// topic is what an inquiry asks for.
+type topic int
+
+const (
+	ofInterfaces topic = iota
+	ofStreams
 )
 
 // inquiryKey has no address, so that a camera that moves does not see a wrong password again.
 type inquiryKey struct {
 	uuid  string
 	login login
+	topic topic
 }
 
-// inquiry is the state of the GetNetworkInterfaces calls to one camera, with one login.
+// inquiry is the state of the calls to one camera, with one login and on one topic.
 type inquiry struct {
 	inquiryKey
 	facts facts
@@ -58,8 +69,8 @@ func newInquiries(spawn func(func(context.Context) error)) *inquiries {
 }
 
 // about returns what is known, and queues a call if one is due.
-func (s *inquiries) about(r route, with login, now time.Time) *inquiry {
-	key, url := inquiryKey{r.uuid, with}, r.urlAt(r.sender)
+func (s *inquiries) about(r route, with login, topic topic, now time.Time) *inquiry {
+	key, url := inquiryKey{r.uuid, with, topic}, r.urlAt(r.sender)
 	i := s.all[key]
 	if i == nil {
 		i = &inquiry{inquiryKey: key, began: now, retry: async.Backoff{Min: firstRetry, Max: lastRetry}}
@@ -74,6 +85,8 @@ func (s *inquiries) about(r route, with login, now time.Time) *inquiry {
 	switch {
 	case !i.tried:
 		due = true
+	case i.err == nil && topic == ofStreams:
+		due = url != i.url || !now.Before(i.retryAt)
 	case i.err == nil: // Ask again only if the camera has moved to an address that it did not report.
 		due = url != i.url && r.sender.Is4() && !slices.Contains(i.facts.ips, r.sender.String())
 	default:
@@ -90,14 +103,15 @@ func (s *inquiries) start() {
 	for ; s.running < maxRunning && len(s.waiting) > 0; s.running++ {
 		i := s.waiting[0]
 		s.waiting = s.waiting[1:]
-		call := &deviceService{url: i.url, login: i.login}
+		camera := &client{url: i.url, login: i.login}
+		call := camera.networkInterfaces
+		if i.topic == ofStreams {
+			call = camera.streams
+		}
 		s.spawn(func(ctx context.Context) error {
 			done := outcome{inquiry: i}
 			done.err = async.Guard(func() (err error) {
-				done.facts, err = call.networkInterfaces(ctx)
-				if errors.As(err, new(unanswered)) {
-					done.facts, err = call.networkInterfaces(ctx) // One lost reply must not cost the MAC address.
-				}
+				done.facts, err = call(ctx)
 				return err
 			})
 			s.outcomes <- done
@@ -117,7 +131,7 @@ func (s *inquiries) collect(now time.Time) bool {
 		i.busy, i.tried, i.err = false, true, done.err
 		switch {
 		case done.err == nil:
-			i.facts, i.answered = done.facts, true
+			i.facts, i.answered, i.retryAt = done.facts, true, now.Add(streamsLast)
 			i.retry.Reset()
 		case errors.Is(done.err, errRefused):
 			i.retryAt = now.Add(afterRefusal)
@@ -144,8 +158,12 @@ func (s *inquiries) prune(now time.Time) {
 	}
 }
 
-// problem completes "camera X ...", or is empty.
-func (i *inquiry) problem(needsMAC bool) string {
+// problem completes "camera X ...", or is empty. A camera may keep to itself what is not needed.
+func (i *inquiry) problem(needed bool) string {
+	subject := "MAC address"
+	if i.topic == ofStreams {
+		subject = "stream URLs"
+	}
 	switch {
 	case i.err == nil:
 		return ""
@@ -153,9 +171,9 @@ func (i *inquiry) problem(needsMAC bool) string {
 		return "refused the login: check the user name and password in discoveryProperties; " +
 			"it is tried again when they change, or in an hour"
 	case !errors.Is(i.err, errNeedsLogin):
-		return "did not give its MAC address: " + i.err.Error()
-	case needsMAC:
-		return "needs a login before it gives its MAC address: add one to discoveryProperties"
+		return "did not give its " + subject + ": " + i.err.Error()
+	case needed:
+		return "needs a login before it gives its " + subject + ": add one to discoveryProperties"
 	}
 	return ""
 }

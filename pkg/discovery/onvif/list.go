@@ -2,6 +2,7 @@ package onvif
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,21 +13,25 @@ import (
 	"github.com/petiole/petiole/pkg/discovery"
 )
 
+// The names of a camera's properties.
 const (
-	urlProperty  = "ONVIF_DEVICE_SERVICE_URL"
-	uuidProperty = "ONVIF_DEVICE_UUID"
-	ipProperty   = "ONVIF_DEVICE_IP_ADDRESS"
-	macProperty  = "ONVIF_DEVICE_MAC_ADDRESS"
-
-	ipFilter = "ipAddresses"
+	UUIDProperty     = "ONVIF_DEVICE_UUID"
+	NameProperty     = "ONVIF_DEVICE_NAME"
+	LocationProperty = "ONVIF_DEVICE_LOCATION"
+	HardwareProperty = "ONVIF_DEVICE_HARDWARE"
+	urlProperty      = "ONVIF_DEVICE_SERVICE_URL"
+	ipProperty       = "ONVIF_DEVICE_IP_ADDRESS"
+	macProperty      = "ONVIF_DEVICE_MAC_ADDRESS"
 )
+
+const ipFilter = "ipAddresses"
 
 // list is one Configuration's cameras, after its filters.
 type list struct {
 	devices          []discovery.Device
 	offered          map[string]facts
 	misses, warnings []string
-	// waitingUntil is set if a new camera is delayed for its MAC address.
+	// waitingUntil is set if a new camera is delayed for its MAC address or its streams.
 	waitingUntil time.Time
 	arrivals     map[string]arrival
 	wantsScan    bool
@@ -34,7 +39,10 @@ type list struct {
 
 // arrivalDelay is how long a new camera is delayed, so that its properties do not change just after it appears.
 func (q *query) arrivalDelay() time.Duration {
-	if q.macs.Active() { // Without an answer it cannot be offered at all.
+	switch {
+	case q.streams: // A broker would start without its stream.
+		return inquiryTime
+	case q.macs.Active(): // Without an answer it cannot be offered at all.
 		return callTimeout
 	}
 	return time.Second
@@ -77,7 +85,7 @@ func (w *watcher) judge(l *list, c camera, now time.Time, asked *inquiries) {
 		return
 	}
 
-	inquiry := asked.about(chosen.route, w.logins.of(uuid), now)
+	inquiry := asked.about(chosen.route, w.logins.of(uuid), ofInterfaces, now)
 	known := inquiry.facts
 	before, wasOffered := w.offered[uuid]
 	if !inquiry.answered {
@@ -104,17 +112,36 @@ func (w *watcher) judge(l *list, c camera, now time.Time, asked *inquiries) {
 		miss("macAddresses", known.macs)
 		return
 	}
+	known.streams = before.streams
+	if w.streams && inquiry.tried && !errors.Is(inquiry.err, errRefused) { // A refused login gets no further try.
+		media := asked.about(chosen.route, w.logins.of(uuid), ofStreams, now)
+		if !wasOffered && w.mustWait(l, chosen, media, now) {
+			l.misses = append(l.misses, name+" is still being asked for its streams")
+			return
+		}
+		if media.answered {
+			known.streams = media.facts.streams
+		}
+		if problem := media.problem(true); problem != "" {
+			l.warnings = append(l.warnings, name+" "+problem)
+		}
+	}
 	l.warnings = append(l.warnings, addressWarnings(c, chosen, name)...)
 
 	service := chosen.urlAt(chosen.host)
-	properties := map[string]string{urlProperty: service, uuidProperty: uuid, ipProperty: chosen.host.String()}
+	attributes := chosen.attributes()
+	properties := map[string]string{
+		urlProperty: service, UUIDProperty: uuid, ipProperty: chosen.host.String(),
+		NameProperty: attributes["name"], LocationProperty: attributes["location"], HardwareProperty: attributes["hardware"],
+	}
+	addStreams(properties, known.streams, chosen.host)
 	if len(known.macs) > 0 {
 		properties[macProperty] = known.macs[0]
 	}
 	l.offered[uuid] = known
 	device := discovery.Device{ID: service + "-" + uuid, Identity: identity(uuid), Shared: true, Properties: properties}
 	if w.describe {
-		device.Attributes = chosen.attributes()
+		device.Attributes = attributes
 	}
 	l.devices = append(l.devices, device)
 }
@@ -129,6 +156,9 @@ func (w *watcher) mustWait(l *list, chosen choice, asked *inquiry, now time.Time
 	until := asked.began.Add(w.arrivalDelay())
 	if w.startGrace.active { // It may be on offer already, with its MAC address.
 		until = heard.at.Add(inquiryTime)
+		if asked.topic == ofStreams {
+			until = until.Add(mediaTime)
+		}
 	}
 	switch {
 	case !asked.tried && now.Before(until):

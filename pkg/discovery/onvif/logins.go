@@ -12,7 +12,11 @@ import (
 	"github.com/petiole/petiole/internal/discovery/network/wsdiscovery"
 )
 
-const defaultLogin = "default"
+const (
+	defaultLogin = "default"
+	// These two properties name others, which hold logins as JSON.
+	loginList, loginRefList = "device_credential_list", "device_credential_ref_list"
+)
 
 // login is secret, the user's name too. The zero value is none.
 type login struct{ username, password string }
@@ -45,7 +49,7 @@ type loginReader struct {
 // readLogins reads Akri's four ways to give a login. Later ones override earlier ones.
 func readLogins(properties map[string][]byte) (logins, []string) {
 	r := &loginReader{properties: properties, logins: logins{}}
-	r.readList("device_credential_list", func(entry loginEntry) (login, string) {
+	r.readList(loginList, func(entry loginEntry) (login, string) {
 		if entry.Base64 {
 			password, err := base64.StdEncoding.DecodeString(strings.TrimSpace(entry.Password))
 			if err != nil {
@@ -55,15 +59,21 @@ func readLogins(properties map[string][]byte) (logins, []string) {
 		}
 		return login{entry.Username, entry.Password}, ""
 	})
-	r.readList("device_credential_ref_list", func(entry loginEntry) (login, string) {
+	r.readList(loginRefList, func(entry loginEntry) (login, string) {
 		return login{r.line(entry.UsernameRef), r.line(entry.PasswordRef)}, ""
 	})
 	for _, name := range slices.Sorted(maps.Keys(properties)) {
-		if id, ok := strings.CutPrefix(name, "username_"); ok && r.line(name) != "" {
-			r.logins[wsdiscovery.Endpoint(strings.ReplaceAll(id, "_", "-"))] = login{r.line(name), r.line("password_" + id)}
+		if uuid, password, ok := loginOwner(name); ok && r.line(name) != "" {
+			r.logins[uuid] = login{r.line(name), r.line(password)}
 		}
 	}
 	return r.logins, r.warnings
+}
+
+// loginOwner takes a property named username_<uuid>, and also returns the name of the one with its password.
+func loginOwner(name string) (uuid, password string, ok bool) {
+	id, ok := strings.CutPrefix(name, "username_")
+	return wsdiscovery.Endpoint(strings.ReplaceAll(id, "_", "-")), "password_" + id, ok
 }
 
 // line drops the line break that a Secret made from a file ends in.

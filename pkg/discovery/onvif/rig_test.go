@@ -116,7 +116,7 @@ func (r *rig) awaitScans(s *site, count int) {
 func byUUID(result discovery.Result, property string) map[string]string {
 	values := map[string]string{}
 	for _, device := range result.Devices {
-		values[device.Properties[uuidProperty]] = device.Properties[property]
+		values[device.Properties[UUIDProperty]] = device.Properties[property]
 	}
 	return values
 }

@@ -21,7 +21,7 @@ import (
 
 const (
 	callTimeout    = 3 * time.Second
-	maxReplyBytes  = 64 << 10
+	maxReplyBytes  = 256 << 10
 	maxHeaderBytes = 16 << 10
 	maxFacts       = 16
 	// A camera accepts or refuses alike two times that differ by less than sameClock.
@@ -38,13 +38,22 @@ var (
 // unanswered marks a call that got no reply.
 type unanswered struct{ error }
 
-// facts are what GetNetworkInterfaces tells.
-type facts struct{ macs, ips []string }
+// facts are what a camera has answered.
+type facts struct {
+	macs, ips []string
+	streams   []stream
+}
 
-// deviceService calls one camera. Its errors never quote the camera, which could echo the login.
-type deviceService struct {
+// operation is one SOAP request. content is XML.
+type operation struct{ url, space, name, content string }
+
+// client calls one camera. Its errors never quote the camera, which could echo the login.
+type client struct {
+	// url is the device service's.
 	url   string
 	login login
+	// goodSkew is set once the camera has accepted a token, so that later calls cost no failed login.
+	goodSkew *time.Duration
 }
 
 // reply is an HTTP response.
@@ -56,44 +65,67 @@ type reply struct {
 	unread error
 }
 
-// networkInterfaces asks without a login first, which costs no attempt and tells which form is wanted.
-func (d *deviceService) networkInterfaces(ctx context.Context) (facts, error) {
-	const operation = "GetNetworkInterfaces"
-	last, err := d.call(ctx, operation, "", "")
-	if err != nil {
-		return facts{}, err
+func (c *client) deviceOperation(name, content string) operation {
+	return operation{url: c.url, space: deviceSpace, name: name, content: content}
+}
+
+// ask returns the operation's response.
+func (c *client) ask(ctx context.Context, op operation) (*soap.Element, error) {
+	last, err := c.callWithLogin(ctx, op)
+	if errors.As(err, new(unanswered)) {
+		last, err = c.callWithLogin(ctx, op) // One lost reply must not cost a property.
 	}
-	if last.wantsLogin() && d.login == (login{}) {
-		return facts{}, errNeedsLogin
+	if err != nil {
+		return nil, err
+	}
+	return last.response(op.name + "Response")
+}
+
+// callWithLogin asks without a login first, which costs no attempt and tells which form is wanted.
+func (c *client) callWithLogin(ctx context.Context, op operation) (reply, error) {
+	last, err := c.call(ctx, op, "", "")
+	if err != nil {
+		return reply{}, err
+	}
+	if last.wantsLogin() && c.login == (login{}) {
+		return reply{}, errNeedsLogin
 	}
 	var skews []time.Duration
 	triedDigest, askedClock := false, false
+	if c.goodSkew != nil {
+		skews, triedDigest, askedClock = []time.Duration{*c.goodSkew}, true, true
+	}
 	for attempt := 0; last.wantsLogin(); attempt++ {
 		if attempt == maxLogins {
-			return facts{}, errRefused
+			return reply{}, errRefused
 		}
 		var token, authorization string
+		var skew *time.Duration
 		if challenge := digestChallenge(last.header); challenge != nil && !triedDigest {
-			authorization, triedDigest = challenge.answer(d.login, d.url), true
+			authorization, triedDigest = challenge.answer(c.login, op.url), true
 		} else {
 			if !askedClock {
-				skews, askedClock = d.skews(ctx), true
+				skews, askedClock = c.skews(ctx), true
 			}
 			if len(skews) == 0 {
-				return facts{}, errRefused
+				return reply{}, errRefused
 			}
-			token, skews = usernameToken(d.login, time.Now().Add(skews[0])), skews[1:]
+			skew, skews = &skews[0], skews[1:]
+			token = usernameToken(c.login, time.Now().Add(*skew))
 		}
-		last, err = d.call(ctx, operation, token, authorization)
+		last, err = c.call(ctx, op, token, authorization)
 		if err != nil {
-			return facts{}, err
+			return reply{}, err
+		}
+		if !last.wantsLogin() {
+			c.goodSkew = skew
 		}
 	}
-	return last.facts()
+	return last, nil
 }
 
 // skews returns how far the camera's clock may be from ours, the likeliest first.
-func (d *deviceService) skews(ctx context.Context) []time.Duration {
+func (c *client) skews(ctx context.Context) []time.Duration {
 	var skews []time.Duration
 	add := func(clock time.Time) {
 		skew := time.Until(clock)
@@ -101,7 +133,7 @@ func (d *deviceService) skews(ctx context.Context) []time.Duration {
 			skews = append(skews, skew)
 		}
 	}
-	if r, err := d.call(ctx, "GetSystemDateAndTime", "", ""); err == nil {
+	if r, err := c.call(ctx, c.deviceOperation("GetSystemDateAndTime", ""), "", ""); err == nil {
 		if clock, ok := readClock(r.body.Find("GetSystemDateAndTimeResponse", "SystemDateAndTime", "UTCDateTime")); ok {
 			add(clock)
 		}
@@ -126,19 +158,19 @@ func readClock(e *soap.Element) (clock time.Time, ok bool) {
 	return clock, ok
 }
 
-func (d *deviceService) call(ctx context.Context, operation, token, authorization string) (reply, error) {
+func (c *client) call(ctx context.Context, op operation, token, authorization string) (reply, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	if token != "" {
 		token = "<s:Header>" + token + "</s:Header>"
 	}
 	envelope := `<?xml version="1.0" encoding="UTF-8"?><s:Envelope xmlns:s="http://www.w3.org/2003/05/soap-envelope">` +
-		token + `<s:Body><` + operation + ` xmlns="` + deviceSpace + `"/></s:Body></s:Envelope>`
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, d.url, strings.NewReader(envelope))
+		token + `<s:Body><` + op.name + ` xmlns="` + op.space + `">` + op.content + `</` + op.name + `></s:Body></s:Envelope>`
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, op.url, strings.NewReader(envelope))
 	if err != nil {
 		return reply{}, errors.New("its service URL is not valid")
 	}
-	request.Header.Set("Content-Type", `application/soap+xml; charset=utf-8; action="`+deviceSpace+"/"+operation+`"`)
+	request.Header.Set("Content-Type", `application/soap+xml; charset=utf-8; action="`+op.space+"/"+op.name+`"`)
 	if authorization != "" {
 		request.Header.Set("Authorization", authorization)
 	}
@@ -204,17 +236,25 @@ func (r reply) wantsLogin() bool {
 	return strings.Contains(words, "authoriz") || strings.Contains(words, "authentic") || strings.Contains(words, "security")
 }
 
-func (r reply) facts() (facts, error) {
-	answer := r.body.Find("GetNetworkInterfacesResponse")
+func (r reply) response(name string) (*soap.Element, error) {
+	answer := r.body.Find(name)
 	switch {
 	case r.status/100 == 3:
-		return facts{}, errors.New("it answered with a redirect, which is not followed")
+		return nil, errors.New("it answered with a redirect, which is not followed")
 	case r.status != http.StatusOK:
-		return facts{}, fmt.Errorf("it answered with HTTP status %d", r.status)
+		return nil, fmt.Errorf("it answered with HTTP status %d", r.status)
 	case r.unread != nil:
-		return facts{}, r.unread
+		return nil, r.unread
 	case answer == nil:
-		return facts{}, errors.New("its reply is not a GetNetworkInterfacesResponse")
+		return nil, errors.New("its reply is not a " + name)
+	}
+	return answer, nil
+}
+
+func (c *client) networkInterfaces(ctx context.Context) (facts, error) {
+	answer, err := c.ask(ctx, c.deviceOperation("GetNetworkInterfaces", ""))
+	if err != nil {
+		return facts{}, err
 	}
 	var f facts
 	for _, e := range answer.All("NetworkInterfaces") {

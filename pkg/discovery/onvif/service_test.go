@@ -96,7 +96,7 @@ func TestBadServicesHarmOnlyThemselves(t *testing.T) {
 			t.Errorf("got %+v", first)
 		}
 		got := run.Until("the slow one's warning", func(got discovery.Result) bool { return mentions(got.Warnings, "slow", "no answer in 3s") })
-		if len(got.Devices) != 7 || got.Pending || !mentions(got.Warnings, "redirect, which is not followed") || !mentions(got.Warnings, "long", "over 65536 bytes") || bystander.Counts().Calls != 0 {
+		if len(got.Devices) != 7 || got.Pending || !mentions(got.Warnings, "redirect, which is not followed") || !mentions(got.Warnings, "long", "over 262144 bytes") || bystander.Counts().Calls != 0 {
 			t.Errorf("got %q, and %+v", got.Warnings, bystander.Counts())
 		}
 	})

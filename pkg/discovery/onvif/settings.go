@@ -30,6 +30,7 @@ type settings struct {
 	Interfaces   []details.Text      `yaml:"interfaces"`
 	Multicast    *bool               `yaml:"multicast"`
 	Addresses    []details.Text      `yaml:"addresses"`
+	Streams      bool                `yaml:"streamUrls"`
 }
 
 // query is what one Configuration asks for.
@@ -45,7 +46,7 @@ type query struct {
 	logins        logins
 	loginWarnings []string
 
-	describe bool
+	describe, streams bool
 }
 
 func parse(r *details.Reader, request discovery.Request) *query {
@@ -61,6 +62,7 @@ func parse(r *details.Reader, request discovery.Request) *query {
 		multicast:  s.Multicast == nil || *s.Multicast,
 		interfaces: multicast.Select(r, s.Interfaces),
 		describe:   request.Describe,
+		streams:    s.Streams,
 	}
 	q.readAddresses(r, s.Addresses)
 	if !q.multicast && len(q.addresses) == 0 {

@@ -61,9 +61,9 @@ func TestLoginsOverrideInAkrisOrder(t *testing.T) {
 func TestRefusedLoginIsTriedAgainAfterAnHour(t *testing.T) {
 	s, now := newInquiries(nil), time.Now()
 	camera := route{routeKey: routeKey{uuid: "a", sender: netip.MustParseAddr("192.0.2.10")}, description: &description{}}
-	s.outcomes <- outcome{inquiry: s.about(camera, login{}, now), err: errRefused}
+	s.outcomes <- outcome{inquiry: s.about(camera, login{}, ofInterfaces, now), err: errRefused}
 	s.collect(now)
-	if s.about(camera, login{}, now.Add(59*time.Minute)).busy || !s.about(camera, login{}, now.Add(time.Hour)).busy {
+	if s.about(camera, login{}, ofInterfaces, now.Add(59*time.Minute)).busy || !s.about(camera, login{}, ofInterfaces, now.Add(time.Hour)).busy {
 		t.Error("the second try is not at one hour")
 	}
 }

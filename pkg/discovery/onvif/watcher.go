@@ -33,7 +33,7 @@ type watcher struct {
 	cameras map[string][]routeKey
 	// nonCameras has a line of explanation for each sender that is not a camera.
 	nonCameras *presence.Set[netip.Addr, string]
-	// offered has the cameras of the last result, with the MAC address that they were given.
+	// offered has the cameras of the last result, with the MAC address and the streams that they were given.
 	offered map[string]facts
 	// arrivals are the cameras that the last list did not offer yet.
 	arrivals   map[string]arrival

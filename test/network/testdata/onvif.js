@@ -18,7 +18,9 @@ async function describe(match) {
   try {
     const { manufacturer } = await call('getDeviceInformation');
     const [first] = await call('getNetworkInterfaces');
-    return `${uuid} ${url} ${manufacturer} ${first.info.hwAddress}`;
+    const profiles = await call('getProfiles');
+    const stream = await call('getStreamUri', { protocol: 'RTSP', profileToken: profiles.at(-1).$.token });
+    return `${uuid} ${url} ${manufacturer} ${first.info.hwAddress} ${stream.uri}`;
   } catch (error) {
     return /authoriz|authentic/i.test(error.message) ? `${uuid} refused` : `${uuid} ${error.stack}`;
   }

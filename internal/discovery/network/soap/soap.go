@@ -105,6 +105,19 @@ func (e *Element) Text() string {
 	return string(bytes.TrimSpace(e.text))
 }
 
+// Attribute returns the value of the element's own attribute with this local name.
+func (e *Element) Attribute(local string) string {
+	if e == nil {
+		return ""
+	}
+	for _, attribute := range e.attributes {
+		if attribute.Name.Local == local && attribute.Name.Space != "xmlns" {
+			return attribute.Value
+		}
+	}
+	return ""
+}
+
 // Names reads the text as a list of qualified names. An undeclared prefix gives an empty Space.
 func (e *Element) Names() []xml.Name {
 	var names []xml.Name
