@@ -126,7 +126,22 @@ prometheus:
     # A PrometheusRule with the alerts in alerts.yaml.
     enabled: false
 
-# The chart can render one Configuration for each handler below. They belong to the release, and are deleted with it.
+# Any number of Configurations, for any handler. They belong to the release, and are deleted with it.
+configurations: []
+#  - name: zigbee
+#    # Empty for the release's.
+#    namespace: home
+#    labels: {}
+#    annotations: {}
+#    # A Configuration's spec. discoveryDetails may also be a map.
+#    spec:
+#      discoveryHandler:
+#        name: udev
+#        discoveryDetails:
+#          usb: [{vendor: "10c4", product: "ea60"}]
+#      containerPath: /dev/zigbee
+
+# As in Akri's chart, each handler below can have one more.
 udev:
   configuration: &configuration
     enabled: false
