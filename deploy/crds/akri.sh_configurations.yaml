@@ -389,6 +389,77 @@ spec:
               devices:
                 description: Devices counts those that some node sees.
                 type: integer
+              discoveryHash:
+                description: DiscoveryHash stands for the handler's settings and the
+                  node selector under which they were found.
+                type: string
+              knownDevices:
+                description: KnownDevices let the next controller notice what was
+                  lost while none ran. A long list is cut.
+                items:
+                  description: DeviceRecord is what is kept of a device, to outlast
+                    its Instance.
+                  properties:
+                    address:
+                      description: Address is a network device's.
+                      type: string
+                    displayName:
+                      description: DisplayName is what a network device calls itself.
+                      type: string
+                    identity:
+                      description: Identity is its serial, or else its port.
+                      type: string
+                    lastSeen:
+                      description: LastSeen is when the controller found it gone.
+                      format: date-time
+                      type: string
+                    name:
+                      description: Name is its Instance's.
+                      type: string
+                    nodes:
+                      description: Nodes are up to three of those that saw it last.
+                      items:
+                        type: string
+                      type: array
+                  required:
+                  - name
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+              lostDevices:
+                description: |-
+                  LostDevices were present, and no node sees them now. The latest comes first. One leaves the list
+                  when it is back, or when the annotation akri.sh/dismissed names it.
+                items:
+                  description: DeviceRecord is what is kept of a device, to outlast
+                    its Instance.
+                  properties:
+                    address:
+                      description: Address is a network device's.
+                      type: string
+                    displayName:
+                      description: DisplayName is what a network device calls itself.
+                      type: string
+                    identity:
+                      description: Identity is its serial, or else its port.
+                      type: string
+                    lastSeen:
+                      description: LastSeen is when the controller found it gone.
+                      format: date-time
+                      type: string
+                    name:
+                      description: Name is its Instance's.
+                      type: string
+                    nodes:
+                      description: Nodes are up to three of those that saw it last.
+                      items:
+                        type: string
+                      type: array
+                  required:
+                  - name
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               nodes:
                 description: Nodes counts those that see a device.
                 type: integer

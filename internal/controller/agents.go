@@ -34,7 +34,7 @@ func newAgents(nodes *view.Nodes, podSelector kube.Selector) *agents {
 // watches call changed for a change that concerns one Configuration, and allChanged for any other.
 func (a *agents) watches(client *kube.Client, changed func(api.Key), allChanged func()) []view.Watch {
 	watches := []view.Watch{view.NewWatch(client.AgentStatuses(), kube.Selector{}, a.statuses, trimAgent, func(before, after *agent) {
-		if before == nil || after == nil || before.whyUnreliable != after.whyUnreliable {
+		if before == nil || after == nil || before.whyUnreliable != after.whyUnreliable || before.version != after.version {
 			allChanged()
 			return
 		}
@@ -69,8 +69,30 @@ func (a *agents) reasonOf(node string, key api.Key) api.Reason {
 	return ""
 }
 
+// reportOf returns that report whole, and whether it can be believed.
+func (a *agents) reportOf(node string, key api.Key) (report api.ConfigurationReport, believed bool) {
+	n := a.nodes.Named(node)
+	if n == nil {
+		return report, false
+	}
+	state, hasAgent := a.stateOf(n)
+	if !hasAgent || state.stale != "" {
+		return report, false
+	}
+	return state.agent.reports[key], true
+}
+
+// versionOn returns the release of a node's agent, if it has reported.
+func (a *agents) versionOn(node string) string {
+	if status := a.statuses.Get(api.Key{Name: node}); status != nil {
+		return status.version
+	}
+	return ""
+}
+
 // agent is an AgentStatus.
 type agent struct {
+	version string
 	reports map[api.Key]api.ConfigurationReport
 	// whyUnreliable is empty if the reports can be believed.
 	whyUnreliable string
@@ -85,7 +107,7 @@ func trimAgent(item kube.Item[api.AgentStatus]) *agent {
 	for _, report := range item.Object.Status.Configurations {
 		a.reports[view.GroupKey(report.Namespace, report.Name)] = report
 	}
-	a.whyUnreliable = contract.WhyUnreliable(&item.Object.Status)
+	a.version, a.whyUnreliable = item.Object.Status.Version, contract.WhyUnreliable(&item.Object.Status)
 	return a
 }
 
@@ -124,22 +146,26 @@ type agentState struct {
 func (a *agents) states() []agentState {
 	var states []agentState
 	for _, n := range a.nodes.All() {
-		key := api.Key{Name: n.Name}
-		state, pods := agentState{node: n, agent: a.statuses.Get(key)}, a.pods.Group(key)
-		switch {
-		case state.agent == nil && len(pods) == 0:
-			continue
-		case !n.Ready:
-			state.stale = "the node is not ready"
-		case a.podSelector.Labels != "" && !slices.ContainsFunc(pods, func(p *agentPod) bool { return p.running }):
-			state.stale = "its pod is not running"
-		case state.agent == nil:
-			state.stale = "it has not reported yet"
-		default:
-			state.stale = state.agent.whyUnreliable
+		if state, hasAgent := a.stateOf(n); hasAgent {
+			states = append(states, state)
 		}
-		states = append(states, state)
 	}
 	slices.SortFunc(states, func(x, y agentState) int { return cmp.Compare(x.node.Name, y.node.Name) })
 	return states
+}
+
+func (a *agents) stateOf(n *view.Node) (state agentState, hasAgent bool) {
+	key := api.Key{Name: n.Name}
+	state, pods := agentState{node: n, agent: a.statuses.Get(key)}, a.pods.Group(key)
+	switch {
+	case !n.Ready:
+		state.stale = "the node is not ready"
+	case a.podSelector.Labels != "" && !slices.ContainsFunc(pods, func(p *agentPod) bool { return p.running }):
+		state.stale = "its pod is not running"
+	case state.agent == nil:
+		state.stale = "it has not reported yet"
+	default:
+		state.stale = state.agent.whyUnreliable
+	}
+	return state, state.agent != nil || len(pods) > 0
 }

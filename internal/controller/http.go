@@ -14,6 +14,7 @@ import (
 
 	"github.com/petiole/petiole/internal/base/daemon"
 	"github.com/petiole/petiole/internal/base/text"
+	"github.com/petiole/petiole/internal/contract"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/kube"
 )
@@ -46,11 +47,13 @@ type metrics struct {
 	registry     *prometheus.Registry
 	panics       prometheus.Counter
 
-	brokers, present, slots, used, stale, leader, apiAvailable *prometheus.Desc
+	brokers, present, slots, used, info, stale, leader, apiAvailable *prometheus.Desc
+	condition, lostCount, lostAt                                     *prometheus.Desc
 }
 
 func newMetrics(leading func() *term, availability func() *kube.Availability) *metrics {
 	perDevice := []string{"configuration_namespace", "configuration", "device"}
+	described := []string{"configuration_namespace", "configuration", "device", "device_name", "address"}
 	m := &metrics{
 		leading: leading, availability: availability, registry: prometheus.NewRegistry(),
 		panics:  prometheus.NewCounter(prometheus.CounterOpts{Name: "petiole_panics_total", Help: "Panics that were recovered."}),
@@ -60,6 +63,13 @@ func newMetrics(leading func() *term, availability func() *kube.Availability) *m
 		used:    prometheus.NewDesc("petiole_device_slots_used", "The device's taken slots.", perDevice, nil),
 		stale:   prometheus.NewDesc("petiole_agent_stale", "1 if the node's agent is absent, or cannot work.", []string{"node"}, nil),
 		leader:  prometheus.NewDesc("petiole_leader", "1 while this process holds the lease.", nil, nil),
+		info:    prometheus.NewDesc("petiole_device_info", "1, with a network device's name and address.", described, nil),
+		condition: prometheus.NewDesc("petiole_configuration_condition", "1 for the present status and reason of each condition.",
+			[]string{"configuration_namespace", "configuration", "condition", "status", "reason"}, nil),
+		lostCount: prometheus.NewDesc("petiole_lost_devices", "Devices that were lost, and are neither back nor dismissed.",
+			[]string{"configuration_namespace", "configuration"}, nil),
+		lostAt: prometheus.NewDesc("petiole_lost_device_last_seen_timestamp_seconds", "When a lost device was last seen.",
+			slices.Concat(described, []string{"nodes"}), nil),
 		apiAvailable: prometheus.NewDesc("petiole_api_available",
 			"1 if the API server can be used, 0 in an outage, -1 until that is known.", nil, nil),
 	}
@@ -69,7 +79,9 @@ func newMetrics(leading func() *term, availability func() *kube.Availability) *m
 
 // Describe is part of prometheus.Collector.
 func (m *metrics) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{m.brokers, m.present, m.slots, m.used, m.stale, m.leader, m.apiAvailable} {
+	for _, desc := range []*prometheus.Desc{
+		m.brokers, m.present, m.slots, m.used, m.info, m.stale, m.leader, m.apiAvailable, m.condition, m.lostCount, m.lostAt,
+	} {
 		out <- desc
 	}
 }
@@ -94,6 +106,20 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		gauge(m.present, oneIf[device.Status.Presence != api.Absent && len(device.Spec.Nodes) > 0], labels...)
 		gauge(m.slots, device.Spec.Capacity, labels...)
 		gauge(m.used, slotsUsed(device), labels...)
+		if name, address := contract.NameAndAddress(device.Spec.BrokerProperties); name != "" || address != "" {
+			gauge(m.info, 1, append(labels, name, address)...)
+		}
+	}
+	for _, config := range t.configurations.All() {
+		for _, c := range config.Status.Conditions {
+			gauge(m.condition, 1, config.Namespace, config.Name, c.Type, string(c.Status), c.Reason)
+		}
+		lost := contract.LostDevices(config)
+		gauge(m.lostCount, len(lost), config.Namespace, config.Name)
+		for _, d := range lost {
+			out <- prometheus.MustNewConstMetric(m.lostAt, prometheus.GaugeValue, float64(d.LastSeen.Unix()),
+				config.Namespace, config.Name, d.Name, d.DisplayName, d.Address, strings.Join(d.Nodes, ","))
+		}
 	}
 	for _, state := range t.agents.states() {
 		gauge(m.stale, oneIf[state.stale != ""], state.node.Name)

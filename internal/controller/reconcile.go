@@ -79,7 +79,8 @@ func (r *reconciler) stepsFor(key api.Key, config *api.Configuration, hasDevices
 	return s
 }
 
-// steps are those of one Configuration's passes. Losing what they remember costs at most a repeated wait.
+// steps are those of one Configuration's passes. Losing what they remember costs a repeated wait, and
+// the known devices for which the status has no room.
 type steps struct {
 	uid      types.UID
 	served   bool
@@ -93,6 +94,7 @@ type steps struct {
 	publisher  *dra.Publisher
 	evictor    evictor
 	summarizer summarizer
+	losses     lossTracker
 	// publish hands over the status to write, or nils once the Configuration is gone.
 	publish func(*api.Configuration, *api.Summary)
 
@@ -135,7 +137,9 @@ func (s *steps) run(ctx context.Context, config *api.Configuration, devices []*a
 			brokers.Stalled(outage)
 		}
 	}
-	s.publish(config, s.summarizer.summarize(config, devices, invalid, brokers.Condition(), published))
+	summary := s.summarizer.summarize(config, devices, invalid, brokers.Condition(), published)
+	s.losses.update(config, devices, summary)
+	s.publish(config, summary)
 }
 
 // validate returns the first error in the spec. It leaves it to the agents to say whether a handler exists.

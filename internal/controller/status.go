@@ -90,11 +90,13 @@ func sameVerdict(a, b metav1.Condition) bool {
 }
 
 func patchSummary(ctx context.Context, resource kube.Resource[api.Configuration], config *api.Configuration, summary *api.Summary) error {
-	// The outer field is written even as null, which removes a name that is no longer true.
+	// The outer fields are written even as null, which removes what is no longer true.
 	status := struct {
 		*api.Summary
-		DeviceClassName *string `json:"deviceClassName"`
-	}{Summary: summary}
+		DeviceClassName *string            `json:"deviceClassName"`
+		LostDevices     []api.DeviceRecord `json:"lostDevices"`
+		KnownDevices    []api.DeviceRecord `json:"knownDevices"`
+	}{Summary: summary, LostDevices: summary.LostDevices, KnownDevices: summary.KnownDevices}
 	if summary.DeviceClassName != "" {
 		status.DeviceClassName = &summary.DeviceClassName
 	}

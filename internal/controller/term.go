@@ -109,6 +109,7 @@ func (t *term) newSteps(key api.Key, config *api.Configuration) *steps {
 			CannotServe: func(node string) bool { return t.agents.reasonOf(node, key) == api.ReasonDRAUnavailable },
 		},
 		evictor: evictor{podAPI: view.Pods(client), nodes: nodes, clock: t.clock, writer: writer},
+		losses:  lossTracker{nodes: nodes, agents: t.agents, clock: t.clock, writer: writer},
 		summarizer: summarizer{
 			namespaces: t.options.Namespaces, nodes: nodes, agents: t.agents.states, restricted: t.gatekeeper.Condition,
 			events: events, announced: map[string]string{},

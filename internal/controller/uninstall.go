@@ -56,7 +56,7 @@ func markConfigurations(ctx context.Context, resource kube.Resource[api.Configur
 }
 
 func uninstalledSummary(config *api.Configuration) *api.Summary {
-	summary := &api.Summary{ObservedGeneration: config.Generation}
+	summary := &api.Summary{ObservedGeneration: config.Generation, LostDevices: config.Status.LostDevices}
 	for _, old := range config.Status.Conditions {
 		next := pass.Condition(metav1.ConditionUnknown, "Uninstalled", "Petiole's controller was uninstalled, so nothing keeps this status true")
 		next.Type, next.ObservedGeneration = old.Type, config.Generation

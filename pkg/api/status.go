@@ -53,4 +53,39 @@ type Summary struct {
 	// SlotsFree counts only devices that some node sees.
 	// +optional
 	SlotsFree int `json:"slotsFree"`
+
+	// LostDevices were present, and no node sees them now. The latest comes first. One leaves the list
+	// when it is back, or when the annotation akri.sh/dismissed names it.
+	// +listType=atomic
+	// +optional
+	LostDevices []DeviceRecord `json:"lostDevices,omitempty"`
+
+	// KnownDevices let the next controller notice what was lost while none ran. A long list is cut.
+	// +listType=atomic
+	// +optional
+	KnownDevices []DeviceRecord `json:"knownDevices,omitempty"`
+	// DiscoveryHash stands for the handler's settings and the node selector under which they were found.
+	// +optional
+	DiscoveryHash string `json:"discoveryHash,omitempty"`
+}
+
+// DeviceRecord is what is kept of a device, to outlast its Instance.
+type DeviceRecord struct {
+	// Name is its Instance's.
+	Name string `json:"name"`
+	// DisplayName is what a network device calls itself.
+	// +optional
+	DisplayName string `json:"displayName,omitempty"`
+	// Address is a network device's.
+	// +optional
+	Address string `json:"address,omitempty"`
+	// Identity is its serial, or else its port.
+	// +optional
+	Identity string `json:"identity,omitempty"`
+	// Nodes are up to three of those that saw it last.
+	// +optional
+	Nodes []string `json:"nodes,omitempty"`
+	// LastSeen is when the controller found it gone.
+	// +optional
+	LastSeen metav1.Time `json:"lastSeen,omitzero"`
 }

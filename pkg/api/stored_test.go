@@ -10,7 +10,7 @@ import (
 
 // testdata has objects as clusters store them, with every field. Add to them, but never edit one to make this pass.
 func TestStoredObjectsOpenWhole(t *testing.T) {
-	for _, file := range []string{"configuration", "configuration-job", "configuration-dra"} {
+	for _, file := range []string{"configuration", "configuration-job", "configuration-dra", "configuration-lost"} {
 		if faults := openWhole[Configuration](t, file).Spec.Validate(); len(faults) > 0 {
 			t.Errorf("%s is refused: %v", file, faults)
 		}
