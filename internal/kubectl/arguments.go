@@ -12,6 +12,10 @@ const (
 	kindPod           = "pod"
 	kindConfiguration = "configuration"
 	kindDeployment    = "deployment"
+	kindStatefulSet   = "statefulset"
+	kindDaemonSet     = "daemonset"
+	kindJob           = "job"
+	kindNode          = "node"
 )
 
 // subject is an object that the arguments name.
@@ -27,13 +31,24 @@ func kindOf(word string) string {
 		return kindConfiguration
 	case "deployment", "deployments", "deploy":
 		return kindDeployment
+	case "statefulset", "statefulsets", "sts":
+		return kindStatefulSet
+	case "daemonset", "daemonsets", "ds":
+		return kindDaemonSet
+	case "job", "jobs":
+		return kindJob
+	case "node", "nodes", "no":
+		return kindNode
 	}
 	return ""
 }
 
 // parseSubject takes KIND/NAME, KIND NAME, or a NAME of the first of kinds.
 func parseSubject(args []string, kinds ...string) (subject, error) {
-	usage := strings.Join(kinds, "/NAME or ") + "/NAME"
+	usage := kinds[0] + "/NAME"
+	if len(kinds) > 1 {
+		usage = "KIND/NAME, where KIND is one of " + strings.Join(kinds, ", ")
+	}
 	if len(args) == 0 || len(args) > 2 {
 		return subject{}, fmt.Errorf("name one object, as %s", usage)
 	}

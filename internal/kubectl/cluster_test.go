@@ -207,7 +207,9 @@ func TestAServerThatIsGoneEndsEachCommand(t *testing.T) {
 func TestMistakesInClusterCommands(t *testing.T) {
 	z := newZigbeeCluster(t)
 	for command, words := range map[string]string{
-		"why":                      "name one object",
+		"why a b c":                "name one object",
+		"why sts/app":              "has no statefulset app",
+		"why edge":                 "did you mean node/edge?",
 		"why home/app":             "for a namespace, use -n",
 		"why zigbee":               "has no pod zigbee; did you mean configuration/zigbee?",
 		"wait pod/app":             "is not configuration/NAME",
@@ -260,10 +262,11 @@ func TestALoginMayTakeLongerThanARequest(t *testing.T) {
 func TestCompletion(t *testing.T) {
 	z := newZigbeeCluster(t)
 	for _, c := range [][3]string{
-		{"why", "", "app configuration/ deployment/ :4"},
+		{"why", "", "app configuration/ deployment/ statefulset/ daemonset/ job/ node/ :4"},
 		{"why", "conf", "configuration/ :6"},
 		{"why", "akric/z", "akric/zigbee :4"},
 		{"why configuration", "", "zigbee :4"},
+		{"why", "node/", "node/edge :4"},
 		{"why app", "", ":4"},
 		{"wait", "", "zigbee :4"},
 		{"wait", "pod/", ":4"},

@@ -10,6 +10,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -24,7 +25,16 @@ import (
 // deviceList is the output of devices. Its JSON form is a public promise.
 type deviceList struct {
 	Devices []diagnose.Device `json:"devices"`
-	Unread  []string          `json:"unread,omitempty"`
+	// Lost has its own key, so that a script which counts devices does not count these.
+	Lost   []diagnose.LostDevice `json:"lost,omitempty"`
+	Unread []string              `json:"unread,omitempty"`
+}
+
+func (l *deviceList) all() []diagnose.Device {
+	if l == nil {
+		return nil
+	}
+	return diagnose.AndLost(l.Devices, l.Lost)
 }
 
 type devices struct {
@@ -36,6 +46,7 @@ type devices struct {
 
 	out, err io.Writer
 	table    table
+	columns  deviceColumns
 	last     *deviceList
 }
 
@@ -43,7 +54,7 @@ func devicesCommand() *cobra.Command {
 	var d devices
 	command := &cobra.Command{
 		Use:   "devices [CONFIGURATION]",
-		Short: "List the devices, their slots and the pods that hold them",
+		Short: "List the devices, their slots and the pods that hold them, and those that were lost",
 		Example: `  kubectl petiole devices -A
   kubectl petiole devices zigbee --watch`,
 		Args: cobra.MaximumNArgs(1),
@@ -68,7 +79,7 @@ func (d *devices) run(command *cobra.Command, args []string) error {
 		d.configuration = named.name
 	}
 	d.out, d.err = command.OutOrStdout(), command.ErrOrStderr()
-	d.table.out = d.out
+	d.table.out, d.columns = d.out, deviceColumns{namespaces: d.all, wide: d.output.isWide()}
 	err := d.withClient(command.Context(), func(ctx context.Context, client *kube.Client, namespace string) error {
 		return survey.OfDevices(client, namespace, d.all).Follow(ctx, func(cluster *diagnose.Cluster) error {
 			if err := d.show(cluster, namespace); err != nil || d.watch {
@@ -84,10 +95,11 @@ func (d *devices) run(command *cobra.Command, args []string) error {
 }
 
 func (d *devices) show(cluster *diagnose.Cluster, namespace string) error {
-	wanted := slices.DeleteFunc(cluster.Devices(), func(device diagnose.Device) bool {
+	unwanted := func(device diagnose.Device) bool {
 		return d.configuration != "" && device.Configuration != d.configuration || d.node != "" && !slices.Contains(device.Nodes, d.node)
-	})
-	list, last := deviceList{Devices: wanted, Unread: cluster.Unread()}, d.last
+	}
+	lost := slices.DeleteFunc(cluster.LostDevices(), func(l diagnose.LostDevice) bool { return unwanted(l.AsDevice()) })
+	list, last := deviceList{Devices: slices.DeleteFunc(cluster.Devices(), unwanted), Lost: lost, Unread: cluster.Unread()}, d.last
 	if last == nil && !d.watch && d.configuration != "" && len(list.Devices) == 0 && cluster.Has(diagnose.Configurations) &&
 		!slices.ContainsFunc(cluster.Configurations, func(c api.Configuration) bool { return c.Name == d.configuration }) {
 		return fmt.Errorf("there is no Configuration %s %s; kubectl get akric -A lists them", d.configuration, d.scope(namespace))
@@ -102,36 +114,41 @@ func (d *devices) show(cluster *diagnose.Cluster, namespace string) error {
 	if last == nil || !slices.Equal(last.Unread, list.Unread) {
 		defer sayUnread(d.err, list.Unread)
 	}
-	if last == nil && len(list.Devices) == 0 {
+	if last == nil && len(list.Devices)+len(list.Lost) == 0 {
 		d.sayNone(cluster, namespace)
 	}
-	columns := deviceColumns{namespaces: d.all, wide: d.output.isWide()}
-	known := map[api.Key]diagnose.Device{}
-	for _, device := range cmp.Or(last, &deviceList{}).Devices {
-		known[device.Key] = device
-	}
-	var rows [][]string
-	for _, device := range list.Devices {
-		if before, seen := known[device.Key]; !seen || !slices.Equal(columns.row(before), columns.row(device)) {
-			rows = append(rows, columns.row(device))
-		}
-		delete(known, device.Key)
-	}
-	for _, key := range slices.SortedFunc(maps.Keys(known), api.Key.Compare) {
-		gone := known[key]
-		gone.Health, gone.Holders = "Gone", nil
-		rows = append(rows, columns.row(gone))
-	}
-	if d.table.widths == nil && rows != nil {
-		rows = slices.Insert(rows, 0, columns.header())
-	}
-	d.table.print(rows...)
+	d.printChanges(last.all(), list.all(), cluster.Now)
 	claimable := slices.IndexFunc(list.Devices, func(device diagnose.Device) bool { return device.ClaimTemplate != "" })
 	if last == nil && claimable >= 0 {
 		template := list.Devices[claimable].ClaimTemplate
 		say(d.err, "To ask for %s%s, write %s.", templatePrefix, template, diagnose.HowToClaim(template))
 	}
 	return nil
+}
+
+func (d *devices) printChanges(before, after []diagnose.Device, now time.Time) {
+	header := d.columns.fullHeader()
+	d.columns = d.columns.fitting(after, now)
+	known := map[api.Key]diagnose.Device{}
+	for _, device := range before {
+		known[device.Key] = device
+	}
+	var rows [][]string
+	for _, device := range after {
+		if old, seen := known[device.Key]; !seen || !slices.Equal(d.columns.fullRow(old), d.columns.fullRow(device)) {
+			rows = append(rows, d.columns.fullRow(device))
+		}
+		delete(known, device.Key)
+	}
+	for _, key := range slices.SortedFunc(maps.Keys(known), api.Key.Compare) {
+		gone := known[key]
+		gone.Health, gone.Holders = "Gone", nil
+		rows = append(rows, d.columns.fullRow(gone))
+	}
+	if rows != nil && (d.table.widths == nil || !slices.Equal(header, d.columns.fullHeader())) {
+		rows = slices.Insert(rows, 0, d.columns.fullHeader())
+	}
+	d.table.print(rows...)
 }
 
 func (d *devices) scope(namespace string) string {
@@ -198,7 +215,45 @@ func replugNote(replug api.Replug) string {
 }
 
 // deviceColumns chooses the columns of a table of devices.
-type deviceColumns struct{ namespaces, wide bool }
+type deviceColumns struct {
+	namespaces, wide bool
+	// names and lastSeen come last, and only once a device has a value for them.
+	names, lastSeen bool
+	now             time.Time
+}
+
+func (c deviceColumns) fitting(devices []diagnose.Device, now time.Time) deviceColumns {
+	c.now = now
+	for _, d := range devices {
+		c.names = c.names || d.DisplayName != "" || d.Address != ""
+		c.lastSeen = c.lastSeen || !d.LastSeen.IsZero()
+	}
+	return c
+}
+
+func (c deviceColumns) withOptional(row []string, name, address, lastSeen string) []string {
+	if c.names {
+		row = append(row, cmp.Or(name, "<none>"), cmp.Or(address, "<none>"))
+	}
+	if c.lastSeen {
+		row = append(row, lastSeen)
+	}
+	return row
+}
+
+func (c deviceColumns) fullHeader() []string {
+	return c.withOptional(c.header(), "NAME", "ADDRESS", "LAST SEEN")
+}
+
+func (c deviceColumns) fullRow(d diagnose.Device) []string {
+	lastSeen := "<none>"
+	if !d.LastSeen.IsZero() {
+		lastSeen = diagnose.Ago(d.LastSeen, c.now)
+	} else if d.Health == diagnose.Healthy {
+		lastSeen = "now"
+	}
+	return c.withOptional(c.row(d), d.DisplayName, d.Address, lastSeen)
+}
 
 func (c deviceColumns) choose(all ...string) []string {
 	const narrow = 7

@@ -43,7 +43,7 @@ func Run(ctx context.Context, args []string, streams Streams) int {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(devicesCommand(), whyCommand(), waitCommand(), doctorCommand())
+	root.AddCommand(devicesCommand(), whyCommand(), dismissCommand(), waitCommand(), doctorCommand())
 	root.AddCommand(tryCommand(), validateCommand(), suggestCommand(), convertCommand(), migrateCommand(), &cobra.Command{
 		Use: "version", Short: "Print the plugin's version", Args: cobra.NoArgs,
 		Run: func(command *cobra.Command, _ []string) { say(command.OutOrStdout(), "%s", version.String()) },

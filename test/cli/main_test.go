@@ -52,6 +52,7 @@ func TestThePlugin(t *testing.T) {
 		s.StartController()
 		t.Run("HealthyInstall", func(t *testing.T) { healthyInstall(at(t, cluster.Serial(t))) })
 		t.Run("DRADriverAway", func(t *testing.T) { draDriverAway(at(t, cluster.Serial(t))) })
+		t.Run("BothNodes", func(t *testing.T) { beside(t, map[string]func(scene){"Workloads": workloads, "Apart": apart}) })
 		t.Run("CausesThatPass", func(t *testing.T) { causesThatPass(at(t, cluster.Serial(t))) })
 		t.Run("Faults", func(t *testing.T) {
 			t.Run("AbsentAgentAndBrokenInstall", func(t *testing.T) {
@@ -61,7 +62,8 @@ func TestThePlugin(t *testing.T) {
 			})
 			beside(t, map[string]func(scene){
 				"Slots": slots, "NothingMatches": nothingMatches, "Rollout": rollout, "Group": group, "RootOnly": rootOnly, "Away": away, "Broker": failingBroker,
-				"DRAClaims": draClaims, "DRAMistakes": draMistakes, "DRANamespaces": draNamespaces,
+				"LostCamera": lostCamera,
+				"DRAClaims":  draClaims, "DRAMistakes": draMistakes, "DRANamespaces": draNamespaces,
 				"Tenant": tenant, "ClosedNamespace": closedNamespace, "Escapes": escapes, "Kubectl": throughKubectl,
 				"Refused": unreachable("shut", 150, "reject with tcp reset"), "Dropped": unreachable("silent", 151, "drop"),
 			})

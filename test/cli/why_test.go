@@ -132,7 +132,7 @@ func away(s scene) {
 	s.why("holder", diagnose.Pending, "DeviceAway", "away from node1")
 	s.why(s.config(), diagnose.Pending, "DeviceAway")
 	s.DeletePod("holder")
-	watch.shows("Gone 0/1")
+	watch.shows("LAST SEEN", "node1 Lost")
 	s.Must(watch.command.Process.Signal(os.Interrupt))
 	watch.ends(0)
 }

@@ -1,5 +1,5 @@
-// Package diagnose explains a snapshot of a cluster: its devices, and why a pod or a Configuration
-// does not work. It does no I/O, and serves devices, why, wait and doctor.
+// Package diagnose explains a snapshot of a cluster: its devices, and why a workload, a node or a
+// Configuration does not work. It does no I/O, and serves devices, why, wait and doctor.
 package diagnose
 
 import (
@@ -8,6 +8,7 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -39,6 +40,9 @@ const (
 	SystemPods     Source = "Petiole's pods"
 	Pods           Source = "pods"
 	Deployments    Source = "Deployments"
+	StatefulSets   Source = "StatefulSets"
+	DaemonSets     Source = "DaemonSets"
+	Jobs           Source = "Jobs"
 	Events         Source = "Events"
 	DeviceClasses  Source = "DeviceClasses"
 	ResourceSlices Source = "ResourceSlices"
@@ -69,6 +73,10 @@ type Cluster struct {
 	Pods        []corev1.Pod
 	Deployments []appsv1.Deployment
 	Events      []corev1.Event
+	// These are read only for an Overview.
+	StatefulSets []appsv1.StatefulSet
+	DaemonSets   []appsv1.DaemonSet
+	Jobs         []batchv1.Job
 	// These are of Dynamic Resource Allocation. The slices are only Petiole's.
 	DeviceClasses  []resourcev1.DeviceClass
 	ResourceSlices []pool.Slice

@@ -17,7 +17,10 @@ import (
 // NotReported is the reason of a Configuration that no agent has taken up, as is each at first.
 const NotReported = "NotReported"
 
-const reasonNotServed = "NamespaceNotServed"
+const (
+	reasonNotServed = "NamespaceNotServed"
+	nothingWrong    = "Nothing is wrong. "
+)
 
 // Configuration diagnoses a Configuration's present generation. It is OK with at least want devices,
 // or spec.minDevices if that is more.
@@ -107,8 +110,8 @@ func (c *Cluster) discovery(config *api.Configuration, devices []Device, want in
 	case len(present) >= want:
 		return c.withWarning(config, c.working(config, present))
 	case len(present) > 0:
-		return verdict(Pending, "TooFewDevices", "It has %s (%s), and needs %d.", text.Count(len(present), "device"), namesOf(present), want).
-			then("Plug in the others, or ask for fewer.")
+		return c.orLosses(config, verdict(Pending, "TooFewDevices", "It has %s (%s), and needs %d.", text.Count(len(present), "device"), namesOf(present), want).
+			then("Plug in the others, or ask for fewer."))
 	case !c.hasIn(Instances, config.Namespace):
 		return verdict(Unknown, "NotReadable", "Discovery works, but its devices cannot be read.").then("Ask for the right to list Instances.").transient()
 	case reported.Reason == "NoNodeSelected":
@@ -119,7 +122,7 @@ func (c *Cluster) discovery(config *api.Configuration, devices []Device, want in
 			then("Plug it in again, or check its power and cable.")
 	case reported.Reason == string(api.ReasonNothingMatched):
 		reported.State = Pending
-		return c.withWarning(config, reported)
+		return c.withWarning(config, c.orLosses(config, reported))
 	}
 	return verdict(Pending, string(api.ReasonDiscovering), "The devices that were found have no Instances yet.").then("Wait a moment.")
 }
@@ -133,7 +136,7 @@ func (c *Cluster) working(config *api.Configuration, present []Device) Diagnosis
 	for _, d := range present {
 		nodes, slots, used = append(nodes, d.Nodes...), slots+d.Capacity, used+len(d.Holders)
 	}
-	return verdict(OK, "Ready", "Nothing is wrong. It offers %s on %s %s, with %d of %s taken.",
+	return verdict(OK, "Ready", nothingWrong+"It offers %s on %s %s, with %d of %s taken.",
 		text.Count(len(present), "device"), Some(nodes), c.offeredAs(config), used, text.Count(slots, "slot"))
 }
 

@@ -5,9 +5,11 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	resourcev1 "k8s.io/api/resource/v1"
 
+	"github.com/petiole/petiole/internal/contract"
 	"github.com/petiole/petiole/internal/contract/pool"
 	"github.com/petiole/petiole/internal/kubectl/selector"
 	"github.com/petiole/petiole/pkg/api"
@@ -21,6 +23,8 @@ const (
 	Healthy Health = "Healthy"
 	// Away devices are seen by no node.
 	Away Health = "Away"
+	// Lost devices are seen by no node, and have no Instance any more.
+	Lost Health = "Lost"
 	// Unwatched devices were last seen by agents that do not work now.
 	Unwatched Health = "Unknown"
 )
@@ -39,6 +43,10 @@ type Device struct {
 	Holders    []Holder          `json:"holders"`
 	Properties map[string]string `json:"properties"`
 
+	// These are a network device's, from its properties.
+	DisplayName string `json:"displayName,omitempty"`
+	Address     string `json:"address,omitempty"`
+
 	// These are set with spec.allocation: DRA.
 	DeviceClass   string            `json:"deviceClass,omitempty"`
 	ClaimTemplate string            `json:"resourceClaimTemplate,omitempty"`
@@ -47,6 +55,8 @@ type Device struct {
 	Identity api.Identity `json:"-"`
 	// Mode is that of the main device file on the host.
 	Mode string `json:"-"`
+	// LastSeen is set by AndLost.
+	LastSeen time.Time `json:"-"`
 
 	// aliases are further names by which a request may mean it.
 	aliases    []string
@@ -93,6 +103,7 @@ func (c *Cluster) devicesFrom(keep func(*api.Instance) bool) []Device {
 		}
 		slices.Sort(d.Nodes)
 		maps.Copy(d.Properties, instance.Spec.BrokerProperties)
+		d.DisplayName, d.Address = contract.NameAndAddress(d.Properties)
 		pooled, own := "", instance.Status.ResourceName
 		config := c.configuration(d.owner())
 		if config != nil {
@@ -106,7 +117,7 @@ func (c *Cluster) devicesFrom(keep func(*api.Instance) bool) []Device {
 			c.describeForDRA(&d, instance, config)
 		}
 		switch {
-		case instance.Status.Presence == api.Absent || len(d.Nodes) == 0:
+		case isAway(instance):
 			d.Health = Away
 		case !slices.ContainsFunc(d.Nodes, func(node string) bool { return troubles[node] == "" }):
 			d.Health = Unwatched
@@ -115,6 +126,10 @@ func (c *Cluster) devicesFrom(keep func(*api.Instance) bool) []Device {
 	}
 	slices.SortFunc(devices, func(a, b Device) int { return a.Compare(b.Key) })
 	return devices
+}
+
+func isAway(instance *api.Instance) bool {
+	return instance.Status.Presence == api.Absent || len(instance.Spec.Nodes) == 0
 }
 
 func (c *Cluster) describeForDRA(d *Device, instance *api.Instance, config *api.Configuration) {

@@ -16,6 +16,8 @@ import (
 	"github.com/petiole/petiole/pkg/api"
 )
 
+const reasonWrongNode = "WrongNode"
+
 var digestSuffix = regexp.MustCompile(`-([0-9a-f]{6,})$`)
 
 // schedulerMessage leaves out what the scheduler adds about preemption and claims.
@@ -47,6 +49,9 @@ func (c *Cluster) unscheduled(pod *corev1.Pod, wants []request) Diagnosis {
 			unsure = &unmet
 		}
 	}
+	if d := c.apart(pod, wants); d.State != OK {
+		return d
+	}
 	switch {
 	case unsure != nil:
 		unsure.Message += " The scheduler says: " + said + "."
@@ -74,7 +79,7 @@ func (c *Cluster) unscheduled(pod *corev1.Pod, wants []request) Diagnosis {
 	d = d.then("Compare the pod's tolerations, affinity and other requests with kubectl describe node %s. "+
 		"A slot that has just come free takes a few seconds.", nodes[0])
 	if len(pod.Spec.ResourceClaims) > 0 {
-		d.Next += " One node must meet all requests of its claims together, and their constraints, which this command does not check."
+		d.Next += " Its requests must get different slots and meet their claims' constraints, which this command does not check."
 	}
 	return d
 }
@@ -232,7 +237,7 @@ func (c *Cluster) shortageAmong(pod *corev1.Pod, want request, config *api.Confi
 		d.Message = "The pod waits for " + want.resource + ". " + d.Message
 		return d
 	case len(supplies) == 0:
-		return verdict(Failed, "WrongNode", "%s is only on %s, which the pod's nodeName, nodeSelector or affinity rules out.", want.resource, Some(elsewhere)).
+		return verdict(Failed, reasonWrongNode, "%s is only on %s, which the pod's nodeName, nodeSelector or affinity rules out.", want.resource, Some(elsewhere)).
 			then("Let the pod run there, or move the device.")
 	case best.slots == 0:
 		return verdict(Failed, "TooFewSlots", "The pod waits for %s, whose devices have a capacity of 0.", want.resource).
@@ -245,9 +250,13 @@ func (c *Cluster) shortageAmong(pod *corev1.Pod, want request, config *api.Confi
 
 func (c *Cluster) noDevice(want request, config *api.Configuration, all []Device) Diagnosis {
 	d := c.discovery(config, all, 1)
-	if pooled := resourceOf(config); want.resource != pooled && (d.State == OK || d.Reason == "TooFewDevices") {
+	if pooled := resourceOf(config); want.resource != pooled && (d.State == OK || d.Reason == "TooFewDevices" || d.Reason == reasonLost) {
+		digest := digestSuffix.FindString(want.resource)
+		if lost := find(c.lostOf(config), func(l *LostDevice) bool { return strings.HasSuffix(l.Name, digest) }); lost != nil {
+			return waitsFor(want.resource, config, c.losses([]LostDevice{*lost}))
+		}
 		return verdict(Pending, "DeviceAway", "The pod asks for one device, %s, which is away or has another name. Configuration %s has %s.",
-			want.resource, config.Key(), namesOf(all)).
+			want.resource, config.Key(), cmp.Or(namesOf(all), "none")).
 			then("Plug it in, or ask for any of them with %s.", pooled)
 	}
 	return waitsFor(want.resource, config, d)

@@ -13,7 +13,7 @@ import (
 
 const reasonDeadlock = "RolloutDeadlock"
 
-// revision is one version of a Deployment's or a DaemonSet's pods.
+// revision names a pod's workload. For a Deployment or a DaemonSet, which may surge, it has the version of its pods too.
 type revision struct{ kind, name, hash string }
 
 func revisionOf(pod *corev1.Pod) revision {
@@ -21,6 +21,8 @@ func revisionOf(pod *corev1.Pod) revision {
 	case owner == nil:
 	case owner.Kind == "DaemonSet":
 		return revision{owner.Kind, owner.Name, pod.Labels[appsv1.DefaultDaemonSetUniqueLabelKey]}
+	case owner.Kind == "StatefulSet" || owner.Kind == "Job":
+		return revision{kind: owner.Kind, name: owner.Name}
 	case owner.Kind == "ReplicaSet":
 		hash := pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]
 		if name, found := strings.CutSuffix(owner.Name, "-"+hash); found {
@@ -65,34 +67,4 @@ func surgesFirst(deployment *appsv1.Deployment) bool {
 	unavailable, _ := intstr.GetScaledValueFromIntOrPercent(rolling.MaxUnavailable, replicas, false)
 	surge, _ := intstr.GetScaledValueFromIntOrPercent(rolling.MaxSurge, replicas, true)
 	return unavailable == 0 && surge > 0
-}
-
-// Deployment diagnoses the worst of a Deployment's pods, or says why the API server takes none.
-func (c *Cluster) Deployment(deployment *appsv1.Deployment) Diagnosis {
-	worst := verdict(Pending, "NoPods", "It has no pod.").
-		then("Check spec.replicas; kubectl describe deployment %s -n %s has its Events.", deployment.Name, deployment.Namespace)
-	rank, worstRank := map[State]int{OK: 1, Unknown: 2, Pending: 3, Failed: 4}, -1
-	for i := range c.Pods {
-		pod := &c.Pods[i]
-		if of := revisionOf(pod); pod.Namespace != deployment.Namespace ||
-			of.kind != "Deployment" || of.name != deployment.Name || pod.DeletionTimestamp != nil {
-			continue
-		}
-		d := c.diagnosePod(pod)
-		itsRank := rank[d.State]
-		if Finished(pod) { // It counts only if there is no other pod.
-			itsRank = 0
-		}
-		if itsRank > worstRank {
-			worst, worstRank = d, itsRank
-			worst.Message = "Pod " + pod.Name + ": " + d.Message
-		}
-	}
-	if refusal := find(deployment.Status.Conditions, func(c *appsv1.DeploymentCondition) bool {
-		return c.Type == appsv1.DeploymentReplicaFailure && c.Status == corev1.ConditionTrue
-	}); refusal != nil {
-		worst = verdict(Failed, "RefusedByAPIServer", "The API server refuses its pods: %s.", strings.TrimSuffix(refusal.Message, ".")).
-			then("Make the pod fit that policy or quota. A Configuration's spec.allowedNamespaces says which namespaces may use its devices.")
-	}
-	return c.about("Deployment", keyOf(deployment), worst)
 }

@@ -2,6 +2,7 @@ package survey
 
 import (
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -14,13 +15,15 @@ import (
 
 const systemLabels = diagnose.NameLabel + " in (" + diagnose.AgentName + "," + diagnose.ControllerName + ")"
 
-// Resource gives the address of a resource of Petiole's group, of apps, or of the core group.
+// Resource gives the address of a resource of Petiole's group, of apps, of batch, or of the core group.
 func Resource(plural string) schema.GroupVersionResource {
 	switch plural {
 	case "configurations", "instances", "agentstatuses":
 		return schema.GroupVersionResource{Group: api.Group, Version: api.Version, Resource: plural}
-	case "deployments", "daemonsets":
+	case "deployments", "statefulsets", "daemonsets":
 		return appsv1.SchemeGroupVersion.WithResource(plural)
+	case "jobs":
+		return batchv1.SchemeGroupVersion.WithResource(plural)
 	}
 	return corev1.SchemeGroupVersion.WithResource(plural)
 }
@@ -91,4 +94,18 @@ func OfWorkloads(client *kube.Client, namespace string) *Survey {
 	s.addPublished(plan{selector: here})
 	s.addClaims(plan{fallback: namespace})
 	return s
+}
+
+// OfNamespace is OfWorkloads, with every kind of workload.
+func OfNamespace(client *kube.Client, namespace string) *Survey {
+	s, here := OfWorkloads(client, namespace), kube.Selector{Namespace: namespace}
+	add(s, &s.cluster.StatefulSets, plan{source: diagnose.StatefulSets, gvr: Resource("statefulsets"), selector: here})
+	add(s, &s.cluster.DaemonSets, plan{source: diagnose.DaemonSets, gvr: Resource("daemonsets"), selector: here})
+	add(s, &s.cluster.Jobs, plan{source: diagnose.Jobs, gvr: Resource("jobs"), selector: here})
+	return s
+}
+
+// OfNodes surveys the agents, and their devices in every namespace if the user may.
+func OfNodes(client *kube.Client, namespace string) *Survey {
+	return newSurvey(client, plan{fallback: namespace, needsCRD: true}, plan{fallback: namespace})
 }
