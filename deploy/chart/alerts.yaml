@@ -50,6 +50,31 @@ groups:
         annotations:
           summary: Device {{ $labels.configuration_namespace }}/{{ $labels.device }} is gone, and a pod still holds it
           description: kubectl petiole devices -n {{ $labels.configuration_namespace }}
+      # In these two, last_over_time bridges a change of leader, which would otherwise end the alert.
+      - alert: PetioleDeviceLost
+        expr: >-
+          max by (configuration_namespace, configuration, device, device_name, address, nodes)
+          (last_over_time(petiole_lost_device_last_seen_timestamp_seconds[2m]))
+          unless on (configuration_namespace, device) petiole_device_slots_used > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Device {{ $labels.configuration_namespace }}/{{ $labels.device }}
+            {{- with $labels.device_name }} ({{ . }}){{ end }}{{ with $labels.address }} at {{ . }}{{ end }}
+            is lost, and was last seen on {{ $labels.nodes }} at {{ $value | humanizeTimestamp }}
+          description: kubectl petiole why -n {{ $labels.configuration_namespace }} configuration/{{ $labels.configuration }}
+      - alert: PetioleConfigurationNotReady
+        # An agent that is down has an alert of its own, in place of one for each Configuration.
+        expr: >-
+          max by (configuration_namespace, configuration) (
+          last_over_time(petiole_configuration_condition{condition="Ready", status!="True", reason!="AgentsAbsent"}[2m])
+          or (petiole_configuration_condition{condition="Ready", reason="AgentsAbsent"} unless on () petiole_agent_stale == 1))
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Configuration {{ $labels.configuration_namespace }}/{{ $labels.configuration }} is not Ready
+          description: kubectl petiole why -n {{ $labels.configuration_namespace }} configuration/{{ $labels.configuration }}
       - alert: PetioleControllerDown
         expr: absent(petiole_leader == 1)
         for: 5m

@@ -130,10 +130,13 @@ prometheus:
   enabled: false
   # Empty for Prometheus's own.
   interval: ""
-  # For the PodMonitors and the rules, so that your Prometheus selects them: {release: kube-prometheus-stack}
+  # For the PodMonitors, the rules and the dashboard, so that your Prometheus selects them: {release: kube-prometheus-stack}
   labels: {}
   rules:
     # A PrometheusRule with the alerts in alerts.yaml.
+    enabled: false
+  dashboard:
+    # A ConfigMap with dashboard.json, and the label that Grafana's sidecar looks for.
     enabled: false
 
 # The chart can render one Configuration for each handler below. They belong to the release, and are deleted with it.

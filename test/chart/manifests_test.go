@@ -196,7 +196,7 @@ func TestValuesReachTheObjects(t *testing.T) {
 			{"PodMonitor/petiole-agent", ".spec..targetLabel", "node"},
 			{"PodMonitor/petiole-controller", ".spec.selector.matchLabels", `{"app.kubernetes.io/name":"petiole-controller"}`},
 			{"PodMonitor/petiole-controller", ".metadata.labels.release", "r"},
-			absent("PrometheusRule/petiole"),
+			absent("PrometheusRule/petiole"), absent("ConfigMap/petiole-dashboard"),
 		},
 	} {
 		t.Run("", func(t *testing.T) {

@@ -24,11 +24,20 @@ func TestAlertsFireWhenTheyShould(t *testing.T) {
 	_, err := run(t, "", peer(t, "prometheus", "promtool"), "test", "rules", write(t, directory, "cases.yaml", cases))
 	must(t, err)
 
-	manual := read(t, "../../docs/install.md")
+	manual := read(t, "../../docs/monitoring.md")
 	for _, match := range regexp.MustCompile(`alert: (\w+)`).FindAllStringSubmatch(read(t, chart+"/alerts.yaml"), -1) {
 		if name := match[1]; !strings.Contains(cases, "alertname: "+name+"\n") || !strings.Contains(manual, "`"+name+"`") {
-			t.Errorf("%s needs a case in testdata/alerts.yaml, and a row in docs/install.md", name)
+			t.Errorf("%s needs a case in testdata/alerts.yaml, and a row in docs/monitoring.md", name)
 		}
+	}
+}
+
+func TestTheChartShipsTheDashboardAsItIs(t *testing.T) {
+	t.Parallel()
+	object := render(t, "prometheus: {dashboard: {enabled: true}}")["ConfigMap/petiole-dashboard"]
+	shipped := decode[corev1.ConfigMap](t, asYAML(t, object.Object))
+	if shipped.Labels["grafana_dashboard"] != "1" || shipped.Data["petiole.json"] != read(t, chart+"/dashboard.json") {
+		t.Errorf("got %+v", shipped)
 	}
 }
 

@@ -57,6 +57,7 @@ func TestSideBySide(t *testing.T) {
 	t.Run("LongNames", longNames)
 	t.Run("EditsRollOut", editsRollOut)
 	t.Run("ACamerasNewAddress", r.newAddress)
+	t.Run("Monitoring", r.monitoring)
 	t.Run("Jobs", jobs)
 	t.Run("Status", status)
 	t.Run("AnAbsentDevice", absentDevice)

@@ -23,6 +23,7 @@ func TestRestarts(t *testing.T) {
 	waitWorking(s, s.Namespace)
 	s.WaitPod(akris.Name, "to be adopted", func(pod *corev1.Pod) bool { return pod.Annotations["akri.sh/spec-hash"] != "" })
 
+	t.Run("LostBetweenLeaders", func(t *testing.T) { lostBetweenLeaders(t, controller) })
 	t.Run("KilledInMidWork", func(t *testing.T) { killed(t, controller) })
 	t.Run("AnOutageOutlastsTheLease", func(t *testing.T) { outage(t, controller) })
 	waitBrokers(s, s.Namespace, 1)

@@ -148,6 +148,16 @@ func (c *Controller) WaitLeading() {
 	c.WaitMetrics(c.s, "petiole_leader 1")
 }
 
+// StopDuring runs step while there is no controller, and then waits until a new one leads.
+func (c *Controller) StopDuring(step func()) {
+	c.s.t.Helper()
+	c.s.Must(c.stop())
+	step()
+	c.restarts = 0
+	c.s.Must(c.scale(1))
+	c.WaitLeading()
+}
+
 // ExpectRestart allows the controller's container one more restart.
 func (c *Controller) ExpectRestart() { c.restarts++ }
 
@@ -156,10 +166,7 @@ func (c *Controller) ExpectRestart() { c.restarts++ }
 func (c *Controller) Killer() (kill func()) {
 	c.s.t.Helper()
 	if c.restarts > 0 {
-		c.s.Must(c.stop())
-		c.restarts = 0
-		c.s.Must(c.scale(1))
-		c.WaitLeading()
+		c.StopDuring(func() {})
 	}
 	pod, err := c.pod()
 	c.s.Must(err)

@@ -31,3 +31,11 @@
   {{- include "petiole.addText" (list .metadata "labels" $values.labels) -}}
   {{- include "petiole.write" (list $ .) -}}
 {{- end -}}
+
+{{- /* Grafana's sidecar loads the ConfigMaps that have this label. */ -}}
+{{- if ($values.dashboard).enabled -}}
+  {{- $metadata := dict "name" "petiole-dashboard" "namespace" .Release.Namespace "labels" (dict "grafana_dashboard" "1") -}}
+  {{- include "petiole.addText" (list $metadata "labels" $values.labels) -}}
+  {{- $data := dict "petiole.json" (.Files.Get "dashboard.json") -}}
+  {{- include "petiole.write" (list $ (dict "apiVersion" "v1" "kind" "ConfigMap" "metadata" $metadata "data" $data)) -}}
+{{- end -}}

@@ -87,6 +87,49 @@ tests:
             exp_annotations:
               summary: Device home/held is gone, and a pod still holds it
               description: kubectl petiole devices -n home
+  - name: devices are lost, and the leader changes at minute 7
+    interval: 1m
+    input_series:
+      - series: 'petiole_lost_device_last_seen_timestamp_seconds{pod="first",configuration_namespace="plant",configuration="cam",device="dead",device_name="Gate",address="10.0.0.7",nodes="a"}'
+        values: 60x6 stale
+      - series: 'petiole_lost_device_last_seen_timestamp_seconds{pod="second",configuration_namespace="plant",configuration="cam",device="dead",device_name="Gate",address="10.0.0.7",nodes="a"}'
+        values: _x8 60x5 stale
+      - {series: 'petiole_lost_device_last_seen_timestamp_seconds{configuration_namespace="home",configuration="z",device="stick",nodes="b"}', values: 120x10 stale}
+      - {series: 'petiole_lost_device_last_seen_timestamp_seconds{configuration_namespace="home",configuration="z",device="held",nodes="b"}', values: 60x20}
+      - {series: 'petiole_device_slots_used{configuration_namespace="home",configuration="z",device="held"}', values: 1x20}
+      - {series: 'petiole_lost_device_last_seen_timestamp_seconds{configuration_namespace="home",configuration="z",device="rebooted",nodes="b"}', values: _x5 60 60 stale}
+    alert_rule_test:
+      - alertname: PetioleDeviceLost
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, configuration_namespace: plant, configuration: cam, device: dead, device_name: Gate, address: 10.0.0.7, nodes: a}
+            exp_annotations:
+              summary: Device plant/dead (Gate) at 10.0.0.7 is lost, and was last seen on a at 1970-01-01 00:01:00 +0000 UTC
+              description: kubectl petiole why -n plant configuration/cam
+          - exp_labels: {severity: warning, configuration_namespace: home, configuration: z, device: stick, nodes: b}
+            exp_annotations:
+              summary: Device home/stick is lost, and was last seen on b at 1970-01-01 00:02:00 +0000 UTC
+              description: kubectl petiole why -n home configuration/z
+      - {alertname: PetioleDeviceLost, eval_time: 16m}
+  - name: a Configuration is not Ready for changing reasons, and another's agent is down until it is removed
+    interval: 1m
+    input_series:
+      - {series: 'petiole_configuration_condition{configuration_namespace="p",configuration="cam",condition="Ready",status="False",reason="BrokerImagePull"}', values: 1x7 stale}
+      - {series: 'petiole_configuration_condition{configuration_namespace="p",configuration="cam",condition="Ready",status="False",reason="BrokerCrashing"}', values: _x8 1x2 stale}
+      - {series: 'petiole_configuration_condition{configuration_namespace="p",configuration="well",condition="Ready",status="True",reason="DevicesFound"}', values: 1x20}
+      - {series: 'petiole_configuration_condition{configuration_namespace="p",configuration="far",condition="Ready",status="Unknown",reason="AgentsAbsent"}', values: 1x20}
+      - {series: 'petiole_agent_stale{node="a"}', values: 1x10 stale}
+    alert_rule_test:
+      - alertname: PetioleConfigurationNotReady
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, configuration_namespace: p, configuration: cam}
+            exp_annotations: {summary: Configuration p/cam is not Ready, description: kubectl petiole why -n p configuration/cam}
+      - alertname: PetioleConfigurationNotReady
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, configuration_namespace: p, configuration: far}
+            exp_annotations: {summary: Configuration p/far is not Ready, description: kubectl petiole why -n p configuration/far}
   - name: the leader goes, and the other does not take over
     interval: 1m
     input_series:
