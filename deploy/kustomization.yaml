@@ -12,6 +12,7 @@ resources:
   - admission-policy.yaml
   - dra-policy.yaml
   - tenant-policy.yaml
+  - scan.yaml
   - daemonset.yaml
   - controller-rbac.yaml
   - controller.yaml

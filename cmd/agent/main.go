@@ -10,6 +10,7 @@ import (
 	"github.com/petiole/petiole/internal/agent"
 	"github.com/petiole/petiole/internal/base/daemon"
 	"github.com/petiole/petiole/internal/discovery/builtin"
+	"github.com/petiole/petiole/pkg/discovery"
 	"github.com/petiole/petiole/pkg/kube"
 )
 
@@ -30,6 +31,7 @@ func run(ctx context.Context, args []string, getenv func(string) string, stdout,
 	if err != nil {
 		return err
 	}
+	s.agent.NewHandlers = func() (discovery.Handlers, error) { return builtin.BuiltIn(s.handlers) }
 	for _, name := range s.agent.ReplaceHandlers {
 		if s.agent.Handlers[name] == nil {
 			return fmt.Errorf("--replace-handlers: %q is not built in", name)

@@ -60,6 +60,27 @@ spec:
             type: string
           metadata:
             type: object
+          spec:
+            description: AgentSpec is what a user asks of one agent.
+            properties:
+              scan:
+                description: Scan is set by kubectl petiole scan, suggest and try,
+                  for the few seconds until they have their answer.
+                properties:
+                  key:
+                    description: Key is a public key that the asker made for this
+                      request alone, in base64.
+                    maxLength: 128
+                    type: string
+                  question:
+                    description: Question is JSON.
+                    maxLength: 65536
+                    type: string
+                required:
+                - key
+                - question
+                type: object
+            type: object
           status:
             description: AgentReport is the content of an AgentStatus.
             properties:
@@ -201,6 +222,21 @@ spec:
                     description: Version is the Node's containerRuntimeVersion, such
                       as containerd://2.2.10.
                     type: string
+                type: object
+              scan:
+                description: Scan answers spec.scan.
+                properties:
+                  answer:
+                    description: Answer is encrypted for that key, so the right to
+                      read AgentStatuses does not reveal it. It is empty if the key
+                      is unusable.
+                    format: byte
+                    type: string
+                  key:
+                    description: Key is the request's.
+                    type: string
+                required:
+                - key
                 type: object
               version:
                 type: string

@@ -47,6 +47,10 @@ type Options struct {
 	ReferenceRefresh time.Duration
 
 	Handlers discovery.Handlers
+	// NewHandlers returns further built-in handlers, for one scan that a user asks for. Without it, scans are refused.
+	NewHandlers func() (discovery.Handlers, error)
+	// ScanKeep is how long a scan's answer waits to be taken, and 15 s when zero.
+	ScanKeep time.Duration
 	// LocalHandlers are those that answer at once, and need neither the network nor credentials.
 	LocalHandlers []string
 	// HandlersDir is where external handlers register. They are not served if it is empty.

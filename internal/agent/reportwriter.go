@@ -31,6 +31,7 @@ type reportWriter struct {
 	healthChanged async.Signal
 	api           kube.Resource[api.AgentStatus]
 	queue         *work.Queue[struct{}]
+	scans         *scans
 
 	mu       sync.Mutex
 	observed *api.AgentStatus
@@ -45,6 +46,7 @@ func newReportWriter(options Options, owned loop.Owned[*core], monitor *health.M
 	w := &reportWriter{node: options.Node, core: owned, healthChanged: monitor.Changed, api: options.Client.AgentStatuses()}
 	paced := work.Options{Burst: reportBurst, Interval: reportInterval}
 	w.queue = work.NewQueue(monitor.QueueOptions("agent status", health.Report, paced), w.reconcile)
+	w.scans = newScans(options, owned, monitor, w.changed)
 	return w
 }
 
@@ -66,6 +68,7 @@ func (w *reportWriter) ownedBy(node types.UID) {
 }
 
 func (w *reportWriter) watch(ctx context.Context) {
+	defer w.scans.stop(ctx)
 	w.api.Watch(ctx, byName(w.node), func(event kube.Event[api.AgentStatus]) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
@@ -73,6 +76,11 @@ func (w *reportWriter) watch(ctx context.Context) {
 		if only(event) != nil {
 			w.observed = only(event).Object
 		}
+		var request *api.ScanRequest
+		if w.observed != nil {
+			request = w.observed.Spec.Scan
+		}
+		w.scans.observe(ctx, request)
 		if event.Kind == kube.Restarted || w.observed == nil || w.observed.ResourceVersion != w.written {
 			w.changed()
 		}
@@ -113,15 +121,17 @@ func (w *reportWriter) write(ctx context.Context, current *api.AgentStatus, owne
 	next := &api.AgentStatus{
 		TypeMeta:   metav1.TypeMeta{APIVersion: api.APIVersion, Kind: api.KindAgentStatus},
 		ObjectMeta: current.ObjectMeta,
+		Spec:       current.Spec,
 		Status:     report,
 	}
+	w.scans.fill(next)
 	if owner != "" {
 		next.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: w.node, UID: owner}}
 	}
 	switch {
 	case current.ResourceVersion == "":
 		next, err = w.api.Create(ctx, next)
-	case sameReport(current.Status, next.Status) && equality.Semantic.DeepEqual(current.OwnerReferences, next.OwnerReferences):
+	case current.Spec == next.Spec && sameReport(current.Status, next.Status) && equality.Semantic.DeepEqual(current.OwnerReferences, next.OwnerReferences):
 		return false, nil
 	default:
 		next, err = w.api.Update(ctx, next)

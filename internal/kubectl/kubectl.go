@@ -44,7 +44,7 @@ func Run(ctx context.Context, args []string, streams Streams) int {
 		SilenceUsage:  true,
 	}
 	root.AddCommand(devicesCommand(), whyCommand(), waitCommand(), doctorCommand())
-	root.AddCommand(tryCommand(), validateCommand(), suggestCommand(), convertCommand(), migrateCommand(), &cobra.Command{
+	root.AddCommand(scanCommand(), tryCommand(), validateCommand(), suggestCommand(), convertCommand(), migrateCommand(), &cobra.Command{
 		Use: "version", Short: "Print the plugin's version", Args: cobra.NoArgs,
 		Run: func(command *cobra.Command, _ []string) { say(command.OutOrStdout(), "%s", version.String()) },
 	})

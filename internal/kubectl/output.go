@@ -56,7 +56,7 @@ func (f *format) isData() bool { return f.chosen == formatJSON || f.chosen == fo
 
 // result lists all that the commands print as data. Scripts depend on these JSON forms.
 type result interface {
-	deviceList | doctorOutput | diagnose.Diagnosis | try.View | migrate.Report
+	deviceList | doctorOutput | diagnose.Diagnosis | try.View | migrate.Report | scanOutput
 }
 
 // writeData prints a value's JSON form, as JSON or as YAML. In a stream, that is one line or one document.

@@ -21,7 +21,38 @@ type AgentStatus struct {
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
 	// +optional
+	Spec AgentSpec `json:"spec,omitzero"`
+	// +optional
 	Status AgentReport `json:"status,omitzero"`
+}
+
+// AgentSpec is what a user asks of one agent.
+type AgentSpec struct {
+	// Scan is set by kubectl petiole scan, suggest and try, for the few seconds until they have their answer.
+	// +optional
+	Scan *ScanRequest `json:"scan,omitempty"`
+}
+
+// MaxQuestionBytes is the longest question of a ScanRequest.
+const MaxQuestionBytes = 64 << 10
+
+// ScanRequest asks an agent what its node has.
+type ScanRequest struct {
+	// Key is a public key that the asker made for this request alone, in base64.
+	// +kubebuilder:validation:MaxLength=128
+	Key string `json:"key"`
+	// Question is JSON.
+	// +kubebuilder:validation:MaxLength=65536
+	Question string `json:"question"`
+}
+
+// ScanReply answers a ScanRequest, and goes when that does.
+type ScanReply struct {
+	// Key is the request's.
+	Key string `json:"key"`
+	// Answer is encrypted for that key, so the right to read AgentStatuses does not reveal it. It is empty if the key is unusable.
+	// +optional
+	Answer []byte `json:"answer,omitempty"`
 }
 
 // The types of an agent's conditions. True is the good state of each.
@@ -56,6 +87,10 @@ type AgentReport struct {
 	// Configurations has an entry for each Configuration that selects this node.
 	// +optional
 	Configurations []ConfigurationReport `json:"configurations,omitempty"`
+
+	// Scan answers spec.scan.
+	// +optional
+	Scan *ScanReply `json:"scan,omitempty"`
 }
 
 // Injection is the way in which a container runtime puts devices into containers.

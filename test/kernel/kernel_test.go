@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/petiole/petiole/internal/discovery/host/uevent"
-	"github.com/petiole/petiole/internal/kubectl/suggest"
+	"github.com/petiole/petiole/internal/discovery/scan/suggest"
 	"github.com/petiole/petiole/internal/testkit/handlertest"
 	"github.com/petiole/petiole/internal/testkit/sysfstest"
 	"github.com/petiole/petiole/pkg/discovery"
