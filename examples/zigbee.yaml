@@ -1,6 +1,6 @@
 # Gives one Zigbee stick to an unprivileged pod as /dev/zigbee, whatever number the host gives it.
 # After a re-plug the stick reaches the pod at the next container restart, so let your program exit on a read error.
-# `kubectl petiole suggest /dev/ttyUSB0` shows your stick's ids and serial.
+# `kubectl petiole scan` shows your stick's ids and serial.
 apiVersion: akri.sh/v0
 kind: Configuration
 metadata:

@@ -18,6 +18,7 @@ func TestStoredObjectsOpenWhole(t *testing.T) {
 	openWhole[Instance](t, "instance")
 	openWhole[Instance](t, "instance-dra")
 	openWhole[AgentStatus](t, "agentstatus")
+	openWhole[AgentStatus](t, "agentstatus-scan")
 }
 
 func openWhole[T any](t *testing.T, file string) (object *T) {

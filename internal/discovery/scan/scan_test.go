@@ -95,12 +95,12 @@ pci|PCI device (apex)|1ac1:089a||/dev/apex_0
 pci|PCI device (apex)|1ac1:089a||/dev/apex_1
 pci|GPU (vfio-pci)|10de:1eb8||
 pci|network controller (igc)|8086:15f3||eth0
-platform|INT34BB:00|||/dev/gpiochip0
+platform|gpio at INT34BB:00|||/dev/gpiochip0
 platform|bcm2835 (i2c@7e804000)|||/dev/i2c-1
-amba|fe201000.serial|||/dev/ttyAMA0
-amba|fe201400.serial|||/dev/ttyAMA1
-spi|spi0.0|||/dev/spidev0.0
-spi|spi0.1|||/dev/spidev0.1
+amba|tty at fe201000.serial|||/dev/ttyAMA0
+amba|tty at fe201400.serial|||/dev/ttyAMA1
+spi|spidev at spi0.0|||/dev/spidev0.0
+spi|spidev at spi0.1|||/dev/spidev0.1
 mmc|8GTF4R||0xAAAA|/dev/mmcblk0 /dev/mmcblk0boot0 /dev/mmcblk0boot1
 i2c|ds3231|||/dev/rtc0
 `

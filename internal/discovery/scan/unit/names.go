@@ -83,7 +83,11 @@ func (h *Host) name(u *Local) string {
 	case top.Type == "scsi_device":
 		return withMaker(strings.TrimPrefix(h.Value(top, "vendor"), "ATA"), cmp.Or(h.Value(top, "model"), "SCSI device"))
 	}
-	return cmp.Or(h.ofFiles(u, "dm/name", "model", "name"), top.Name())
+	fallback := top.Name()
+	if len(u.Entries) > 0 && u.Bus != Virtual { // An address such as 00:04 says little by itself.
+		fallback = u.Entries[0].Subsystem + " at " + fallback
+	}
+	return cmp.Or(h.ofFiles(u, "dm/name", "model", "name"), fallback)
 }
 
 // withMaker leaves out a maker that the model names already, or that would crowd it out of a table.
