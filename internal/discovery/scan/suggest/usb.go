@@ -86,5 +86,5 @@ func (s *Suggestion) judge(serial string, twinned bool) {
 // isFactorySerial knows 0001, 00000000 and 0123456789ABCDEF.
 func isFactorySerial(serial string) bool {
 	counted := strings.TrimLeft(strings.ToUpper(serial), "0")
-	return strings.HasPrefix("123456789ABCDEF", counted) || strings.HasPrefix("1234567890ABCDEF", counted)
+	return slices.ContainsFunc([]string{"123456789ABCDEF", "1234567890ABCDEF"}, func(run string) bool { return strings.HasPrefix(run, counted) })
 }
