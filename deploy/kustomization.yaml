@@ -13,6 +13,7 @@ resources:
   - broker-policy.yaml
   - dra-policy.yaml
   - tenant-policy.yaml
+  - scan.yaml
   - daemonset.yaml
   # Without this line, running containers do not follow a re-plugged device; see docs/replug.md.
   - replug.yaml

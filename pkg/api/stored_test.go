@@ -19,6 +19,7 @@ func TestStoredObjectsOpenWhole(t *testing.T) {
 	openWhole[Instance](t, "instance-dra")
 	openWhole[Instance](t, "instance-renamed")
 	openWhole[AgentStatus](t, "agentstatus")
+	openWhole[AgentStatus](t, "agentstatus-scan")
 }
 
 func openWhole[T any](t *testing.T, file string) (object *T) {
