@@ -182,7 +182,7 @@ func (d *devices) hint(cluster *diagnose.Cluster) string {
 		}
 	}
 	if d.all {
-		return "kubectl petiole suggest DEVICE writes a Configuration."
+		return "kubectl petiole scan lists what the nodes have, and suggest writes a Configuration."
 	}
 	return "Add -A for all namespaces."
 }

@@ -148,7 +148,7 @@ func unreported(config *api.Configuration) Diagnosis {
 
 func nothingMatched(config *api.Configuration, where string) Diagnosis {
 	return verdict(OK, string(api.ReasonNothingMatched), "%s.", strings.TrimSpace("No device matches "+where)).
-		then("Plug the device in, or fix discoveryDetails: %s. On the node, kubectl petiole suggest DEVICE writes a rule.", edit(config))
+		then("Plug the device in, or fix discoveryDetails: %s. kubectl petiole scan lists what the nodes have.", edit(config))
 }
 
 func edit(config *api.Configuration) string {
