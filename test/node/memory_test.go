@@ -36,8 +36,8 @@ func limitsAreEnforced(g *guest) {
 	}
 }
 
-// checkMemory checks that each of Petiole's pods runs under its limit, and has restarted only for a reboot.
-// The time of that is zero if there was none.
+// checkMemory checks that each of Petiole's pods runs under its limit, and has restarted only for the reboot.
+// A zero time means that there was none.
 func (g *guest) checkMemory(reboot time.Time) {
 	var reboots int32
 	if !reboot.IsZero() {
