@@ -216,6 +216,10 @@ spec:
                   RenamedFile is the device file that containers get at spec.containerPath, if the Configuration has one.
                   In a container, a property with this value has that path instead.
                 type: string
+              replaced:
+                description: Replaced is true if another Instance now stands for this
+                  device's unit. This one goes with its last holder.
+                type: boolean
               resourceName:
                 description: ResourceName is the device's own resource, if it has
                   one.

@@ -71,6 +71,10 @@ func (t *lossTracker) update(config *api.Configuration, devices []*api.Instance,
 	var present set.Of[string]
 	var shared, arrived set.Of[string] // By identity.
 	for _, device := range devices {
+		if device.Status.Replaced {
+			delete(t.known, device.Name)
+			continue
+		}
 		seenBy := t.nodes.SeenBy(device)
 		if owner := metav1.GetControllerOfNoCopy(device); len(seenBy) == 0 || owner != nil && owner.UID != config.UID {
 			continue

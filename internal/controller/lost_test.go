@@ -98,6 +98,15 @@ func TestALossIsRecordedUntilTheDeviceIsBack(t *testing.T) {
 	})
 }
 
+func TestAPartThatItsUnitHasReplacedIsNoLoss(t *testing.T) {
+	withDevices(t, func(c *cluster, _ process) {
+		edit(c, apitest.Instances, "stick", func(i *api.Instance) { i.Status.Replaced = true })
+		c.unplug("stick")
+		c.unplug("camera")
+		c.expectLost("camera")
+	})
+}
+
 func TestADismissalIsForOneLoss(t *testing.T) {
 	withDevices(t, func(c *cluster, _ process) {
 		c.unplug("stick")

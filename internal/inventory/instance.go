@@ -69,6 +69,7 @@ func (inv *Inventory) describe(d *Device) *api.Instance {
 			instance.Status.RenamedFile = cmp.Or(main.ContainerPath, main.Path)
 		}
 	}
+	instance.Status.Replaced = c.replaced.Has(d)
 	if d.Present || d.sharing == nil {
 		instance.Spec.Nodes = []string{node}
 	}

@@ -70,6 +70,7 @@ func (l *layout) learn(files *rootfs.Files, candidates []order.File, had []order
 // assign gives each present part the paths that it had at the container's start, and its present one if that is free.
 // libusb needs the latter. The error names a part that has got no path.
 func (l *layout) assign(files *rootfs.Files, present []order.File, user rootfs.Owner) (wanted map[string]rootfs.Entry, homeless error) {
+	l.passOn(present)
 	wanted = map[string]rootfs.Entry{}
 	for _, file := range present {
 		for _, p := range l.Places {
@@ -87,6 +88,17 @@ func (l *layout) assign(files *rootfs.Files, present []order.File, user rootfs.O
 		}
 	}
 	return wanted, homeless
+}
+
+// passOn gives the place of a part that is gone to a new part of the same device that wants its path. An edit may have renamed the parts.
+func (l *layout) passOn(present []order.File) {
+	for _, file := range present {
+		at := slices.IndexFunc(l.Places, func(p place) bool { return p.Device == file.Device && p.Path == file.Path })
+		isNew := !slices.ContainsFunc(l.Places, func(p place) bool { return p.isFor(file) })
+		if at >= 0 && isNew && !slices.ContainsFunc(present, l.Places[at].isFor) {
+			l.Places[at].Part = file.Part
+		}
+	}
 }
 
 // add reports whether a further path may be used. Another plugin's device file stays, and so does anything else, unless the path is needed.

@@ -53,6 +53,22 @@ func TestAfterASwapThePathsAreThoseOfTheContainersStart(t *testing.T) {
 	}
 }
 
+func TestOnlyANewPartOfTheSameDeviceInheritsAPlace(t *testing.T) {
+	at := func(device, part string) order.File {
+		return order.File{Device: device, Part: part, Path: "/dev/zigbee"}
+	}
+	for want, present := range map[string][]order.File{
+		"renamed": {at("b", "another's"), at("a", "renamed")},
+		"tty":     {at("a", "second"), at("a", "tty")},
+	} {
+		l := layout{Places: []place{{Device: "a", Part: "tty", Path: "/dev/zigbee"}}}
+		l.passOn(present)
+		if got := l.Places[0].Part; got != want {
+			t.Errorf("the place is for %s, want %s", got, want)
+		}
+	}
+}
+
 func TestLogLinks(t *testing.T) {
 	id := strings.Repeat("0f", 32)
 	const target = "/var/log/pods/home_app-1_a1-b2/main-x/3.log"

@@ -98,6 +98,10 @@ type InstanceStatus struct {
 	// +optional
 	Attributes map[string]string `json:"attributes,omitempty"`
 
+	// Replaced is true if another Instance now stands for this device's unit. This one goes with its last holder.
+	// +optional
+	Replaced bool `json:"replaced,omitempty"`
+
 	// Holders has one entry for each taken slot.
 	// +optional
 	Holders []Holder `json:"holders,omitempty"`
