@@ -48,8 +48,11 @@ func (s *Scenario) CheckExpansion(camera string, address int, changes ...func(*a
 			}
 			for container, lines := range map[string]int{"arguments": 2, "variable": 1} {
 				got, err := s.Kubectl("logs", pods[0].Name, "-c", container)
-				if err != nil || strings.TrimSpace(got)+"\n" != strings.Repeat(c.want+"\n", lines) {
-					return fmt.Errorf("%s has %q, want %d times %q; %w", container, got, lines, c.want, err)
+				if err != nil {
+					return err
+				}
+				if strings.TrimSpace(got)+"\n" != strings.Repeat(c.want+"\n", lines) {
+					return fmt.Errorf("%s has %q, want %d times %q", container, got, lines, c.want)
 				}
 			}
 			return nil
@@ -65,7 +68,7 @@ func printing(text string) func(*corev1.PodSpec) {
 		arguments.EnvFrom = []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: "token"}}}}
 		variable := *arguments.DeepCopy()
 		arguments.Name, arguments.Command, arguments.Args = "arguments", []string{"sh", "-c", `printf '%s\n' "$0" "$1"` + idle, text}, []string{text}
-		variable.Name, variable.Command, variable.Args = "variable", []string{"sh", "-c", "printenv TEXT" + idle}, nil
+		variable.Name, variable.Command, variable.Args = "variable", []string{"sh", "-c", `printf '%s\n' "$TEXT"` + idle}, nil
 		variable.Env = []corev1.EnvVar{{Name: "TEXT", Value: text}}
 		spec.Containers = []corev1.Container{arguments, variable}
 	}
