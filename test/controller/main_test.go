@@ -58,7 +58,7 @@ func TestSideBySide(t *testing.T) {
 	t.Run("EditsRollOut", editsRollOut)
 	t.Run("ACamerasNewAddress", r.newAddress)
 	t.Run("TheCameraExample", r.cameraExample)
-	t.Run("PropertiesExpand", func(t *testing.T) { cluster.Parallel(t).CheckExpansion(r.camera, 142) })
+	t.Run("PropertiesExpand", func(t *testing.T) { cluster.Parallel(t).CheckExpansion(r.camera, 142, "/dev/null") })
 	t.Run("Jobs", jobs)
 	t.Run("Status", status)
 	t.Run("AnAbsentDevice", absentDevice)

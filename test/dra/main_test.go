@@ -71,7 +71,9 @@ func TestSideBySide(t *testing.T) {
 	t.Run("ASwitchUnderRunningPods", switching)
 	t.Run("ExtendedResources", extendedResources)
 	t.Run("Brokers", brokers)
-	t.Run("PropertiesExpand", func(t *testing.T) { cluster.Parallel(t).CheckExpansion(r.camera, 142, lab.WithDRA) })
+	t.Run("PropertiesExpand", func(t *testing.T) {
+		cluster.Parallel(t).CheckExpansion(r.camera, 142, lab.FixtureDev+"/null", lab.WithDRA)
+	})
 	t.Run("Tenants", tenants)
 	t.Run("NoBypass", noBypass)
 	t.Run("TheAgentsPolicy", agentsPolicy)

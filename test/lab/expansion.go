@@ -13,8 +13,9 @@ import (
 )
 
 // CheckExpansion runs a broker for a camera whose name refers to a Secret's variable, and one for a renamed device
-// file. The kubelet must expand each property once, and no further. camera is the mock's program.
-func (s *Scenario) CheckExpansion(camera string, address int, changes ...func(*api.ConfigurationSpec)) {
+// file. The kubelet must expand each property once, and no further. camera is the mock's program, and file any
+// device file that the agent sees.
+func (s *Scenario) CheckExpansion(camera string, address int, file string, changes ...func(*api.ConfigurationSpec)) {
 	s.t.Helper()
 	uuid := fmt.Sprintf("00000000-0000-4000-8000-%012d", address)
 	s.StartOn(fmt.Sprint("camera", address), address, "camera", camera+" -uuid "+uuid+
@@ -33,7 +34,7 @@ func (s *Scenario) CheckExpansion(camera string, address int, changes ...func(*a
 		"$(ONVIF_DEVICE_IP_ADDRESS) $(ONVIF_DEVICE_NAME)$(ONVIF_DEVICE_LOCATION) $(TOKEN) $$(ONVIF_DEVICE_UUID) $(UNKNOWN)",
 		fmt.Sprintf("10.77.0.%d $(TOKEN)$$(TOKEN)$(TOKEN) secret $(ONVIF_DEVICE_UUID) $(UNKNOWN)", address),
 	}, {
-		s.Namespace + "-file", api.DiscoveryHandler{Name: "path", DiscoveryDetails: "paths: [/dev/null]"}, "$(DEVICE_PATH)", "/dev/renamed",
+		s.Namespace + "-file", api.DiscoveryHandler{Name: "path", DiscoveryDetails: "paths: [" + file + "]"}, "$(DEVICE_PATH)", "/dev/renamed",
 	}}
 	for _, c := range cases {
 		s.Configure(c.name, 2, c.handler, append(changes, WithBrokers(printing(c.text)), func(spec *api.ConfigurationSpec) {
