@@ -13,8 +13,9 @@ import (
 )
 
 // CheckExpansion runs a broker for a camera whose name refers to a Secret's variable, and one for a renamed device
-// file. The kubelet must expand each property once, and no further. camera is the mock's program.
-func (s *Scenario) CheckExpansion(camera string, address int, changes ...func(*api.ConfigurationSpec)) {
+// file. The kubelet must expand each property once, and no further. camera is the mock's program, and file any
+// device file that the agent sees.
+func (s *Scenario) CheckExpansion(camera string, address int, file string, changes ...func(*api.ConfigurationSpec)) {
 	s.t.Helper()
 	uuid := fmt.Sprintf("00000000-0000-4000-8000-%012d", address)
 	s.StartOn(fmt.Sprint("camera", address), address, "camera", camera+" -uuid "+uuid+
@@ -33,7 +34,7 @@ func (s *Scenario) CheckExpansion(camera string, address int, changes ...func(*a
 		"$(ONVIF_DEVICE_IP_ADDRESS) $(ONVIF_DEVICE_NAME)$(ONVIF_DEVICE_LOCATION) $(TOKEN) $$(ONVIF_DEVICE_UUID) $(UNKNOWN)",
 		fmt.Sprintf("10.77.0.%d $(TOKEN)$$(TOKEN)$(TOKEN) secret $(ONVIF_DEVICE_UUID) $(UNKNOWN)", address),
 	}, {
-		s.Namespace + "-file", api.DiscoveryHandler{Name: "path", DiscoveryDetails: "paths: [/dev/null]"}, "$(DEVICE_PATH)", "/dev/renamed",
+		s.Namespace + "-file", api.DiscoveryHandler{Name: "path", DiscoveryDetails: "paths: [" + file + "]"}, "$(DEVICE_PATH)", "/dev/renamed",
 	}}
 	for _, c := range cases {
 		s.Configure(c.name, 2, c.handler, append(changes, WithBrokers(printing(c.text)), func(spec *api.ConfigurationSpec) {
@@ -48,8 +49,11 @@ func (s *Scenario) CheckExpansion(camera string, address int, changes ...func(*a
 			}
 			for container, lines := range map[string]int{"arguments": 2, "variable": 1} {
 				got, err := s.Kubectl("logs", pods[0].Name, "-c", container)
-				if err != nil || strings.TrimSpace(got)+"\n" != strings.Repeat(c.want+"\n", lines) {
-					return fmt.Errorf("%s has %q, want %d times %q; %w", container, got, lines, c.want, err)
+				if err != nil {
+					return err
+				}
+				if strings.TrimSpace(got)+"\n" != strings.Repeat(c.want+"\n", lines) {
+					return fmt.Errorf("%s has %q, want %d times %q", container, got, lines, c.want)
 				}
 			}
 			return nil
@@ -65,7 +69,7 @@ func printing(text string) func(*corev1.PodSpec) {
 		arguments.EnvFrom = []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: "token"}}}}
 		variable := *arguments.DeepCopy()
 		arguments.Name, arguments.Command, arguments.Args = "arguments", []string{"sh", "-c", `printf '%s\n' "$0" "$1"` + idle, text}, []string{text}
-		variable.Name, variable.Command, variable.Args = "variable", []string{"sh", "-c", "printenv TEXT" + idle}, nil
+		variable.Name, variable.Command, variable.Args = "variable", []string{"sh", "-c", `printf '%s\n' "$TEXT"` + idle}, nil
 		variable.Env = []corev1.EnvVar{{Name: "TEXT", Value: text}}
 		spec.Containers = []corev1.Container{arguments, variable}
 	}
