@@ -53,8 +53,8 @@ func (s *search) fold(unit *sysfs.Entry, parts []group) (devices []group, warnin
 		devices = keepOnly(parts, func(g group) bool { return g.top != unit })
 		return devices, splitWarning(devices)
 	}
-	if ports := keepOnly(parts, isSerialPort); len(ports) > 1 && s.isSerialAdapter(unit, parts) {
-		if len(ports) < len(parts) {
+	if ports := keepOnly(parts, isSerialPort); (len(ports) > 1 || s.isLastPort(ports)) && s.isSerialAdapter(unit, parts) {
+		if len(ports) > 1 && len(ports) < len(parts) {
 			warning = fmt.Sprintf(`the unit of %s gives a device for each of its %d serial ports, and its other device files are left out; `+
 				`add SUBSYSTEM=="tty" to say so, or set groupRecursive for one device`, ports[0].name(), len(ports))
 		}
@@ -85,6 +85,11 @@ func keepOnly(groups []group, wanted func(group) bool) []group {
 }
 
 func isSerialPort(g group) bool { return g.top.Subsystem == "tty" }
+
+// isLastPort is true of a port that is on offer by itself, while the driver of the unit's others is detached.
+func (s *search) isLastPort(ports []group) bool {
+	return len(ports) == 1 && s.offers[ports[0].top] != nil && len(s.offers[ports[0].top].parts) > 0
+}
 
 // isSerialAdapter tells a unit whose ports lead to different things from a modem or a debug probe, whose ports
 // are ways into one.

@@ -152,3 +152,18 @@ func TestAMissNamesItsCause(t *testing.T) {
 		}
 	}
 }
+
+func TestAPortOfADualUARTStaysItselfWhileTheOtherIsDetached(t *testing.T) {
+	entries := sysfstest.Sample(t).Only("host", "ft2232h").Edit(func(e *sysfstest.Entry) {
+		if strings.Contains(e.Devpath, "/ttyUSB3") {
+			e.Device = "first"
+		}
+	})
+	host, handler := newHost(t, entries)
+	run := handlertest.Start(t, handler, rules(`ATTRS{idVendor}=="0403"`))
+	before := run.Nodes("/dev/ttyUSB3", "/dev/ttyUSB4").Devices[1]
+	host.Unplug("first")
+	if after := run.Count(1).Devices[0]; after.Identity != before.Identity || !slices.Equal(after.Nodes, before.Nodes) {
+		t.Errorf("before %+v, after %+v", before, after)
+	}
+}
