@@ -15,9 +15,19 @@ const maxUnitWarnings = 3
 // in a USB unit belongs to that.
 func unitOf(e *sysfs.Entry) *sysfs.Entry {
 	return e.Nearest(func(at *sysfs.Entry) bool {
-		isUnit := at.Type == "scsi_device" || at.Subsystem == "mmc" || at.Subsystem == "platform"
+		isUnit := at.Type == "scsi_device" || at.Subsystem == "mmc" || at.Subsystem == "platform" || isChip(at)
 		return at.USB != nil || at.Subsystem == "pci" || isUnit && at.Unit() == nil
 	})
+}
+
+// isChip is true of a device with files of its own on a board's SPI or I²C bus. One on a PCI card is part of that.
+func isChip(e *sysfs.Entry) bool {
+	isClient := e.Subsystem == "spi" || e.Subsystem == "i2c" && e.Parent != nil && e.Parent.Subsystem == "i2c"
+	if !isClient || len(e.DeviceFiles()) == 0 {
+		return false
+	}
+	controller := e.Nearest(func(at *sysfs.Entry) bool { return at.Subsystem == "platform" || at.Subsystem == "pci" })
+	return controller != nil && controller.Subsystem == "platform"
 }
 
 // foldUnits keeps a unit from becoming several devices, of which a pod would get any. It warns where the rules insist.

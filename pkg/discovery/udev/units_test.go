@@ -167,3 +167,15 @@ func TestAPortOfADualUARTStaysItselfWhileTheOtherIsDetached(t *testing.T) {
 		t.Errorf("before %+v, after %+v", before, after)
 	}
 }
+
+func TestChipsOnOneControllerStayApart(t *testing.T) {
+	_, handler := newHost(t, sysfstest.Buses("AAAA", 0))
+	for rule, want := range map[string]string{
+		`KERNELS=="fe204000.spi"`: "/dev/spidev0.0; /dev/spidev0.1",
+		`KERNELS=="fe804000.i2c"`: "/dev/rtc0; /dev/i2c-1",
+	} {
+		if got := strings.Join(fileLists(handlertest.Start(t, handler, rules(rule)).First()), "; "); got != want {
+			t.Errorf("%s: got %s, want %s", rule, got, want)
+		}
+	}
+}
