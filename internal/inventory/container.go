@@ -100,6 +100,10 @@ func (inv *Inventory) arrange(devices []*Device, kept []PlacedFile, taken places
 	for _, d := range devices {
 		moved := map[string]string{}
 		for i, file := range d.Found.Nodes {
+			if keptAt[file.Path] == "" && d.leavesToKin(file) {
+				moved[cmp.Or(file.ContainerPath, file.Path)] = firstAt(kept, d)
+				continue
+			}
 			wanted := cmp.Or(file.ContainerPath, file.Path)
 			if i == 0 && !file.Common {
 				wanted = cmp.Or(d.Config.Spec.ContainerPath, wanted)
@@ -122,6 +126,16 @@ func (inv *Inventory) arrange(devices []*Device, kept []PlacedFile, taken places
 		c.addVariables(d, moved)
 	}
 	return c
+}
+
+// firstAt returns the path in the container of the first of d's files, or "".
+func firstAt(files []PlacedFile, d *Device) string {
+	for _, file := range files {
+		if file.Device == d {
+			return file.At
+		}
+	}
+	return ""
 }
 
 // addVariables takes the container's paths by the ones that the handler gave.

@@ -146,6 +146,16 @@ func (d *Device) kin() (kin []*Device) {
 	return kin
 }
 
+// leavesToKin is true of a file that d's holder must not gain, since the holder of a replaced part has it alone.
+func (d *Device) leavesToKin(file discovery.Node) bool {
+	if d.Config.replaced.Has(d) || len(d.Config.replaced) == 0 || d.Config.Spec.Slots() > 1 || !isPhysical(file.Path) {
+		return false
+	}
+	return slices.ContainsFunc(d.kin(), func(part *Device) bool {
+		return slices.ContainsFunc(part.Found.Nodes, func(held discovery.Node) bool { return held.Path == file.Path })
+	})
+}
+
 // overlaps is true of two devices with a device file in common, and of a USB unit's raw file and any part of that unit.
 func overlaps(a, b discovery.Device) bool {
 	hasRaw := func(file discovery.Node) bool { return file.Path == a.Attachment || file.Common }

@@ -164,6 +164,45 @@ func TestDevicesOfTheLastReleaseKeepTheirNamesAndHolders(t *testing.T) {
 	}
 }
 
+// unitOf returns the one device that a handler makes of parts.
+func unitOf(parts ...discovery.Device) discovery.Device {
+	unit := discovery.Device{ID: "/devices/unit", Identity: api.Identity{Port: "unit"}, Predecessors: parts}
+	for _, part := range parts {
+		unit.Nodes = append(unit.Nodes, part.Nodes...)
+	}
+	return unit
+}
+
+func partOf(name string, files ...string) discovery.Device {
+	part := discovery.Device{ID: "/devices/unit/" + name, Identity: api.Identity{Port: "unit/" + name}}
+	for _, file := range files {
+		part.Nodes = append(part.Nodes, discovery.Node{Role: name, Path: file, Permissions: "rw"})
+	}
+	return part
+}
+
+func TestTheHeirsHolderDoesNotGetAPartThatAnotherHolds(t *testing.T) {
+	b, entry := inventorytest.NewBench(t), inventorytest.NewEntry("default", "modem", 1)
+	gps, at, spare := partOf("gps", "/dev/ttyUSB1"), partOf("at", "/dev/ttyUSB2"), partOf("spare", "/dev/ttyUSB3")
+	b.Serve(entry, gps, at, spare)
+	for _, part := range []discovery.Device{gps, at} {
+		b.MustAllocate("akri.sh/modem", inventorytest.InstanceOf("modem", part)+"-0")
+	}
+	b.Scan(entry.Key, unitOf(gps, at, spare))
+	var got []string
+	for _, name := range b.SpecNames() {
+		var files []string
+		for _, file := range b.Delivery(name).Files {
+			files = append(files, file.Path)
+		}
+		got = append(got, strings.Join(files, " "))
+	}
+	slices.Sort(got)
+	if want := []string{"/dev/ttyUSB1 /dev/ttyUSB3", "/dev/ttyUSB2"}; !slices.Equal(got, want) {
+		t.Errorf("the two holders have %q, want %q", got, want)
+	}
+}
+
 func TestAHeldPartThatIsRecalledLateStillCounts(t *testing.T) {
 	u := newUpgrade(t)
 	u.Bench = inventorytest.NewBench(t)
