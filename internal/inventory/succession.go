@@ -158,6 +158,10 @@ func (d *Device) leavesToKin(file discovery.Node) bool {
 
 // overlaps is true of two devices with a device file in common, and of a USB unit's raw file and any part of that unit.
 func overlaps(a, b discovery.Device) bool {
+	// Only its path in sysfs shows the unit of a part without files, such as a CAN interface.
+	if len(a.Nodes) == 0 && isBelow(a.ID, b.ID) || len(b.Nodes) == 0 && isBelow(b.ID, a.ID) {
+		return true
+	}
 	hasRaw := func(file discovery.Node) bool { return file.Path == a.Attachment || file.Common }
 	if a.Attachment != "" && a.Attachment == b.Attachment && slices.ContainsFunc(slices.Concat(a.Nodes, b.Nodes), hasRaw) {
 		return true

@@ -203,6 +203,19 @@ func TestTheHeirsHolderDoesNotGetAPartThatAnotherHolds(t *testing.T) {
 	}
 }
 
+func TestAHeldPartWithoutFilesCountsAgainstItsUnit(t *testing.T) {
+	b, entry := inventorytest.NewBench(t), inventorytest.NewEntry("default", "can", 1)
+	card, channel := partOf("card", "/dev/pcan0"), partOf("can0")
+	card.ID, card.Identity.Port = "/devices/unit", "unit"
+	b.Serve(entry, card, channel)
+	b.MustAllocate("akri.sh/can", inventorytest.InstanceOf("can", channel)+"-0")
+	b.MustAllocate("akri.sh/can", inventorytest.InstanceOf("can", card)+"-0")
+	b.Scan(entry.Key, unitOf(card, channel))
+	if room := b.Room(b.Device(api.Key{Namespace: "default", Name: inventorytest.InstanceOf("can", card)})); room != -1 {
+		t.Errorf("a unit of capacity 1 with two holders has room for %d", room)
+	}
+}
+
 func TestAHeldPartThatIsRecalledLateStillCounts(t *testing.T) {
 	u := newUpgrade(t)
 	u.Bench = inventorytest.NewBench(t)
