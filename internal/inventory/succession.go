@@ -41,12 +41,31 @@ func (inv *Inventory) succeed(c *Config, sightings []sighting) []sighting {
 	}
 	for _, s := range replaced {
 		if len(s.known.holds) > 0 {
+			s.found = stillWhole(s, sightings)
 			sightings = append(sightings, s)
 		} else {
 			inv.forget(s.known)
 		}
 	}
 	return sightings
+}
+
+// stillWhole returns what the holder of a replaced device keeps. A USB unit falls apart into its serial ports when
+// a program detaches the driver of its other parts, and its holder must not lose those ports.
+func stillWhole(s sighting, sightings []sighting) discovery.Device {
+	was := s.known.Found
+	if was.Attachment == "" || was.Attachment != s.found.Attachment {
+		return s.found
+	}
+	was.Nodes = slices.DeleteFunc(slices.Clone(was.Nodes), func(file discovery.Node) bool {
+		return !hasFiles(s.found, file) && !slices.ContainsFunc(sightings, func(port sighting) bool {
+			return port.found.Attachment == was.Attachment && hasFiles(port.found, file)
+		})
+	})
+	if len(was.Nodes) <= len(s.found.Nodes) {
+		return s.found
+	}
+	return was
 }
 
 // inherit chooses the record of s, and returns the predecessors that are left over.

@@ -216,6 +216,41 @@ func TestAHeldPartWithoutFilesCountsAgainstItsUnit(t *testing.T) {
 	}
 }
 
+func TestTheHolderOfAUnitKeepsItsPortsWhenItDetachesADriver(t *testing.T) {
+	modem := sysfstest.HostA(t).Edit(func(e *sysfstest.Entry) {
+		if strings.Contains(e.Devpath, "/1-11/") && (e.Subsystem == "net" || e.Devnode == "/dev/cdc-wdm0") {
+			e.Device = "network"
+		}
+	})
+	host := sysfstest.New(t, sysfstest.Options{}, modem)
+	handler, err := udev.New(udev.Options{HostRoot: host.Root, Log: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	run := handlertest.Start(t, handler, `udevRules: ATTRS{idVendor}=="2c7c"`)
+	b, entry := inventorytest.NewBench(t), inventorytest.NewEntry("default", "modem", 1)
+	whole := run.Count(1).Devices[0]
+	b.Serve(entry, whole)
+	name := inventorytest.InstanceOf("modem", whole)
+	grant := b.MustAllocate("akri.sh/modem", name+"-0")
+
+	detached := host.Unplug("network")
+	ports := run.Count(4).Devices
+	for range 2 {
+		b.Scan(entry.Key, ports...)
+		if got := b.Reach(grant); got != "/dev/ttyUSB10" {
+			t.Errorf("the holder reaches %q", got)
+		}
+	}
+	b.MustRefuse("no free slot", "akri.sh/modem", inventorytest.InstanceOf("modem", ports[0])+"-0")
+
+	host.Plug(detached)
+	b.Scan(entry.Key, run.Nodes(handlertest.Paths(whole)...).Devices...)
+	if keys := b.InstanceKeys(); len(keys) != 1 || keys[0].Name != name || b.Reach(grant) != "/dev/ttyUSB10" {
+		t.Errorf("%s became %v", name, keys)
+	}
+}
+
 func TestAHeldPartThatIsRecalledLateStillCounts(t *testing.T) {
 	u := newUpgrade(t)
 	u.Bench = inventorytest.NewBench(t)
