@@ -205,3 +205,18 @@ func TestSuggestTakesTheIDsOfAUnitThatIsNotHere(t *testing.T) {
 	runTry(t, newHost(t, "conbee2"), suggested.stdout).expect(t, 0, "default/usb-1cf1-0030: 1 device")
 	run(t, "", "scan", "--host-root", newHost(t, "conbee2").Root).expect(t, 0, "DE2000001")
 }
+
+func TestSuggestGivesACANAdaptersPodTheHostsNetwork(t *testing.T) {
+	host := sysfstest.New(t, sysfstest.Options{}, sysfstest.HostA(t))
+	for ids, want := range map[string]bool{"1d50:606f": true, "2c7c:0125": false} {
+		suggested := run(t, "", "suggest", "--host-root", host.Root, ids).stdout
+		_, workload, _ := strings.Cut(suggested, "\n---\n")
+		var deployment appsv1.Deployment
+		if err := yaml.UnmarshalStrict([]byte(workload), &deployment); err != nil {
+			t.Fatal(err)
+		}
+		if deployment.Spec.Template.Spec.HostNetwork != want || strings.Contains(workload, "$UDEV_INTERFACE") != want {
+			t.Errorf("%s gives %s", ids, suggested)
+		}
+	}
+}

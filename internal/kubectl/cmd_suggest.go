@@ -172,7 +172,11 @@ func (e *example) deployment() []string {
 	}
 	label := strings.TrimRight(e.name[:min(len(e.name), validation.LabelValueMaxLength)], ".-")
 	lines := append([]string{"---", "apiVersion: apps/v1", "kind: Deployment"}, e.metadata()...)
-	return append(lines, strings.Split(fmt.Sprintf(deploymentSpec, label, e.Variable, show, api.PooledResource(e.name)), "\n")...)
+	lines = append(lines, strings.Split(fmt.Sprintf(deploymentSpec, label, e.Variable, show, api.PooledResource(e.name)), "\n")...)
+	if e.HostNetwork {
+		lines = append(lines, "      # A pod reaches the node's network interfaces only with this.", "      hostNetwork: true")
+	}
+	return lines
 }
 
 const deploymentSpec = `spec:

@@ -11,6 +11,7 @@ import (
 	"github.com/petiole/petiole/internal/base/text"
 	"github.com/petiole/petiole/internal/discovery/host/sysfs"
 	"github.com/petiole/petiole/internal/discovery/scan/unit"
+	"github.com/petiole/petiole/pkg/api"
 )
 
 // Suggestion is what a Configuration and its workload need to know of one device.
@@ -29,6 +30,8 @@ type Suggestion struct {
 	// Variable is the one in which a container finds the device. HasFile says that it is a path.
 	Variable string `json:"variable"`
 	HasFile  bool   `json:"hasFile,omitempty"`
+	// HostNetwork marks a device that a program uses through a network interface.
+	HostNetwork bool `json:"hostNetwork,omitempty"`
 
 	// Anonymous marks hardware that nothing tells from its like on another node.
 	Anonymous bool `json:"anonymous,omitempty"`
@@ -87,7 +90,7 @@ func forWord(host *unit.Host, word string) (Suggestion, error) {
 	units := host.Units()
 	found := slices.DeleteFunc(slices.Clone(units), func(u *unit.Local) bool { return !u.GoesBy(word) })
 	if shifter, ok := unit.ShifterOf(strings.ToLower(word)); ok && len(found) == 0 {
-		found = slices.DeleteFunc(units, func(u *unit.Local) bool { return !slices.Contains(shifter.IDs, u.IDs) })
+		found = slices.DeleteFunc(slices.Clone(units), func(u *unit.Local) bool { return !slices.Contains(shifter.IDs, u.IDs) })
 	}
 	if len(found) == 0 {
 		return Suggestion{}, AbsentError{word}
@@ -104,6 +107,15 @@ func forWord(host *unit.Host, word string) (Suggestion, error) {
 	suggestion.Device = u.Name
 	if suggestion.Name == "" {
 		suggestion.Name = u.Name
+	}
+	// With one name, applying the second suggestion would replace the first.
+	if slices.ContainsFunc(units, func(other *unit.Local) bool { return other != u && other.Name == u.Name }) {
+		const nameBytes, digestBytes = 32, 2
+		suggestion.Name = text.Cut(suggestion.Name, nameBytes) + "-" + api.Digest(u.Port, "", digestBytes)
+	}
+	// The raw file of a CAN adapter is of no use.
+	if len(u.Interfaces) > 0 && (len(u.Entries) == 0 || u.Entries[0].USB != nil) {
+		suggestion.Variable, suggestion.HasFile, suggestion.HostNetwork = "UDEV_INTERFACE", false, true
 	}
 	return suggestion, err
 }
@@ -136,8 +148,12 @@ func forUnit(host *unit.Host, u *unit.Local) (Suggestion, error) {
 	if len(u.Entries) == 0 {
 		suggestion.Variable, suggestion.HasFile = "UDEV_DEVPATH", false
 	}
-	if len(u.Entries) == 0 && !suggestion.VFIO {
-		suggestion.Notes = append(suggestion.Notes, "it has no device file, so a pod gets only variables; its driver may be missing")
+	if len(u.Entries)+len(u.Interfaces) == 0 && !suggestion.VFIO {
+		cause := "no driver is bound to it"
+		if u.Top.Driver != "" {
+			cause = "if its driver makes one elsewhere in /dev, name that file instead"
+		}
+		suggestion.Notes = append(suggestion.Notes, "it has no device file, so a pod gets only variables; "+cause)
 	}
 	return suggestion, err
 }

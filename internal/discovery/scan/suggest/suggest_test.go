@@ -179,7 +179,7 @@ func TestItSaysWhereItCannotBeExact(t *testing.T) {
 	for target, want := range map[string]string{
 		"/dev/ttyUSB5": "", "/dev/fuse": "", "/dev/sda": "",
 		"/dev/ttyUSB0": "factory default", "/dev/ttyACM1": "no serial number", "/dev/ttyUSB1": "socket", "/dev/dri/renderD128": "no serial number",
-		"/dev/gpiochip0": "place on the board", "/dev/zram1": "nothing but its number", "/dev/dri": "whatever has the path", "8086:15f3": "no device file",
+		"/dev/gpiochip0": "place on the board", "/dev/zram1": "nothing but its number", "/dev/dri": "whatever has the path", "8086:9db8": "no device file",
 	} {
 		if notes := strings.Join(mustSuggest(t, host, target).Notes, "\n"); !strings.Contains(notes, want) || want == "" && notes != "" {
 			t.Errorf("%s has the notes %q; want %q", target, notes, want)
@@ -187,6 +187,15 @@ func TestItSaysWhereItCannotBeExact(t *testing.T) {
 	}
 	if suggestion := mustSuggest(t, host, "10de:1eb8"); !suggestion.VFIO || len(find(t, host, suggestion.Details)) != 1 {
 		t.Errorf("a function for a virtual machine gives %+v", suggestion)
+	}
+}
+
+func TestLikeUnitsGetDifferentNames(t *testing.T) {
+	host := sysfstest.New(t, sysfstest.Options{}, sysfstest.HostA(t))
+	for _, pair := range [][2]string{{"2c7c:0125", "0764:0601"}, {"1a6e:089a", "18d1:9302"}} {
+		if a, b := mustSuggest(t, host, pair[0]), mustSuggest(t, host, pair[1]); a.Name == b.Name {
+			t.Errorf("%q are both named %q", pair, a.Name)
+		}
 	}
 }
 
