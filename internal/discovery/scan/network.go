@@ -31,6 +31,9 @@ const (
 
 // network lists the cameras and the mDNS services. It uses no login. What fails becomes a warning.
 func (h Host) network(ctx context.Context) (units []unit.Unit, warnings []string) {
+	if ctx.Err() != nil {
+		return nil, []string{context.Cause(ctx).Error()}
+	}
 	types, err := h.serviceTypes(ctx)
 	if err != nil {
 		warnings = append(warnings, "mdns: "+err.Error())

@@ -68,16 +68,15 @@ func (h Host) Answer(ctx context.Context, question Question) (answer Answer, err
 	case question.Suggest == "":
 		return answer, errors.New("the question is empty")
 	}
-	var suggestion suggest.Suggestion
-	if isOnNetwork(question.Suggest) {
+	// A local device's serial number may look like a camera's UUID.
+	suggestion, err := suggest.For(h.Root, question.Suggest)
+	if err != nil && isOnNetwork(question.Suggest) {
 		var units []unit.Unit
 		units, answer.Warnings = h.network(ctx)
 		suggestion, err = suggest.ForNetwork(units, question.Suggest)
 		if err != nil && len(answer.Warnings) > 0 {
 			err = fmt.Errorf("%w (%s)", err, answer.Warnings[0])
 		}
-	} else {
-		suggestion, err = suggest.For(h.Root, question.Suggest)
 	}
 	answer.Suggestion = &suggestion
 	return answer, err

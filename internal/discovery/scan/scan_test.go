@@ -2,6 +2,7 @@ package scan_test
 
 import (
 	"bytes"
+	"context"
 	"crypto/rand"
 	"fmt"
 	"log/slog"
@@ -200,4 +201,16 @@ func FuzzRequest(f *testing.F) {
 			t.Errorf("understood is %t, and the error %v", understood, err)
 		}
 	})
+}
+
+func TestASerialLikeAUUIDNamesItsLocalDevice(t *testing.T) {
+	const serial = "6f1c2a40-9b1e-4c55-8a07-3d2e5f60718a"
+	sample := sysfstest.Sample(t)
+	host := sysfstest.New(t, sysfstest.Options{}, slices.Concat(sample.Only("host"), sample.Only("conbee2").WithSerial(serial)))
+	ended, cancel := context.WithCancel(t.Context())
+	cancel() // So that a failure does not multicast.
+	answer, err := scan.Host{Root: host.Root}.Answer(ended, scan.Question{Suggest: serial})
+	if err != nil || !strings.Contains(answer.Suggestion.Details, serial) {
+		t.Errorf("got %+v, %v", answer.Suggestion, err)
+	}
 }
