@@ -41,12 +41,31 @@ func (inv *Inventory) succeed(c *Config, sightings []sighting) []sighting {
 	}
 	for _, s := range replaced {
 		if len(s.known.holds) > 0 {
+			s.found = stillWhole(s, sightings)
 			sightings = append(sightings, s)
 		} else {
 			inv.forget(s.known)
 		}
 	}
 	return sightings
+}
+
+// stillWhole returns what the holder of a replaced device keeps. A USB unit falls apart into its serial ports when
+// a program detaches the driver of its other parts, and its holder must not lose those ports.
+func stillWhole(s sighting, sightings []sighting) discovery.Device {
+	was := s.known.Found
+	if was.Attachment == "" || was.Attachment != s.found.Attachment {
+		return s.found
+	}
+	was.Nodes = slices.DeleteFunc(slices.Clone(was.Nodes), func(file discovery.Node) bool {
+		return !hasFiles(s.found, file) && !slices.ContainsFunc(sightings, func(port sighting) bool {
+			return port.found.Attachment == was.Attachment && hasFiles(port.found, file)
+		})
+	})
+	if len(was.Nodes) <= len(s.found.Nodes) {
+		return s.found
+	}
+	return was
 }
 
 // inherit chooses the record of s, and returns the predecessors that are left over.
@@ -146,8 +165,22 @@ func (d *Device) kin() (kin []*Device) {
 	return kin
 }
 
+// leavesToKin is true of a file that d's holder must not gain, since the holder of a replaced part has it alone.
+func (d *Device) leavesToKin(file discovery.Node) bool {
+	if d.Config.replaced.Has(d) || len(d.Config.replaced) == 0 || d.Config.Spec.Slots() > 1 || !isPhysical(file.Path) {
+		return false
+	}
+	return slices.ContainsFunc(d.kin(), func(part *Device) bool {
+		return slices.ContainsFunc(part.Found.Nodes, func(held discovery.Node) bool { return held.Path == file.Path })
+	})
+}
+
 // overlaps is true of two devices with a device file in common, and of a USB unit's raw file and any part of that unit.
 func overlaps(a, b discovery.Device) bool {
+	// Only its path in sysfs shows the unit of a part without files, such as a CAN interface.
+	if len(a.Nodes) == 0 && isBelow(a.ID, b.ID) || len(b.Nodes) == 0 && isBelow(b.ID, a.ID) {
+		return true
+	}
 	hasRaw := func(file discovery.Node) bool { return file.Path == a.Attachment || file.Common }
 	if a.Attachment != "" && a.Attachment == b.Attachment && slices.ContainsFunc(slices.Concat(a.Nodes, b.Nodes), hasRaw) {
 		return true

@@ -164,6 +164,93 @@ func TestDevicesOfTheLastReleaseKeepTheirNamesAndHolders(t *testing.T) {
 	}
 }
 
+// unitOf returns the one device that a handler makes of parts.
+func unitOf(parts ...discovery.Device) discovery.Device {
+	unit := discovery.Device{ID: "/devices/unit", Identity: api.Identity{Port: "unit"}, Predecessors: parts}
+	for _, part := range parts {
+		unit.Nodes = append(unit.Nodes, part.Nodes...)
+	}
+	return unit
+}
+
+func partOf(name string, files ...string) discovery.Device {
+	part := discovery.Device{ID: "/devices/unit/" + name, Identity: api.Identity{Port: "unit/" + name}}
+	for _, file := range files {
+		part.Nodes = append(part.Nodes, discovery.Node{Role: name, Path: file, Permissions: "rw"})
+	}
+	return part
+}
+
+func TestTheHeirsHolderDoesNotGetAPartThatAnotherHolds(t *testing.T) {
+	b, entry := inventorytest.NewBench(t), inventorytest.NewEntry("default", "modem", 1)
+	gps, at, spare := partOf("gps", "/dev/ttyUSB1"), partOf("at", "/dev/ttyUSB2"), partOf("spare", "/dev/ttyUSB3")
+	b.Serve(entry, gps, at, spare)
+	for _, part := range []discovery.Device{gps, at} {
+		b.MustAllocate("akri.sh/modem", inventorytest.InstanceOf("modem", part)+"-0")
+	}
+	b.Scan(entry.Key, unitOf(gps, at, spare))
+	var got []string
+	for _, name := range b.SpecNames() {
+		var files []string
+		for _, file := range b.Delivery(name).Files {
+			files = append(files, file.Path)
+		}
+		got = append(got, strings.Join(files, " "))
+	}
+	slices.Sort(got)
+	if want := []string{"/dev/ttyUSB1 /dev/ttyUSB3", "/dev/ttyUSB2"}; !slices.Equal(got, want) {
+		t.Errorf("the two holders have %q, want %q", got, want)
+	}
+}
+
+func TestAHeldPartWithoutFilesCountsAgainstItsUnit(t *testing.T) {
+	b, entry := inventorytest.NewBench(t), inventorytest.NewEntry("default", "can", 1)
+	card, channel := partOf("card", "/dev/pcan0"), partOf("can0")
+	card.ID, card.Identity.Port = "/devices/unit", "unit"
+	b.Serve(entry, card, channel)
+	b.MustAllocate("akri.sh/can", inventorytest.InstanceOf("can", channel)+"-0")
+	b.MustAllocate("akri.sh/can", inventorytest.InstanceOf("can", card)+"-0")
+	b.Scan(entry.Key, unitOf(card, channel))
+	if room := b.Room(b.Device(api.Key{Namespace: "default", Name: inventorytest.InstanceOf("can", card)})); room != -1 {
+		t.Errorf("a unit of capacity 1 with two holders has room for %d", room)
+	}
+}
+
+func TestTheHolderOfAUnitKeepsItsPortsWhenItDetachesADriver(t *testing.T) {
+	modem := sysfstest.HostA(t).Edit(func(e *sysfstest.Entry) {
+		if strings.Contains(e.Devpath, "/1-11/") && (e.Subsystem == "net" || e.Devnode == "/dev/cdc-wdm0") {
+			e.Device = "network"
+		}
+	})
+	host := sysfstest.New(t, sysfstest.Options{}, modem)
+	handler, err := udev.New(udev.Options{HostRoot: host.Root, Log: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	run := handlertest.Start(t, handler, `udevRules: ATTRS{idVendor}=="2c7c"`)
+	b, entry := inventorytest.NewBench(t), inventorytest.NewEntry("default", "modem", 1)
+	whole := run.Count(1).Devices[0]
+	b.Serve(entry, whole)
+	name := inventorytest.InstanceOf("modem", whole)
+	grant := b.MustAllocate("akri.sh/modem", name+"-0")
+
+	detached := host.Unplug("network")
+	ports := run.Count(4).Devices
+	for range 2 {
+		b.Scan(entry.Key, ports...)
+		if got := b.Reach(grant); got != "/dev/ttyUSB10" {
+			t.Errorf("the holder reaches %q", got)
+		}
+	}
+	b.MustRefuse("no free slot", "akri.sh/modem", inventorytest.InstanceOf("modem", ports[0])+"-0")
+
+	host.Plug(detached)
+	b.Scan(entry.Key, run.Nodes(handlertest.Paths(whole)...).Devices...)
+	if keys := b.InstanceKeys(); len(keys) != 1 || keys[0].Name != name || b.Reach(grant) != "/dev/ttyUSB10" {
+		t.Errorf("%s became %v", name, keys)
+	}
+}
+
 func TestAHeldPartThatIsRecalledLateStillCounts(t *testing.T) {
 	u := newUpgrade(t)
 	u.Bench = inventorytest.NewBench(t)

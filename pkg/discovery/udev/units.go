@@ -15,9 +15,19 @@ const maxUnitWarnings = 3
 // in a USB unit belongs to that.
 func unitOf(e *sysfs.Entry) *sysfs.Entry {
 	return e.Nearest(func(at *sysfs.Entry) bool {
-		isUnit := at.Type == "scsi_device" || at.Subsystem == "mmc" || at.Subsystem == "platform"
+		isUnit := at.Type == "scsi_device" || at.Subsystem == "mmc" || at.Subsystem == "platform" || isChip(at)
 		return at.USB != nil || at.Subsystem == "pci" || isUnit && at.Unit() == nil
 	})
+}
+
+// isChip is true of a device with files of its own on a board's SPI or I²C bus. One on a PCI card is part of that.
+func isChip(e *sysfs.Entry) bool {
+	isClient := e.Subsystem == "spi" || e.Subsystem == "i2c" && e.Parent != nil && e.Parent.Subsystem == "i2c"
+	if !isClient || len(e.DeviceFiles()) == 0 {
+		return false
+	}
+	controller := e.Nearest(func(at *sysfs.Entry) bool { return at.Subsystem == "platform" || at.Subsystem == "pci" })
+	return controller != nil && controller.Subsystem == "platform"
 }
 
 // foldUnits keeps a unit from becoming several devices, of which a pod would get any. It warns where the rules insist.
@@ -53,8 +63,8 @@ func (s *search) fold(unit *sysfs.Entry, parts []group) (devices []group, warnin
 		devices = keepOnly(parts, func(g group) bool { return g.top != unit })
 		return devices, splitWarning(devices)
 	}
-	if ports := keepOnly(parts, isSerialPort); len(ports) > 1 && s.isSerialAdapter(unit, parts) {
-		if len(ports) < len(parts) {
+	if ports := keepOnly(parts, isSerialPort); (len(ports) > 1 || s.isLastPort(ports)) && s.isSerialAdapter(unit, parts) {
+		if len(ports) > 1 && len(ports) < len(parts) {
 			warning = fmt.Sprintf(`the unit of %s gives a device for each of its %d serial ports, and its other device files are left out; `+
 				`add SUBSYSTEM=="tty" to say so, or set groupRecursive for one device`, ports[0].name(), len(ports))
 		}
@@ -85,6 +95,11 @@ func keepOnly(groups []group, wanted func(group) bool) []group {
 }
 
 func isSerialPort(g group) bool { return g.top.Subsystem == "tty" }
+
+// isLastPort is true of a port that is on offer by itself, while the driver of the unit's others is detached.
+func (s *search) isLastPort(ports []group) bool {
+	return len(ports) == 1 && s.offers[ports[0].top] != nil && len(s.offers[ports[0].top].parts) > 0
+}
 
 // isSerialAdapter tells a unit whose ports lead to different things from a modem or a debug probe, whose ports
 // are ways into one.

@@ -152,3 +152,30 @@ func TestAMissNamesItsCause(t *testing.T) {
 		}
 	}
 }
+
+func TestAPortOfADualUARTStaysItselfWhileTheOtherIsDetached(t *testing.T) {
+	entries := sysfstest.Sample(t).Only("host", "ft2232h").Edit(func(e *sysfstest.Entry) {
+		if strings.Contains(e.Devpath, "/ttyUSB3") {
+			e.Device = "first"
+		}
+	})
+	host, handler := newHost(t, entries)
+	run := handlertest.Start(t, handler, rules(`ATTRS{idVendor}=="0403"`))
+	before := run.Nodes("/dev/ttyUSB3", "/dev/ttyUSB4").Devices[1]
+	host.Unplug("first")
+	if after := run.Count(1).Devices[0]; after.Identity != before.Identity || !slices.Equal(after.Nodes, before.Nodes) {
+		t.Errorf("before %+v, after %+v", before, after)
+	}
+}
+
+func TestChipsOnOneControllerStayApart(t *testing.T) {
+	_, handler := newHost(t, sysfstest.Buses("AAAA", 0))
+	for rule, want := range map[string]string{
+		`KERNELS=="fe204000.spi"`: "/dev/spidev0.0; /dev/spidev0.1",
+		`KERNELS=="fe804000.i2c"`: "/dev/rtc0; /dev/i2c-1",
+	} {
+		if got := strings.Join(fileLists(handlertest.Start(t, handler, rules(rule)).First()), "; "); got != want {
+			t.Errorf("%s: got %s, want %s", rule, got, want)
+		}
+	}
+}
