@@ -22,7 +22,7 @@ func TestFromALaptop(t *testing.T) {
 	admin.program = admin.Build("cmd/kubectl-petiole")
 	loop := admin.NewLoop().Plug()
 	const uuid = "00000000-0000-4000-8000-000000000171"
-	admin.StartOn("camera171", 171, "camera", admin.Build("test/mockcamera")+" -uuid "+uuid+" -scopes onvif://www.onvif.org/name/Porch")
+	admin.StartOn("camera171", 171, "camera", admin.Build("test/mockcamera")+" -uuid "+uuid+" -scopes onvif://www.onvif.org/name/Attic")
 
 	user := admin
 	user.flags = []string{"--as=" + admin.Namespace}
@@ -65,7 +65,7 @@ func TestFromALaptop(t *testing.T) {
 			})
 		}
 		if !has(disk, func(r row) bool { return slices.Contains(r.Files, loop.Path()) }) ||
-			!has(camera, func(r row) bool { return r.Serial == uuid && strings.Contains(r.Name, "Porch") && len(r.Nodes) == 2 }) {
+			!has(camera, func(r row) bool { return r.Serial == uuid && strings.Contains(r.Name, "Attic") && len(r.Nodes) == 2 }) {
 			return fmt.Errorf("it gives %s", p)
 		}
 		return nil
