@@ -41,6 +41,7 @@ func TestAScanFindsAvahisServicesOfEveryType(t *testing.T) {
 			t.Fatalf("%+v finds %+v", suggestion, devices)
 		}
 
+		devices[0].Identity = api.Identity{Port: "as an inventory rewrites it"}
 		host.Offered = []scan.Offered{{Configuration: api.Key{Namespace: "office", Name: "printer"}, Device: devices[0]}}
 		answer := ask(scan.Question{List: &scan.List{Network: true}})
 		var rows []string

@@ -22,7 +22,8 @@ import (
 )
 
 const (
-	mdnsPort = 5353
+	uuidProperty = "ONVIF_DEVICE_UUID"
+	mdnsPort     = 5353
 	// The mdns handler takes typesPerQuery.
 	maxServiceTypes, typesPerQuery = 192, 64
 	// A responder is silent for a second after it has answered anyone, and takes up to 120 ms to answer.
@@ -51,7 +52,7 @@ func (h Host) network(ctx context.Context) (units []unit.Unit, warnings []string
 		for _, device := range outcome.Devices {
 			u := describe(bus, device)
 			for _, offered := range h.Offered {
-				if offered.Device.Shared && offered.Device.Identity == device.Identity {
+				if offered.Device.Shared && networkName(offered.Device) == networkName(device) {
 					mark(&u, offered.Configuration)
 				}
 			}
@@ -59,6 +60,12 @@ func (h Host) network(ctx context.Context) (units []unit.Unit, warnings []string
 		}
 	}
 	return units, warnings
+}
+
+// networkName is the same for all who see a device. Its Identity is not, since the inventory adds the sharing scope,
+// and nor is a camera's ID, which has the address that a filter chose.
+func networkName(device discovery.Device) string {
+	return cmp.Or(device.Properties[uuidProperty], device.ID)
 }
 
 func browse(types ...string) Query {
@@ -73,7 +80,7 @@ func describe(bus string, device discovery.Device) unit.Unit {
 	if hardware := device.Attributes["hardware"]; name != "" && !strings.Contains(name, hardware) {
 		name += " (" + hardware + ")"
 	}
-	return unit.Unit{Bus: bus, Name: cmp.Or(name, device.Attributes["hardware"], "camera"), Serial: device.Properties["ONVIF_DEVICE_UUID"], Port: address}
+	return unit.Unit{Bus: bus, Name: cmp.Or(name, device.Attributes["hardware"], "camera"), Serial: device.Properties[uuidProperty], Port: address}
 }
 
 // serviceTypes asks which types there are, as in RFC 6763, section 9. With an error it returns those that it has.
