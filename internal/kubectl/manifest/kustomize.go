@@ -46,8 +46,9 @@ type build struct {
 // kustomize builds as kubectl apply -k does. Unless it is required to work, a failure is a warning and
 // uses no file, so that the files are still read one by one.
 func kustomize(file string, required bool) build {
-	disk := &guardedDisk{FileSystem: filesys.MakeFsOnDisk(), root: file, used: map[string]bool{}}
-	objects, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(disk, filepath.Dir(file))
+	disk := &guardedDisk{FileSystem: filesys.MakeFsOnDisk(), root: file, used: map[string]bool{}, kustomizes: map[string][]string{}}
+	// Kustomize would clone a relative path that looks like a repository's.
+	objects, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(disk, realPath(filepath.Dir(file)))
 	if err != nil {
 		if disk.refusal != nil { // Kustomize buries it, or takes the file for missing.
 			err = disk.refusal

@@ -6,9 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
-	"go.yaml.in/yaml/v3"
 	"sigs.k8s.io/kustomize/api/konfig"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 )
@@ -20,10 +18,23 @@ type guardedDisk struct {
 	used    map[string]bool
 	bytes   int
 	refusal error
+	// kustomizes has, for a file's real path, the directories whose kustomization it is.
+	kustomizes map[string][]string
 }
 
 // maxBuildBytes is lower than the limit for a file, since kustomize keeps several copies of each object.
 const maxBuildBytes = 4 << 20
+
+// CleanedAbs sees each file's name before it is read. ReadFile gets only the target of a symlink.
+func (g *guardedDisk) CleanedAbs(path string) (filesys.ConfirmedDir, string, error) {
+	if slices.Contains(konfig.RecognizedKustomizationFileNames(), filepath.Base(path)) {
+		target, directory := realPath(path), filepath.Dir(path)
+		if !slices.Contains(g.kustomizes[target], directory) {
+			g.kustomizes[target] = append(g.kustomizes[target], directory)
+		}
+	}
+	return g.FileSystem.CleanedAbs(path)
+}
 
 func (g *guardedDisk) ReadFile(path string) ([]byte, error) {
 	file, err := os.Open(path)
@@ -53,40 +64,15 @@ func (g *guardedDisk) check(path, content string) error {
 	if g.bytes > maxBuildBytes {
 		return fmt.Errorf("with this file it has more than %d MiB; %s", maxBuildBytes>>20, buildItYourself)
 	}
-	var refusal error
-	r := reader{file: path, yield: func(d *Document, _ *Problem) bool {
-		if d != nil && refusal == nil && slices.Contains(konfig.RecognizedKustomizationFileNames(), filepath.Base(path)) {
-			refusal = checkLocal(filepath.Dir(path), d.Root)
-		}
-		return true // A generator's file need not be YAML.
-	}}
+	// A generator's file need not be YAML.
+	r := reader{file: path, yield: func(*Document, *Problem) bool { return true }}
 	r.read(piece{text: content, line: 1})
 	if r.refusal != "" {
 		return errors.New(r.refusal)
 	}
-	return refusal
-}
-
-// checkLocal refuses what kustomize would fetch. It takes any base that is not on disk for a Git repository.
-func checkLocal(directory string, kustomization *yaml.Node) error {
-	var bases, files []*yaml.Node
-	for _, pair := range Pairs(kustomization) {
-		files = append(files, Get(pair.Value, "path"))
-		for _, item := range Items(pair.Value) {
-			if slices.Contains([]string{"resources", "bases", "components", "generators", "transformers", "validators"}, pair.Key.Value) {
-				bases = append(bases, item)
-			}
-			files = slices.Concat(files, []*yaml.Node{item, Get(item, "path"), Get(item, "env")}, Items(item, "files"), Items(item, "envs"))
-		}
-	}
-	for _, base := range bases {
-		if _, err := os.Stat(filepath.Join(directory, base.Value)); err != nil && !strings.Contains(base.Value, "\n") {
-			return fmt.Errorf("%s is not on disk; if it is remote, %s", base.Value, buildItYourself)
-		}
-	}
-	for _, file := range files {
-		if name := Text(file); strings.Contains(name, "://") && !strings.ContainsAny(name, " \n") {
-			return fmt.Errorf("%s is remote; %s", name, buildItYourself)
+	for _, directory := range g.kustomizes[path] {
+		if err := checkLocal(directory, content); err != nil {
+			return err
 		}
 	}
 	return nil
