@@ -58,9 +58,13 @@ func (in *Input) Convert(options Options) (Result, error) {
 	for _, p := range plugins {
 		total += len(p.devices)
 	}
-	if total == 0 || in.problems.Errors() > 0 {
-		in.problems = slices.Concat(slices.Compact(in.suspects), in.problems)
+	suspects := slices.Compact(in.suspects)
+	if total > 0 && in.problems.Errors() == 0 {
+		for i := range suspects {
+			suspects[i].Warning, suspects[i].Message = true, "this may be a config file, and is left out: "+suspects[i].Message
+		}
 	}
+	in.problems = slices.Concat(suspects, in.problems)
 	switch {
 	case in.problems.Errors() > 0 || in.problems.Full():
 		return Result{Problems: in.problems.Cut()}, nil

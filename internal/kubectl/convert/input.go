@@ -31,7 +31,7 @@ type Input struct {
 	smarterNames map[string]bool
 	hasNodes     bool
 	kept         int
-	// suspects are syntax errors in strings that may be config files. They are shown only if convert fails anyway.
+	// suspects are syntax errors in strings that may be config files. They are warnings, unless convert fails anyway.
 	suspects manifest.Problems
 }
 

@@ -15,25 +15,35 @@ type release struct {
 	chart string
 	// references are Flux's valuesFrom. values come after them, each a mapping or a string that holds one.
 	references, values []*tree
+	// options may have further values, under the unreadOptions.
+	options *tree
 }
+
+// unreadOptions are Argo CD's, k3s's and Flux's other ways to change what a chart gives.
+var unreadOptions = []string{"valueFiles", "parameters", "fileParameters", "set", "valuesSecrets", "postRenderers"}
 
 func releasesOf(s site, spec *tree) []release {
 	if sources := slices.Concat(spec.list("source"), spec.list("sources")); len(sources) > 0 {
 		var all []release
 		for _, source := range sources {
 			values := cmp.Or(source.get("helm", "valuesObject"), source.get("helm", "values"))
-			all = append(all, release{site: s, chart: source.text("chart"), values: []*tree{values}})
+			all = append(all, release{site: s, chart: source.text("chart"), values: []*tree{values}, options: source.get("helm")})
 		}
 		return all
 	}
 	return []release{{
 		site: s, chart: cmp.Or(spec.text("chart", "spec", "chart"), spec.text("chartRef", "name"), spec.text("chart")),
-		references: spec.list("valuesFrom"), values: []*tree{spec.get("valuesContent"), spec.get("values")},
+		references: spec.list("valuesFrom"), values: []*tree{spec.get("valuesContent"), spec.get("values")}, options: spec,
 	}}
 }
 
 // merged returns the values, and the problems that matter only if the release is a plugin's.
 func (in *Input) merged(r release) (values *tree, unread report) {
+	for _, key := range unreadOptions {
+		if option := r.options.get(key); option.size() > 1 {
+			unread.warn(option.at(), "%s is not read; if it changes the devices or their domain, %s", key, askTheCluster)
+		}
+	}
 	var layers []*tree
 	for _, reference := range r.references {
 		layer := in.configMap(r.namespace, reference.text("name")).get(cmp.Or(reference.text("valuesKey"), "values.yaml"))
