@@ -93,6 +93,10 @@ func (t *lossTracker) update(config *api.Configuration, devices []*api.Instance,
 	for name, known := range t.known {
 		switch {
 		case present.Has(name):
+			// A node that is off still lists a stick that was taken from it.
+			if known.Identity != "" && arrived.Has(known.Identity) && !t.isWatched(config, known.Nodes) {
+				known.confirmed, known.probation, known.watchedSince = false, lostAfter, nil
+			}
 		case isBack(known.DeviceRecord) || !t.isExpected(config, known):
 			delete(t.known, name)
 		case t.stayedAway(config, known):
@@ -174,6 +178,11 @@ func (t *lossTracker) notePresent(config *api.Configuration, device *api.Instanc
 		}
 		known.agentVersion = t.agents.versionOn(record.Nodes[0])
 	}
+	// An agent that cannot follow an edit keeps the devices of the earlier settings.
+	if !known.confirmed && known.probation > 0 && !t.isWatched(config, record.Nodes, api.ReasonInvalid, api.ReasonDiscoveryFailed) {
+		known.watchedSince = nil
+		return
+	}
 	// Akri's agent writes no presence.
 	if !known.confirmed && device.Status.Presence == api.Present {
 		known.confirmed = t.watchedFor(config, known, known.probation)
@@ -219,8 +228,8 @@ func (t *lossTracker) watchedFor(config *api.Configuration, known *knownDevice, 
 
 // isWatched reports whether one of the nodes has an agent that has scanned for the present spec, and gives
 // each device that it finds an Instance.
-func (t *lossTracker) isWatched(config *api.Configuration, nodes []string) bool {
-	blind := []api.Reason{api.ReasonDiscovering, api.ReasonNoHandler, api.ReasonLimitExceeded, api.ReasonInstanceNotWritten}
+func (t *lossTracker) isWatched(config *api.Configuration, nodes []string, alsoBlind ...api.Reason) bool {
+	blind := append([]api.Reason{api.ReasonDiscovering, api.ReasonNoHandler, api.ReasonLimitExceeded, api.ReasonInstanceNotWritten}, alsoBlind...)
 	return slices.ContainsFunc(nodes, func(name string) bool {
 		report, believed := t.agents.reportOf(name, view.GroupKey(config.Namespace, config.Name))
 		return believed && report.UID == config.UID && report.ObservedGeneration == config.Generation && !slices.Contains(blind, report.Reason)

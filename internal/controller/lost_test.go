@@ -203,6 +203,30 @@ func TestWhatIsALoss(t *testing.T) {
 			c.report("a", api.ReasonNothingMatched)
 			c.unplug("stick")
 		}},
+		"left out by an edit that waited for its Secret": {"", func(c *cluster, _ process) {
+			c.editConfig(func(config *api.Configuration) { details("other: true")(&config.Spec) })
+			c.report("a", api.ReasonDiscoveryFailed)
+			c.pass(time.Hour)
+			c.report("a", api.ReasonNothingMatched)
+			c.unplug("stick")
+		}},
+		"moved while its node was off": {"", func(c *cluster, _ process) {
+			c.setNode("a", corev1.ConditionUnknown)
+			c.pass(moment)
+			c.plug("moved", "0001", "b")
+			c.pass(noticed)
+			c.setNode("a", corev1.ConditionTrue)
+			c.unplug("stick")
+		}},
+		"unplugged after its clone came while its node was off": {"stick", func(c *cluster, _ process) {
+			c.setNode("a", corev1.ConditionUnknown)
+			c.pass(moment)
+			c.plug("clone", "0001", "b")
+			c.pass(noticed)
+			c.setNode("a", corev1.ConditionTrue)
+			c.pass(noticed)
+			c.unplug("stick")
+		}},
 		"left out by an edit while no controller ran": {"", func(c *cluster, p process) {
 			p.stop()
 			c.editAndReport(details("other: true"))
