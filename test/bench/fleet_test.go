@@ -156,7 +156,8 @@ func (f *fleet) start(t *testing.T, nodes int) {
 		f.clients, f.kubelets = append(f.clients, client), append(f.kubelets, kubelet)
 		kubelet.AddPod(api.Key{Namespace: lab.AgentNamespace, Name: name(i)})
 		node, err := agent.New(agent.Options{
-			Node: name(i), Client: client, Log: log, Handlers: handlersOf(i, nodes), LocalHandlers: []string{"sticks"},
+			HostRoot: "/",
+			Node:     name(i), Client: client, Log: log, Handlers: handlersOf(i, nodes), LocalHandlers: []string{"sticks"},
 			PluginDir: kubelet.PluginDir(), PodResourcesDir: kubelet.PodResourcesDir(),
 			StateDir: filepath.Join(dir, name(i)), LinkDir: filepath.Join(dir, name(i), "links"),
 			NoInotify: true, // One user has too few instances for so many.

@@ -47,7 +47,8 @@ func TestAPanicHarmsOnlyItsConfiguration(t *testing.T) {
 	a := newSide(t, cluster.Serial(t))
 	s, handler := a.Scenario, &touchy{}
 	node, err := agent.New(agent.Options{
-		Node: a.Node, PluginDir: a.kubelet.PluginDir(), PodResourcesDir: a.kubelet.PodResourcesDir(), StateDir: a.dir + "/state", LinkDir: a.dir + "/links",
+		HostRoot: "/",
+		Node:     a.Node, PluginDir: a.kubelet.PluginDir(), PodResourcesDir: a.kubelet.PodResourcesDir(), StateDir: a.dir + "/state", LinkDir: a.dir + "/links",
 		Client: a.client(), Handlers: discovery.Handlers{"touchy": handler}, Log: slog.New(slog.DiscardHandler),
 	})
 	s.Must(err)
