@@ -109,6 +109,8 @@ func (in *Input) addBare(file *tree) {
 	switch {
 	case section.get("status") != nil || section.get("devices") != nil || section.get("domain") != nil:
 		in.microShift = in.microShift.merge(section)
+	case slices.ContainsFunc(file.list(), func(item *tree) bool { return item.get("groups") != nil }):
+		in.warn(file.at(), "this looks like devices, and is left out; write them as a list under the key devices")
 	case programOf(file) == smarter:
 		in.files = append(in.files, file)
 	case has("devices", "device", "domain", "plugin-directory") && !has("image", "env", "config", "controllers", "nodeselector", "tolerations", "resources"):

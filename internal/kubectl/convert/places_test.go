@@ -43,6 +43,7 @@ func TestSettingsAreFoundWherePeopleKeepThem(t *testing.T) {
 		"Argo CD's parameters":  {[]string{"kind: Application\nspec:\n  source:\n    helm:\n      parameters: [{name: env.DOMAIN, value: a.b}]\n      valuesObject:\n" + indented(values, "        ")}, tun, "f:5: warning: parameters is not read", ""},
 		"k3s's set":             {[]string{"kind: HelmChart\nspec:\n  set: {env.DOMAIN: a.b}\n  valuesContent: |\n" + indented(values, "    ")}, tun, "f:3: warning: set is not read", ""},
 		"one of two is broken":  {[]string{flux, configMap("a", "a.yaml", "devices:\n- groups: [")}, "squat.ai/fuse=20", "warning: this may be a config file, and is left out: not valid YAML", ""},
+		"a bare list":           {[]string{flux, "- {name: a, groups: [{paths: [{path: /dev/a}]}]}\n"}, "squat.ai/fuse=20", "under the key devices", ""},
 		"valuesFrom":            {[]string{fromMap, configMap("v", "values.yaml", values)}, "squat.ai/tun=100", "", ""},
 		"valuesFrom is missing": {[]string{fromMap}, "", "the values from ConfigMap v are not read", ""},
 		"the chart's defaults":  {[]string{release("chart: {spec: {chart: generic-device-plugin}}")}, "", "the chart's own apply", ""},
