@@ -112,8 +112,9 @@ func (s *story) checkMonitoring(t *testing.T) {
 		served := s.scrape(s.pod(group.Name))
 		for _, rule := range group.Rules {
 			for _, metric := range regexp.MustCompile(`petiole_\w+`).FindAllString(rule.Expr, -1) {
-				// An agent that has not panicked lacks the series.
-				if !strings.Contains(served, "# TYPE "+metric+" ") && metric != "petiole_panics_total" {
+				// These exist only after a panic or a loss. test/controller causes the latter.
+				afterAFault := metric == "petiole_panics_total" || metric == "petiole_lost_device_last_seen_timestamp_seconds"
+				if !strings.Contains(served, "# TYPE "+metric+" ") && !afterAFault {
 					t.Errorf("%s uses %s, which %s does not serve", rule.Alert, metric, group.Name)
 				}
 			}

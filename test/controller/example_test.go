@@ -68,8 +68,9 @@ func describeStream(s *lab.Scenario, pod *corev1.Pod) (string, error) {
 
 // Each camera's video comes from a second MediaMTX, which takes only that camera's login.
 func (r rig) cameraExample(t *testing.T) {
-	s := cluster.Parallel(t)
 	program := netnstest.Peer(t, "mediamtx/bin/mediamtx")
+	mediaMTXImage(t, cluster.Serial(t), program) // Now, before another test powers a node off.
+	s := cluster.Parallel(t)
 	cameras := map[string]struct {
 		address                         int
 		uuid, username, password, codec string
@@ -88,7 +89,6 @@ paths:
 		s.StartOn(host, c.address, "camera", fmt.Sprintf("%s -uuid %s -login %s -scopes onvif://www.onvif.org/name/%s -stream rtsp://%[3]s@10.77.0.%[5]d:554/main",
 			r.camera, c.uuid, login, name, c.address))
 	}
-	mediaMTXImage(t, s, program)
 	example, err := os.ReadFile(filepath.Join(s.Root, "examples", "cameras.yaml"))
 	s.Must(err)
 	copied := filepath.Join(t.TempDir(), "cameras.yaml")
