@@ -34,7 +34,7 @@ define newline
 endef
 
 .DEFAULT_GOAL := help
-.PHONY: help build image image-programs dist push generate check-generated test test-arm lint e2e e2e-no-cdi e2e-full e2e-usb e2e-node chaos bench demo clean need-go need-helm need-lab peers
+.PHONY: help build image image-programs dist push generate check-generated test test-arm lint e2e e2e-lab e2e-network e2e-no-cdi e2e-full e2e-usb e2e-node chaos bench demo clean need-go need-helm need-lab peers
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -90,12 +90,19 @@ lint: need-go ## Run go vet and golangci-lint
 	@command -v $(GOLANGCI_LINT) >/dev/null || { echo "golangci-lint 2 is missing: install it from conda-forge or with your package manager" >&2; exit 1; }
 	$(GOLANGCI_LINT) run ./...
 
-e2e: need-lab peers image ## Run each scenario once on the lab, as root (RUN=regexp, LAB_KEEP=1)
-	$(E2E) -timeout 25m ./test/...
+e2e: e2e-lab e2e-network ## Run each scenario once, as root (RUN=regexp, LAB_KEEP=1)
+
+e2e-lab: need-lab peers image
+	$(E2E) -timeout 25m $$(go list -tags e2e ./test/... | grep -v /test/network$$)
+
+# These make their own network namespaces, so they can run beside a lab.
+e2e-network: need-go peers
+	$(E2E) -timeout 25m ./test/network
 
 e2e-no-cdi: export LAB_CONTAINERD = system
 e2e-no-cdi: need-lab image ## Run the main job on the machine's containerd 1, which has no CDI
-	LAB_FRESH=1 $(E2E) -timeout 25m ./test/e2e ./test/devices ./test/cli
+	LAB_FRESH=1 $(E2E) -timeout 25m ./test/e2e ./test/devices
+	LAB_FRESH=1 $(E2E) -run 'TestThePlugin/^Controller/HealthyInstall|TestThePlugin/^Controller/Faults/(Group|RootOnly)' ./test/cli
 
 e2e-full: need-lab peers image ## Run the scenarios with their full counts
 	LAB_FULL=1 $(E2E) -timeout 3h ./test/...

@@ -111,7 +111,7 @@ func TestReleases(t *testing.T) {
 	})
 }
 
-// waitVersion waits until a controller and each node's agent run this release, and nothing else does.
+// waitVersion waits until a controller and each node's agent and petiole-replug run this release, and nothing else does.
 func waitVersion(s *lab.Scenario, repository, version string) {
 	s.Eventually("version "+version, func() error {
 		pods, err := s.Kube.CoreV1().Pods(lab.AgentNamespace).List(s.Context(), metav1.ListOptions{})
