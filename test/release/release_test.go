@@ -126,7 +126,7 @@ func waitVersion(s *lab.Scenario, repository, version string) {
 				err = errors.Join(err, fmt.Errorf("pod %s has %s: %+v", pod.Name, image, pod.Status.ContainerStatuses))
 			}
 		}
-		if len(pods.Items) != len(s.Nodes)+1 {
+		if len(pods.Items) != 2*len(s.Nodes)+1 {
 			err = errors.Join(err, fmt.Errorf("there are %d pods", len(pods.Items)))
 		}
 		return err
