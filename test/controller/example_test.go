@@ -69,7 +69,7 @@ func describeStream(s *lab.Scenario, pod *corev1.Pod) (string, error) {
 // Each camera's video comes from a second MediaMTX, which takes only that camera's login.
 func (r rig) cameraExample(t *testing.T) {
 	program := netnstest.Peer(t, "mediamtx/bin/mediamtx")
-	mediaMTXImage(t, cluster.Serial(t), program) // Now, before another test powers a node off.
+	mediaMTXImage(t, cluster.Owning(t, lab.Node1), program) // Now, before another test powers a node off.
 	s := cluster.Parallel(t)
 	cameras := map[string]struct {
 		address                         int
