@@ -101,23 +101,31 @@ func (f *Files) in(file string, create bool, act func(dir int, name string) erro
 	return nil
 }
 
+// inspect calls act with a descriptor of one name in a directory, and with what that is.
+func (f *Files) inspect(dir int, name string, act func(fd int, entry Entry) error) error {
+	fd, err := f.step(dir, name, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd) //nolint:errcheck // Nothing was written through it.
+	var stat unix.Stat_t
+	if err := unix.Fstat(fd, &stat); err != nil {
+		return err
+	}
+	entry := Entry{Owner: Owner{UID: stat.Uid, GID: stat.Gid, Mode: stat.Mode & 0o777}}
+	if kind := map[uint32]string{unix.S_IFCHR: "c", unix.S_IFBLK: "b"}[stat.Mode&unix.S_IFMT]; kind != "" {
+		entry.Number = order.Number{Kind: kind, Major: unix.Major(stat.Rdev), Minor: unix.Minor(stat.Rdev)}
+	}
+	return act(fd, entry)
+}
+
 // Look returns nil if there is nothing at a path.
 func (f *Files) Look(file string) (entry *Entry, err error) {
 	err = f.in(file, false, func(dir int, name string) error {
-		fd, err := f.step(dir, name, 0)
-		if err != nil {
-			return err
-		}
-		defer unix.Close(fd) //nolint:errcheck // Nothing was written through it.
-		var stat unix.Stat_t
-		if err := unix.Fstat(fd, &stat); err != nil {
-			return err
-		}
-		entry = &Entry{Owner: Owner{UID: stat.Uid, GID: stat.Gid, Mode: stat.Mode & 0o777}}
-		if kind := map[uint32]string{unix.S_IFCHR: "c", unix.S_IFBLK: "b"}[stat.Mode&unix.S_IFMT]; kind != "" {
-			entry.Number = order.Number{Kind: kind, Major: unix.Major(stat.Rdev), Minor: unix.Minor(stat.Rdev)}
-		}
-		return nil
+		return f.inspect(dir, name, func(_ int, found Entry) error {
+			entry = &found
+			return nil
+		})
 	})
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
@@ -150,19 +158,12 @@ func (f *Files) Put(file string, entry Entry) error {
 
 // giveDraft changes the owner through a descriptor, since the container may have put another file under that name.
 func (f *Files) giveDraft(dir int, owner Owner) error {
-	fd, err := f.step(dir, draftName, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(fd) //nolint:errcheck // Nothing was written through it.
-	var stat unix.Stat_t
-	if err := unix.Fstat(fd, &stat); err != nil {
-		return err
-	}
-	if kind := stat.Mode & unix.S_IFMT; kind != unix.S_IFCHR && kind != unix.S_IFBLK {
-		return errors.New("the container has replaced the new device file")
-	}
-	return unix.Fchownat(fd, "", int(owner.UID), int(owner.GID), unix.AT_EMPTY_PATH)
+	return f.inspect(dir, draftName, func(fd int, draft Entry) error {
+		if !draft.Number.Known() {
+			return errors.New("the container has replaced the new device file")
+		}
+		return unix.Fchownat(fd, "", int(owner.UID), int(owner.GID), unix.AT_EMPTY_PATH)
+	})
 }
 
 // Remove unlinks a file.
