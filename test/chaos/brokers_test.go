@@ -4,7 +4,6 @@ package chaos
 
 import (
 	"fmt"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -14,13 +13,12 @@ import (
 
 // brokers is the controller's share of the world. It has its own namespace, where the churn deletes no pod.
 type brokers struct {
-	s          *lab.Scenario
-	controller *lab.Controller
-	revision   int
+	s        *lab.Scenario
+	revision int
 }
 
 func newBrokers(s *lab.Scenario) *brokers {
-	b := &brokers{controller: s.StartController(), s: s.InNewNamespace()}
+	b := &brokers{s: s.InNewNamespace()}
 	b.s.Configure(b.s.Namespace, 1, lab.Echo("brokered"), lab.WithBrokers(), lab.WithServices, func(spec *api.ConfigurationSpec) {
 		spec.NodeSelector, spec.BrokerSpec.Labels = nil, map[string]string{"revision": "0"}
 	})
@@ -33,9 +31,9 @@ func (b *brokers) change() {
 	b.s.Configurations().Patch(b.s.Namespace, fmt.Sprintf(`{"spec":{"brokerSpec":{"labels":{"revision":"%d"}}}}`, b.revision))
 }
 
-// converged wants exactly the last revision's pods and Services, and a status that says so.
+// converged wants exactly the present revision's pods and Services, and a status that says so.
 func (b *brokers) converged() error {
-	s, revision := b.s, fmt.Sprint(b.revision)
+	s := b.s
 	pods, err := s.Brokers(s.Namespace, len(s.Nodes))
 	if err != nil {
 		return err
@@ -48,6 +46,7 @@ func (b *brokers) converged() error {
 	if err != nil {
 		return err
 	}
+	revision := config.Spec.BrokerSpec.Labels["revision"]
 	want := []string{"a Service of " + revision, fmt.Sprint("Ready True, slots used ", len(s.Nodes))}
 	got := []string{fmt.Sprint("Ready ", lab.Readiness(config).Status, ", slots used ", config.Status.SlotsUsed)}
 	for _, node := range s.Nodes {
@@ -60,11 +59,4 @@ func (b *brokers) converged() error {
 		got = append(got, "a Service of "+service.Labels["revision"])
 	}
 	return difference(want, got)
-}
-
-// killController strikes while the rollout is under way.
-func (b *brokers) killController(_ *lab.Scenario, _ time.Duration, change func()) {
-	kill := b.controller.Killer()
-	change()
-	kill()
 }

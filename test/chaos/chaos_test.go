@@ -1,17 +1,13 @@
 //go:build e2e
 
-// Package chaos injects a seeded series of faults while pods and Configurations come and go.
 package chaos
 
 import (
-	"cmp"
+	"errors"
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"os"
 	"slices"
-	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -19,158 +15,123 @@ import (
 )
 
 const (
-	smokeFaults, maxFaults = 3, 1000
-	// A change that has not arrived this long after its fault ended is lost.
-	lostAfter = 60 * time.Second
-	// Every so many faults the pods are stopped, to see that all slots come free.
-	drainEvery = 25
-	// A run ends early once it has found this much, since each finding can cost a minute.
+	smokeFaults, maxFaults = 30, 5000
+	// Every so many faults the pods are stopped, to see that no slot has leaked.
+	drainEvery = 250
+	// A run ends early once it has found this much, since each finding can cost minutes.
 	enoughFindings = 3
+	upgrade        = "upgrade"
 )
 
-// cluster is set once, before any test runs.
-var cluster *lab.Lab
-
-func TestMain(m *testing.M) { os.Exit(lab.Main(m, &cluster)) }
-
-func setting(t *testing.T, name string, fallback, limit uint64) uint64 {
-	value, err := strconv.ParseUint(cmp.Or(os.Getenv(name), fmt.Sprint(fallback)), 10, 64)
-	if err != nil || value < 1 || value > limit {
-		t.Fatalf("%s is %q; it must be a number from 1 to %d", name, os.Getenv(name), limit)
-	}
-	return value
-}
-
-type tally struct {
-	converged                             map[string][]time.Duration
-	rolledOut                             []time.Duration
-	crashes, lostUpdates, stale, replaced int
-}
-
+// A run with CHAOS_FAULTS begins on the last release, and has each slow fault. Without it, this is a smoke test.
 func TestChaos(t *testing.T) {
 	seed, count := setting(t, "CHAOS_SEED", 1, 1<<62), int(setting(t, "CHAOS_FAULTS", smokeFaults, maxFaults))
-	s := cluster.Serial(t)
-	random := rand.New(rand.NewPCG(seed, 0))
-	w, b := newWorld(s), newBrokers(s)
-	s.Must(within(lostAfter, w.converged))
-	s.Must(within(lostAfter, b.converged))
-	holders := watchHolders(s, w.capacities())
-	pods := startChurn(w, rand.New(rand.NewPCG(seed, 1)))
-	results, began := tally{converged: map[string][]time.Duration{}}, time.Now()
-	defer func() { results.report(t, seed, time.Since(began), holders, pods) }()
+	long := os.Getenv("CHAOS_FAULTS") != ""
+	s := cluster.Bare(t)
+	if long {
+		s.InstallReleased()
+	} else {
+		s.Install()
+	}
+	w := newWorld(t, s)
+	r := &run{
+		w: w, brokers: newBrokers(s), random: rand.New(rand.NewPCG(seed, 0)),
+		journal: &journal{killed: map[string]bool{}}, restarted: map[program]bool{}, upgraded: !long,
+	}
+	w.addPluginKinds()
+	var steps []func()
+	if long {
+		r.startResidents()
+		steps = r.slowSteps()
+	} else {
+		w.addDRAKinds()
+	}
+	s.Must(within(lostAfter, func() error { return errors.Join(w.running(r.journal), w.converged(), r.brokers.converged()) }))
+	anchors := w.anchors()
+	pods, began := startChurn(w, rand.New(rand.NewPCG(seed, 1))), time.Now()
+	defer func() {
+		pods.stop()
+		r.report(seed, time.Since(began), pods.intrusions, long)
+	}()
 
-	for i := 1; i <= count && results.crashes+results.lostUpdates+results.stale < enoughFindings; i++ {
-		f, node := pickFault(random, b), s.On(nodes()[random.IntN(2)])
-		length := time.Duration(500+random.IntN(2500)) * time.Millisecond
-		anchors := w.anchors()
-		var changed string
-		f.inject(node, length, func() { changed = w.change(random); b.change() })
-		ended := time.Now()
-		err := within(lostAfter, w.converged)
-		took := time.Since(ended)
-		results.converged[f.name] = append(results.converged[f.name], took)
-		t.Logf("%s %3d %s, %s; %s: %.1f s", ended.UTC().Format(time.TimeOnly), i, f.name, node.Node, changed, took.Seconds())
-		if err != nil {
-			results.lostUpdates++
-			t.Errorf("lost update: %v", err)
-		} else if now := w.anchors(); !maps.Equal(anchors, now) {
-			results.replaced++
-			t.Errorf("untouched Instances were replaced: %v, then %v", anchors, now)
+	for done, drains := 0, 0; (r.journal.faults() < count || done < len(steps)) && len(r.findings) < enoughFindings; {
+		switch faults := r.journal.faults(); {
+		case done < len(steps) && faults >= count/20+done*count/len(steps):
+			steps[done]()
+			done++
+		case faults >= (drains+1)*drainEvery && count-faults > drainEvery/2:
+			r.drain(pods)
+			drains++
+		default:
+			r.round(nil)
 		}
-		if err := within(lab.Patience, b.converged); err != nil {
-			results.lostUpdates++
-			t.Errorf("lost update of the brokers: %v", err)
-		}
-		results.rolledOut = append(results.rolledOut, time.Since(ended))
-		results.crashes += crashes(t, s) + b.controller.Check()
-		if i%drainEvery == 0 || i == count {
-			if err := pods.drain(); err != nil {
-				results.stale++
-				t.Errorf("stale claim: %v", err)
-			}
-		}
+	}
+	r.drain(pods)
+	if now := w.anchors(); !slices.Equal(anchors, now) {
+		r.find(lostUpdate, fmt.Errorf("untouched Instances were replaced: %v, then %v", anchors, now))
 	}
 }
 
-// crashes counts the restarts that no fault caused. A recovered panic ends the run.
-func crashes(t *testing.T, s *lab.Scenario) (count int) {
-	for _, node := range nodes() {
-		agent := s.On(node)
-		if restarts := agent.WaitAgent(); restarts > 0 {
-			count += int(restarts)
-			t.Errorf("the agent on %s crashed:\n%s", node, agent.AgentPod().Status.ContainerStatuses[0].LastTerminationState.Terminated)
-		}
-		if panics, _ := agent.Metric("petiole_panics_total"); panics > 0 {
-			t.Fatalf("the agent on %s recovered from %v panics", node, panics)
-		}
+func (r *run) drain(pods *churn) {
+	began := time.Now()
+	if err := pods.drain(); err != nil {
+		r.find(leakedSlot, err)
 	}
-	return count
+	if err := within(lab.Patience, r.brokers.converged); err != nil {
+		r.find(lostUpdate, fmt.Errorf("the brokers: %w", err))
+	}
+	r.w.t.Logf("%s: drained and filled in %.1f s", clock(time.Now()), time.Since(began).Seconds())
 }
 
-// within polls until check succeeds, and otherwise returns its last error.
-func within(limit time.Duration, check func() error) error {
-	for deadline := time.Now().Add(limit); ; time.Sleep(100 * time.Millisecond) {
-		if err := check(); err == nil || time.Now().After(deadline) {
-			return err
-		}
+// slowSteps are the upgrade, and then a round with each slow fault.
+func (r *run) slowSteps() []func() {
+	nodes := r.w.s.Nodes
+	steps := []func(){
+		func() { r.round(r.longCut(oneOf(r.random, nodes))) },
+		func() { r.round(r.reboot(oneOf(r.random, nodes))) },
+		func() { r.round(r.killAPIServer()) },
+		func() {
+			snapshot := r.w.s.SaveEtcd()
+			r.round(nil)
+			r.round(r.restore(snapshot))
+		},
 	}
+	r.random.Shuffle(len(steps), func(i, j int) { steps[i], steps[j] = steps[j], steps[i] })
+	return append([]func(){r.upgrade}, steps...)
 }
 
-func (r *tally) report(t *testing.T, seed uint64, took time.Duration, holders *holderWatch, pods *churn) {
-	var text strings.Builder
-	var all []time.Duration
-	row := func(name string, times []time.Duration) {
-		slices.Sort(times)
-		if len(times) > 0 {
-			fmt.Fprintf(&text, "%-28s %5d %7.1f %7.1f %7.1f\n", name, len(times),
-				times[len(times)/2].Seconds(), times[len(times)*95/100].Seconds(), times[len(times)-1].Seconds())
-		}
-	}
-	fmt.Fprintf(&text, "%-28s %5s %7s %7s %7s\n", "seconds to converge", "count", "median", "95%", "most")
-	for _, name := range slices.Sorted(maps.Keys(r.converged)) {
-		row(name, r.converged[name])
-		all = append(all, r.converged[name]...)
-	}
-	row("all", all)
-	row("brokers and status, all", r.rolledOut)
-	granted, doubles := holders.findings()
-	t.Logf("seed %d, %s\n%sfaults injected: %d\ncrashes: %d\nlost updates: %d\ndouble grants: %d\nstale claims: %d\n"+
-		"untouched Instances replaced: %d\npods that held a device: %d\npods refused at admission: %d",
-		seed, took.Round(time.Second), &text, len(all), r.crashes, r.lostUpdates, len(doubles), r.stale, r.replaced, granted, pods.refused.Load())
-	for _, double := range doubles {
-		t.Error("double grant:", double)
-	}
-	if granted < len(all)/4 {
-		t.Errorf("only %d pods held a device, which proves nothing about grants", granted)
+func residentKinds() []string { return []string{"sticks", "camera"} }
+
+// startResidents runs the pods that must keep their devices through the upgrade.
+func (r *run) startResidents() {
+	for _, name := range residentKinds() {
+		r.w.s.Must(r.w.createPod(r.w.s.Context(), r.w.newPod(residentPrefix+"-"+name, r.w.kindNamed(name), forever)))
+		r.w.s.WaitRunning(residentPrefix + "-" + name)
 	}
 }
 
-func TestTheChecksCanFail(t *testing.T) {
-	s := cluster.Serial(t)
-	w := newWorld(s)
-	s.Must(within(lostAfter, w.converged))
-
-	// One pod is granted the only slot, and another acts as if it had been.
-	holders := watchHolders(s, w.capacities())
-	for name, requests := range map[string]lab.Requests{"granted": {w.resource(single): 1}, "pretender": nil} {
-		s.CreatePod(name, requests, holdFor(time.Minute, single))
-	}
-	s.Eventually("the double grant to be seen", func() error {
-		if granted, doubles := holders.findings(); len(doubles) == 0 {
-			return fmt.Errorf("there are %d holders", granted)
+// upgrade has two rounds of faults strike while the rollout is under way.
+func (r *run) upgrade() {
+	w := r.w
+	rollout := &entry{name: upgrade, effects: agentReplaced, began: time.Now()}
+	w.s.Install()
+	rollout.ended, r.journal.entries = time.Now(), append(r.journal.entries, rollout)
+	r.strike(r.pick(nil))
+	r.strike(r.pick(nil))
+	r.settle()
+	r.upgraded = true
+	settled := time.Now()
+	w.addDRAKinds()
+	err := within(lostAfter/2, func() error {
+		kept := only(w.records(residentPrefix), func(c record) bool {
+			return c.from.Before(rollout.began) && c.to.After(settled)
+		})
+		if len(kept) != len(residentKinds()) {
+			return fmt.Errorf("of the pods that ran before the upgrade, only %v still run", kept)
 		}
 		return nil
 	})
-	if w.unclaimed() == nil {
-		t.Error("the granted pod's claim went unseen")
+	if err != nil {
+		r.find(lostUpdate, err)
 	}
-
-	s.Must(s.SendAgent("SIGSTOP"))
-	resume := s.Undo(func() error { return s.SendAgent("SIGCONT") })
-	w.change(rand.New(rand.NewPCG(1, 0)))
-	if within(2*time.Second, w.converged) == nil {
-		t.Error("an update that the agent cannot have applied was not found lost")
-	}
-	resume()
-	s.Must(within(lostAfter, w.converged))
 }

@@ -165,7 +165,7 @@ func (s *Scenario) SignalAgent(signal string) corev1.ContainerStateTerminated {
 	want := s.expectedRestarts(pod.UID) + 1
 	s.restarts.Store(pod.UID, want)
 	id := strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://")
-	s.Run("exec", s.Node, "ctr", "-n", "k8s.io", "tasks", "kill", "--signal", signal, id)
+	s.Must(s.SendTo(id, signal))
 	s.Eventually("the agent to restart", func() error {
 		pod = s.AgentPod()
 		if Restarts(pod) < want || pod.Status.ContainerStatuses[0].LastTerminationState.Terminated == nil {

@@ -34,7 +34,7 @@ func (s *Scenario) StartController() *Controller {
 	c := &Controller{s: s.On(Node1)}
 	s.Must(c.stop()) // An interrupted run may have left one, with an older image.
 	s.Cleanup(func() error {
-		c.Check()
+		c.check()
 		if s.t.Failed() {
 			s.t.Logf("--- the controller\n%s", excerpt(c.Log(), "level=WARN"))
 		}
@@ -83,22 +83,20 @@ func (c *Controller) pod() (*corev1.Pod, error) {
 	return &pods[0], nil
 }
 
-// Check fails the test if the controller has panicked, or restarted by itself.
-func (c *Controller) Check() (crashes int) {
+// check fails the test if the controller has panicked, or restarted by itself.
+func (c *Controller) check() {
 	t := c.s.t
 	t.Helper()
 	var pod *corev1.Pod
 	if err := poll(func() (err error) { pod, err = c.pod(); return err }); err != nil {
 		t.Error(err)
-		return 1
+		return
 	}
 	// Unlike the metric, the log covers the run before a kill too.
-	crashes = int(Restarts(pod)-c.restarts) + strings.Count(c.Log(), "recovered from a panic")
+	crashes := int(Restarts(pod)-c.restarts) + strings.Count(c.Log(), "recovered from a panic")
 	if crashes > 0 {
 		t.Errorf("the controller panicked or restarted %d times: %s", crashes, describe(pod))
 	}
-	c.restarts = Restarts(pod)
-	return crashes
 }
 
 // Log returns the output of the controller's last runs. It needs no API server.
@@ -158,9 +156,6 @@ func (c *Controller) StopDuring(step func()) {
 	c.WaitLeading()
 }
 
-// ExpectRestart allows the controller's container one more restart.
-func (c *Controller) ExpectRestart() { c.restarts++ }
-
 // Killer returns a function that ends the controller with SIGKILL, and does not wait. A pod that has
 // restarted before is replaced first, or the kubelet's back-off would grow to minutes.
 func (c *Controller) Killer() (kill func()) {
@@ -172,8 +167,8 @@ func (c *Controller) Killer() (kill func()) {
 	c.s.Must(err)
 	id := strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://")
 	return func() {
-		c.ExpectRestart()
-		c.s.Run("exec", Node1, "ctr", "-n", "k8s.io", "tasks", "kill", "--signal", "SIGKILL", id)
+		c.restarts++
+		c.s.Must(c.s.SendTo(id, "SIGKILL"))
 	}
 }
 

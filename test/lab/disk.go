@@ -33,6 +33,9 @@ func (s *Scenario) NewDisk(name string) *Disk {
 	return d
 }
 
+// Link is the path that leads to it.
+func (d *Disk) Link() string { return d.link }
+
 // Handler finds this disk alone.
 func (d *Disk) Handler() api.DiscoveryHandler {
 	return api.DiscoveryHandler{Name: "path", DiscoveryDetails: "paths: [" + d.link + "]"}
@@ -41,7 +44,10 @@ func (d *Disk) Handler() api.DiscoveryHandler {
 // Plug adds it under a loop device's number. The loop must have been reserved before the disk, which is so cleaned up first.
 func (d *Disk) Plug(as Loop) *Disk {
 	d.s.t.Helper()
-	as.Plug()
+	// A container that keeps trying its old device file has the kernel add the loop again.
+	if err := controlLoop(unix.LOOP_CTL_ADD, as.number); !errors.Is(err, unix.EEXIST) {
+		d.s.Must(err)
+	}
 	file, err := os.OpenFile(d.file, os.O_RDWR, 0)
 	d.s.Must(err)
 	defer file.Close()

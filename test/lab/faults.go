@@ -4,7 +4,6 @@ package lab
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -88,21 +87,6 @@ func (s *Scenario) Refuse() (undo func()) {
 	return func() { outgoing(); incoming() }
 }
 
-// Etcdctl runs etcd's client.
-func (s *Scenario) Etcdctl(args ...string) string {
-	s.t.Helper()
-	s.need(wholeLab)
-	return s.Run(append([]string{"exec", "cp", "etcdctl"}, args...)...)
-}
-
-// Compact drops etcd's history. The API server's own goes when it restarts.
-func (s *Scenario) Compact() {
-	s.t.Helper()
-	var answer struct{ Header struct{ Revision int64 } }
-	s.Must(json.Unmarshal([]byte(s.Etcdctl("put", "/lab/compact", "now", "-w", "json")), &answer))
-	s.Etcdctl("compact", fmt.Sprint(answer.Header.Revision))
-}
-
 // ExpectRestart allows the agent's container one more restart. It needs the API server.
 func (s *Scenario) ExpectRestart() {
 	s.t.Helper()
@@ -135,15 +119,26 @@ func (s *Scenario) WaitAgent() (unexpected int32) {
 
 // SendAgent sends a signal to the agent's process, without the API server and without waiting.
 func (s *Scenario) SendAgent(signal string) error {
+	_, err := s.Send("agent", signal)
+	return err
+}
+
+// Send is SendAgent for the node's running container of that name. It returns the container's ID.
+func (s *Scenario) Send(container, signal string) (string, error) {
 	s.need(ownNode)
-	ids, err := s.Command("exec", s.Node, "ctr", "-n", "k8s.io", "containers", "ls", "-q", `labels."io.kubernetes.container.name"==agent`)
+	ids, err := s.Command("exec", s.Node, "ctr", "-n", "k8s.io", "containers", "ls", "-q", `labels."io.kubernetes.container.name"==`+container)
 	for id := range strings.FieldsSeq(ids) { // Those of earlier runs have no process.
-		_, err = s.Command("exec", s.Node, "ctr", "-n", "k8s.io", "tasks", "kill", "--signal", signal, id)
-		if err == nil {
-			return nil
+		if err = s.SendTo(id, signal); err == nil {
+			return id, nil
 		}
 	}
-	return errors.Join(errors.New("no agent runs on "+s.Node), err)
+	return "", errors.Join(fmt.Errorf("no %s runs on %s", container, s.Node), err)
+}
+
+// SendTo sends a signal to one of the node's containers, by its ID.
+func (s *Scenario) SendTo(id, signal string) error {
+	_, err := s.Command("exec", s.Node, "ctr", "-n", "k8s.io", "tasks", "kill", "--signal", signal, id)
+	return err
 }
 
 // ReplaceAgent deletes the agent's pod, and waits for the next. The kubelet restarts a container at

@@ -93,25 +93,31 @@ func (o Objects[T]) Wait(name, what string, check func(*T) bool) (object *T) {
 	return object
 }
 
+// List returns the objects by name, and leaves its error to the caller.
+func (o Objects[T]) List() (objects []*T, err error) {
+	list, err := o.client.List(o.s.Context(), metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	for i := range list.Items {
+		object, err := o.typed(&list.Items[i], nil)
+		if err != nil {
+			return nil, Final(err)
+		}
+		objects = append(objects, object)
+	}
+	return objects, nil
+}
+
 // WaitCount returns the objects, by name, once there are that many.
 func (o Objects[T]) WaitCount(count int) (objects []*T) {
 	o.s.t.Helper()
-	o.s.Eventually(fmt.Sprintf("%d of kind %s", count, o.kind), func() error {
-		list, err := o.client.List(o.s.Context(), metav1.ListOptions{})
-		if err != nil {
-			return err
+	o.s.Eventually(fmt.Sprintf("%d of kind %s", count, o.kind), func() (err error) {
+		objects, err = o.List()
+		if err == nil && len(objects) != count {
+			return fmt.Errorf("there are %d", len(objects))
 		}
-		if len(list.Items) != count {
-			return fmt.Errorf("there are %d", len(list.Items))
-		}
-		for i := range list.Items {
-			object, err := o.typed(&list.Items[i], nil)
-			if err != nil {
-				return Final(err)
-			}
-			objects = append(objects, object)
-		}
-		return nil
+		return err
 	})
 	return objects
 }

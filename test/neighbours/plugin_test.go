@@ -3,80 +3,17 @@
 package neighbours
 
 import (
-	"context"
 	"fmt"
-	"net"
-	"os"
-	"path/filepath"
 	"regexp"
 	"testing"
 	"time"
 
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	plugin "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/deviceplugin"
 	"github.com/petiole/petiole/test/lab"
 )
-
-// otherPlugin shares no code with the agent. A container finds its ID in the variable ID.
-type otherPlugin struct {
-	plugin.UnimplementedDevicePluginServer
-
-	ids []string
-	// nodes has the host's device node for some IDs.
-	nodes map[string]string
-	delay time.Duration
-}
-
-func (p *otherPlugin) GetDevicePluginOptions(context.Context, *plugin.Empty) (*plugin.DevicePluginOptions, error) {
-	return &plugin.DevicePluginOptions{}, nil
-}
-
-func (p *otherPlugin) ListAndWatch(_ *plugin.Empty, stream plugin.DevicePlugin_ListAndWatchServer) error {
-	var list plugin.ListAndWatchResponse
-	for _, id := range p.ids {
-		list.Devices = append(list.Devices, &plugin.Device{ID: id, Health: plugin.Healthy})
-	}
-	err := stream.Send(&list)
-	<-stream.Context().Done()
-	return err
-}
-
-func (p *otherPlugin) Allocate(_ context.Context, request *plugin.AllocateRequest) (*plugin.AllocateResponse, error) {
-	time.Sleep(p.delay)
-	id := request.GetContainerRequests()[0].GetDevicesIds()[0]
-	answer := &plugin.ContainerAllocateResponse{Envs: map[string]string{"ID": id}}
-	if node := p.nodes[id]; node != "" {
-		answer.Devices = []*plugin.DeviceSpec{{HostPath: node, ContainerPath: node, Permissions: "rw"}}
-	}
-	return &plugin.AllocateResponse{ContainerResponses: []*plugin.ContainerAllocateResponse{answer}}, nil
-}
-
-func (p *otherPlugin) serve(s *lab.Scenario, resource string) (stop func()) {
-	directory, err := os.Open(s.Path(s.Node, lab.PluginDir))
-	s.Must(err)
-	s.Cleanup(directory.Close)
-	// The directory's own path may be too long for a socket's address.
-	dir, socket := fmt.Sprintf("/proc/self/fd/%d", directory.Fd()), s.Namespace+".sock"
-	listener, err := new(net.ListenConfig).Listen(s.Context(), "unix", filepath.Join(dir, socket))
-	s.Must(err)
-	server := grpc.NewServer()
-	plugin.RegisterDevicePluginServer(server, p)
-	go func() { _ = server.Serve(listener) }() // It ends only by Stop.
-	s.Cleanup(func() error { server.Stop(); return nil })
-
-	kubelet, err := grpc.NewClient("unix://"+filepath.Join(dir, "kubelet.sock"), grpc.WithTransportCredentials(insecure.NewCredentials()))
-	s.Must(err)
-	defer kubelet.Close()
-	_, err = plugin.NewRegistrationClient(kubelet).Register(s.Context(), &plugin.RegisterRequest{Version: plugin.Version, Endpoint: socket, ResourceName: resource})
-	s.Must(err)
-	s.WaitAllocatable(resource, int64(len(p.ids)))
-	return server.Stop
-}
 
 // podResourceLists is the kubelet's own count.
 func podResourceLists(s *lab.Scenario) string {
@@ -91,7 +28,8 @@ func slowPlugin(t *testing.T) {
 	s := cluster.Disruptive(t)
 	s.Configure(s.Namespace, 1, lab.Echo("held"))
 	s.RunPod("holder", lab.Requests{pooled(s): 1})
-	(&otherPlugin{ids: []string{"a", "b", "c", "d", "e", "f", "g", "h", "i"}, delay: time.Second}).serve(s, resource)
+	s.Serve(lab.OtherPlugin{Resource: resource, IDs: []string{"a", "b", "c", "d", "e", "f", "g", "h", "i"}, Delay: time.Second})
+	s.WaitAllocatable(resource, 9)
 	kubelet, err := deviceplugin.NewPodResources(s.Path(s.Node, lab.PodResourcesDir))
 	s.Must(err)
 	defer kubelet.Close()
@@ -133,7 +71,8 @@ func formerPlugin(t *testing.T) {
 	resource := "squat.ai/" + s.Namespace
 	used, free := s.NewLoop().Plug(), s.NewLoop().Plug()
 	const id = "da39a3ee5e6b4b0d3255bfef95601890afd80709"
-	stop := (&otherPlugin{ids: []string{id}, nodes: map[string]string{id: used.Path()}}).serve(s, resource)
+	stop := s.Serve(lab.OtherPlugin{Resource: resource, IDs: []string{id}, Files: map[string]string{id: used.Path()}})
+	s.WaitAllocatable(resource, 1)
 	old := s.RunPod("old", lab.Requests{resource: 1})
 	stop()
 

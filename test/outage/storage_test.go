@@ -5,8 +5,6 @@ package outage
 import (
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"syscall"
@@ -53,8 +51,7 @@ func TestEtcdRestoredFromAnOlderSnapshot(t *testing.T) {
 	f := newFront(sleeper)
 	sleeper.start()
 	all := []*changes{prepareChanges(s, s, true), prepareChanges(sleeper.Scenario, sleeper, true)}
-	snapshot := t.TempDir() + "/snapshot"
-	s.Etcdctl("snapshot", "save", snapshot)
+	snapshot := s.SaveEtcd()
 	for _, c := range all {
 		c.make()
 		c.timeApplied(t)()
@@ -62,32 +59,11 @@ func TestEtcdRestoredFromAnOlderSnapshot(t *testing.T) {
 
 	f.holdWatches.Store(true)
 	s.Must(sleeper.process.Process.Signal(syscall.SIGSTOP))
-	// As Kubernetes asks, all that cache the old state start afresh. The agents do not.
-	stop := func(host, program string) (start func()) {
-		s.Run("kill", host, program)
-		return s.Undo(func() error { _, err := s.Command("start", host, program); return err })
-	}
-	clients := []func(){stop("cp", "controller-manager"), stop("cp", "scheduler")}
-	restartKubelets := s.Undo(func() error {
-		nodes, err := filepath.Glob(s.Dir + "/node*")
-		for _, node := range nodes {
-			stop(filepath.Base(node), "kubelet")()
-		}
-		return err
-	})
-	startAPIServer, startEtcd := stop("cp", "apiserver"), stop("cp", "etcd")
-	data := s.Dir + "/cp/etcd"
-	s.Etcdctl("snapshot", "restore", snapshot, "--data-dir", data+".restored")
-	s.Must(errors.Join(os.RemoveAll(data), os.Rename(data+".restored", data)))
-	startEtcd()
-	startAPIServer()
-	s.WaitAPI()
+	startControllers, restartKubelets := s.RestoreEtcd(snapshot)
 	back := time.Now()
 	f.holdWatches.Store(false)
 	s.Must(sleeper.process.Process.Signal(syscall.SIGCONT))
-	for _, start := range clients {
-		start()
-	}
+	startControllers()
 
 	for _, c := range all {
 		c.s.Eventually("the old Configurations to be served on "+c.s.Node, func() error {

@@ -1,0 +1,94 @@
+//go:build e2e
+
+package chaos
+
+import (
+	"slices"
+	"strings"
+	"time"
+)
+
+// effect is what a fault takes away. The judges use it to tell what a fault explains.
+type effect int
+
+const (
+	agentDead effect = 1 << iota
+	agentFrozen
+	agentReplaced
+	kubeletRestarted
+	rebooted
+	// offline means that a node cannot use the API server.
+	offline
+	deviceAway
+	// withdrawn means that a Configuration was deleted, or left a back end.
+	withdrawn
+	instanceLost
+	otherPluginDown
+	restored
+	// replugDown keeps sticks from being swapped.
+	replugDown
+)
+
+// entry is one fault that was injected.
+type entry struct {
+	name    string
+	effects effect
+	// node is empty, and kinds is nil, if the fault is not confined to one.
+	node  string
+	kinds []*kind
+	// It was undone at ended, and the cluster had converged at settled.
+	began, ended, settled time.Time
+}
+
+func (e *entry) String() string {
+	words := []string{clock(e.began), "to", clock(e.ended), e.name}
+	if e.node != "" {
+		words = append(words, e.node)
+	}
+	for _, k := range e.kinds {
+		words = append(words, k.name)
+	}
+	return strings.Join(words, " ")
+}
+
+// journal is all that the test did to the cluster.
+type journal struct {
+	entries []*entry
+	// killed has the IDs of the containers that got SIGKILL.
+	killed map[string]bool
+}
+
+// faults counts the entries, without those that are edits.
+func (j *journal) faults() (count int) {
+	for _, e := range j.entries {
+		if e.name != switched && e.name != upgrade {
+			count++
+		}
+	}
+	return count
+}
+
+// hindsight is how long after convergence a fault may still show. The agent repeats its counts 2 s after a start.
+const hindsight = 2 * time.Second
+
+// inForce reports whether a fault with one of the effects bore on a node and a kind at some time.
+// An empty node or a nil kind stands for any.
+func (j *journal) inForce(effects effect, node string, k *kind, at time.Time) bool {
+	return slices.ContainsFunc(j.entries, func(e *entry) bool {
+		return e.effects&effects != 0 && e.covers(node, at) && (e.kinds == nil || k == nil || slices.Contains(e.kinds, k))
+	})
+}
+
+func (e *entry) covers(node string, at time.Time) bool {
+	return (e.node == "" || node == "" || e.node == node) && !at.Before(e.began) && at.Before(e.settled.Add(hindsight))
+}
+
+// around names the faults that bore on a node at some time.
+func (j *journal) around(node string, at time.Time) (names []string) {
+	for _, e := range j.entries {
+		if e.covers(node, at) {
+			names = append(names, e.name)
+		}
+	}
+	return names
+}

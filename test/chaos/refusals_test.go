@@ -1,0 +1,138 @@
+//go:build e2e
+
+package chaos
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+)
+
+// refusal is a kubelet's rejection of a pod.
+type refusal struct {
+	// pod has the namespace too.
+	pod, node, message string
+	at                 time.Time
+}
+
+var denial = regexp.MustCompile(`(?m)^I(\d{4} \S+) .*"Pod admission denied".* pod="(\S+)" reason="\S+" message=(.*)$`)
+
+// refusals come from the kubelets' logs, which have the exact times. An old kubelet logs none, so there the pods' status must do.
+func (v *verdict) refusals() (refusals []refusal) {
+	logged := map[string]bool{}
+	for _, node := range v.w.s.Nodes {
+		for _, match := range denial.FindAllStringSubmatch(v.w.s.Log(node, "kubelet"), -1) {
+			at, err := time.ParseInLocation("2006 0102 15:04:05", fmt.Sprint(time.Now().Year(), " ", match[1]), time.Local)
+			v.w.s.Must(err)
+			if at.After(time.Now()) {
+				at = at.AddDate(-1, 0, 0)
+			}
+			// A kubelet that restarts may reject the same pod again.
+			if at.After(v.w.seen.since) && !logged[match[2]] {
+				refusals = append(refusals, refusal{pod: match[2], node: node, message: match[3], at: at})
+			}
+			logged[match[2]] = true
+		}
+	}
+	for pod, r := range v.w.seen.refusals {
+		if !logged[pod] {
+			refusals = append(refusals, r)
+		}
+	}
+	slices.SortFunc(refusals, func(a, b refusal) int { return a.at.Compare(b.at) })
+	return refusals
+}
+
+// What kubelets and agents say. noneFree is the kubelet's answer to any list without a healthy, unheld ID.
+const (
+	noneFree   = `no healthy devices present|requested number of devices unavailable|Node didn't have enough resource|previously allocated devices are no longer healthy`
+	noPlugin   = `cannot allocate unregistered device|code = Unavailable|code = Canceled|unknown Device Plugin|endpoint.*stopped|is shutting down`
+	gone       = `is gone from node`
+	full       = `has no free slot`
+	notInStep  = `could not claim a slot|until it is in step`
+	notOffered = `is deleted|no longer offers|has put spec.allowedNamespaces`
+)
+
+// cause explains a refusal if the message fits, and one of the effects bore on the pod's node and kind.
+type cause struct {
+	name     string
+	messages []string
+	effects  effect
+	// ours causes do not explain a refusal of the other plugin's pods, and shared ones only that of a shared device's.
+	ours, shared bool
+}
+
+// causes are tried in order.
+func causes() []cause {
+	return []cause{
+		{name: "the node had rebooted", messages: []string{noneFree, noPlugin}, effects: rebooted},
+		{name: "the kubelet had restarted", messages: []string{noneFree, noPlugin}, effects: kubeletRestarted},
+		{name: "the agent had been killed", messages: []string{noneFree, noPlugin}, effects: agentDead, ours: true},
+		{name: "the device had just gone", messages: []string{noneFree, gone}, effects: deviceAway, ours: true},
+		{name: "the Configuration had just gone, or left the back end", messages: []string{noneFree, gone, notOffered, notInStep}, effects: withdrawn, ours: true},
+		{name: "a shared device's node was without the API server", messages: []string{noneFree, notInStep}, effects: offline, ours: true, shared: true},
+		{name: "a shared device's Instance was being replaced", messages: []string{noneFree, notInStep}, effects: instanceLost, ours: true, shared: true},
+	}
+}
+
+func (r refusal) says(patterns ...string) bool {
+	return regexp.MustCompile(strings.Join(patterns, "|")).MatchString(r.message)
+}
+
+func (v *verdict) explain(r refusal, k *kind) string {
+	if k.other && r.says(noneFree, noPlugin) && v.journal.inForce(otherPluginDown, r.node, k, r.at) {
+		return "the other plugin was stopped"
+	}
+	for _, c := range causes() {
+		if r.says(c.messages...) && (!c.ours || !k.other) && (!c.shared || k.shared()) && v.journal.inForce(c.effects, r.node, k, r.at) {
+			return c.name
+		}
+	}
+	if !k.other && r.says(noneFree, noPlugin) && v.journal.inForce(agentReplaced, r.node, k, r.at) && v.journal.inForce(offline, r.node, k, r.at) {
+		return "the agent was replaced while its node was without the API server"
+	}
+	if !k.other && r.says(noneFree, full) {
+		return v.race(r, k)
+	}
+	return ""
+}
+
+// raceWindow is how far apart the scheduler may have bound two pods that compete for one slot.
+const raceWindow = 5 * time.Second
+
+// race explains a refusal by a pod that took a slot at the same time, in a way that the scheduler counts apart.
+func (v *verdict) race(r refusal, k *kind) string {
+	loser := v.w.seen.bindings[r.pod]
+	for _, rival := range v.w.seen.bindings {
+		if rival.kind != k.name || rival.at.Sub(loser.at).Abs() > raceWindow {
+			continue
+		}
+		switch {
+		case k.shared() && rival.node != loser.node:
+			return "a pod on another node took the last slot"
+		case rival.node == loser.node && rival.resource != loser.resource:
+			return "a pod took the last slot under the device's other name"
+		}
+	}
+	return ""
+}
+
+func (v *verdict) judgeRefusals() {
+	for _, r := range v.refusals() {
+		bound := v.w.seen.bindings[r.pod]
+		k := v.w.kindNamed(bound.kind)
+		if k == nil {
+			k = &kind{name: "broker", node: r.node}
+		}
+		cause := v.explain(r, k)
+		text := fmt.Sprintf("%s, bound at %s, on %s at %s: %s", r.pod, clock(bound.at), r.node, clock(r.at), r.message)
+		if cause == "" {
+			v.find(blame(k, unexplainedRefusal), fmt.Sprintf("%s; the faults then: %q", text, v.journal.around(r.node, r.at)))
+			continue
+		}
+		v.causes[cause]++
+		v.explained = append(v.explained, cause+": "+text)
+	}
+}
