@@ -51,8 +51,8 @@ func (d *stick) plug() {
 func (w *world) addSticks(k *kind, count int) *kind {
 	var paths []string
 	for i := range count {
-		name, loops := fmt.Sprint(k.name, "-", i), [2]lab.Loop{w.s.NewLoop(), w.s.NewLoop()}
-		d := &stick{Disk: w.s.NewDisk(name), kind: k, loops: loops}
+		name := fmt.Sprint(k.name, "-", i)
+		d := &stick{Disk: w.s.NewDisk(name), kind: k, loops: w.loops[len(w.sticks)]}
 		d.plug()
 		w.sticks, k.devices = append(w.sticks, d), append(k.devices, name)
 		paths = append(paths, fmt.Sprintf("{path: %s, containerPath: /dev/%s}", d.Link(), name))

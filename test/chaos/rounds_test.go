@@ -9,8 +9,12 @@ import (
 	"time"
 )
 
-// lostAfter is how long after its faults have ended a round may take to converge.
-const lostAfter = 60 * time.Second
+const (
+	// lostAfter is how long after its faults have ended a round may take to converge.
+	lostAfter = 60 * time.Second
+	// calm follows each round, so that pods also come and go when no fault could excuse a refusal.
+	calm = hindsight + time.Second
+)
 
 // run injects faults in rounds.
 type run struct {
@@ -158,6 +162,7 @@ func (r *run) settle() {
 func (r *run) round(slow *fault) {
 	r.strike(r.pick(slow))
 	r.settle()
+	time.Sleep(calm)
 }
 
 func (r *run) find(c check, err error) {

@@ -26,6 +26,7 @@ const (
 	revisionProperty = "REVISION"
 	// untouched is a Configuration that nothing edits or deletes.
 	untouched = "untouched"
+	maxSticks = 7
 )
 
 // world is the cluster's devices and Configurations.
@@ -39,7 +40,9 @@ type world struct {
 	mu    sync.Mutex
 	kinds []*kind
 
-	sticks        []*stick
+	sticks []*stick
+	// loops are reserved before any stick, so that they are removed after all of them.
+	loops         [maxSticks][2]lab.Loop
 	cameras       []*camera
 	neighbours    map[string]*neighbour
 	cameraProgram string
@@ -48,6 +51,9 @@ type world struct {
 
 func newWorld(t *testing.T, s *lab.Scenario) *world {
 	w := &world{t: t, s: s.InNewNamespace(), stranger: s.InNewNamespace(), seen: observe(s), neighbours: map[string]*neighbour{}}
+	for i := range w.loops {
+		w.loops[i] = [2]lab.Loop{s.NewLoop(), s.NewLoop()}
+	}
 	w.configure(untouched, 1, 1, lab.Echo(untouched))
 	return w
 }
