@@ -14,7 +14,12 @@ POLICY = deploy/broker-policy.yaml
 GOLANGCI_LINT ?= golangci-lint
 
 # gRPC's tracing links a template engine, whose reflection keeps every unused method in the program.
-GO_BUILD = CGO_ENABLED=0 go build -tags grpcnotrace -trimpath -buildvcs=false -ldflags '-s -w -X $(MODULE)/internal/base/version.version=$(VERSION)'
+# net/http's copy of HTTP/2 is not needed, since client-go and gRPC bring their own.
+TAGS = grpcnotrace,nethttpomithttp2
+# Most of the agent's memory is its own program, of which inlining is 8%. It stays where it makes the speed.
+INLINED = runtime internal/... sync/... math/bits crypto/internal/...
+SMALL = -gcflags=all=-l $(patsubst %,-gcflags=%=,$(INLINED))
+GO_BUILD = CGO_ENABLED=0 go build -tags $(TAGS) $(SMALL) -trimpath -buildvcs=false -ldflags '-s -w -funcalign=8 -X $(MODULE)/internal/base/version.version=$(VERSION)'
 IMAGE_PROGRAMS = $(filter-out kubectl-%,$(notdir $(wildcard cmd/*)))
 IMAGE_DIR = dist/$(ARCH)
 RELEASE = go run ./hack/release -version '$(VERSION)' -image '$(call tagged,$(VERSION))' -helm '$(HELM)' -charts '$(CHARTS)' -downloads '$(DOWNLOADS)' $(if $(filter-out 0 false,$(PLAIN_HTTP)),-plain-http)

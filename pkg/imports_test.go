@@ -15,7 +15,7 @@ const module = "github.com/petiole/petiole/"
 // This module's packages are named without the module.
 func imports(t *testing.T, pattern string) map[string][]string {
 	t.Helper()
-	list := exec.CommandContext(t.Context(), "go", "list", "-deps", "-tags", "grpcnotrace",
+	list := exec.CommandContext(t.Context(), "go", "list", "-deps", "-tags", "grpcnotrace,nethttpomithttp2",
 		"-f", `{{.ImportPath}} {{join .Imports " "}}`, module+pattern)
 	list.Env, list.Stderr = append(os.Environ(), "GOOS=linux", "CGO_ENABLED=0"), os.Stderr
 	output, err := list.Output()
@@ -99,6 +99,7 @@ func TestTheAgentLinksNothingHeavy(t *testing.T) {
 		"the built-in types cost memory":                       func(name string) bool { return within(name, "k8s.io/api") },
 		"the typed clientset costs memory":                     func(name string) bool { return within(name, "k8s.io/client-go/kubernetes") },
 		"templates keep the linker from dropping dead methods": func(name string) bool { return name == "text/template" },
+		"its types cost 0.4 MB":                                func(name string) bool { return within(name, "github.com/gopcua") },
 		"it is for tests":                                      isTestSupport,
 	} {
 		if chain := chainTo(graph, "cmd/agent", forbidden, map[string]bool{}); chain != nil {

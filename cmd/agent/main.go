@@ -5,6 +5,8 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"os"
+	"runtime"
 	"slices"
 
 	"github.com/petiole/petiole/internal/agent"
@@ -14,7 +16,13 @@ import (
 	"github.com/petiole/petiole/pkg/kube"
 )
 
-func main() { daemon.Main("agent", run) }
+func main() {
+	// One loop does the agent's work. Each further processor would keep caches, and spin at each wake-up.
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(1)
+	}
+	daemon.Main("agent", run)
+}
 
 func run(ctx context.Context, args []string, getenv func(string) string, stdout, stderr io.Writer) error {
 	s := settings{Flags: daemon.Flags{Listen: defaultListen}}

@@ -16,11 +16,13 @@ type Reference struct {
 	UID       types.UID `json:"uid"`
 }
 
-var uidForm = regexp.MustCompile(`^[0-9A-Za-z][0-9A-Za-z-]{0,63}$`)
+var uidForm = regexp.MustCompile(`^[0-9A-Za-z][0-9A-Za-z-]*$`)
+
+const maxUIDBytes = 64
 
 // Check refuses what no API server gives. The UID becomes part of a file's name, and the rest of a URL.
 func (r Reference) Check() error {
-	if !uidForm.MatchString(string(r.UID)) {
+	if len(r.UID) > maxUIDBytes || !uidForm.MatchString(string(r.UID)) {
 		return fmt.Errorf("%q is no ResourceClaim's UID", r.UID)
 	}
 	if len(validation.IsDNS1123Label(r.Namespace))+len(validation.IsDNS1123Subdomain(r.Name)) > 0 {

@@ -3,6 +3,7 @@ package mdns
 import (
 	"errors"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -21,7 +22,7 @@ const (
 	usualScanTime = 2 * time.Second
 )
 
-var typePattern = regexp.MustCompile(`^([^.]{1,63}\._sub\.)?_[a-z0-9_-]{1,62}\._(tcp|udp)$`)
+var typePattern = regexp.MustCompile(`^([^.]+\._sub\.)?_[a-z0-9_-]+\._(tcp|udp)$`)
 
 type settings struct {
 	ServiceTypes []details.Text      `yaml:"serviceTypes"`
@@ -69,7 +70,7 @@ func readTypes(r *details.Reader, written []details.Text) []dnswire.Name {
 	for i, item := range r.AtMost("serviceTypes", written, maxTypes) {
 		word := strings.TrimSuffix(strings.TrimSuffix(strings.ToLower(item.Word()), "."), ".local")
 		labels := strings.Split(word+".local", ".")
-		if !typePattern.MatchString(word) || len(labels[0]) > 63 {
+		if !typePattern.MatchString(word) || slices.ContainsFunc(labels, func(label string) bool { return len(label) > 63 }) {
 			r.Failf(item.Position, "serviceTypes[%d] is %s; it must be like _ipp._tcp, or _color._sub._ipp._tcp for a subtype",
 				i, details.Quote(item.Value))
 		}

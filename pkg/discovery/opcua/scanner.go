@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gopcua/opcua/ua"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/petiole/petiole/internal/base/async"
@@ -104,11 +103,11 @@ func (s *scanner) scan(ctx context.Context) outcome {
 
 func (s *scanner) unwanted(app application) string {
 	switch {
-	case app.kind == ua.ApplicationTypeDiscoveryServer:
+	case app.kind == discoveryServerKind:
 		return "which is a discovery server"
-	case app.kind == ua.ApplicationTypeClientAndServer && !s.settings.clientAndServer:
+	case app.kind == clientAndServerKind && !s.settings.clientAndServer:
 		return "which is a client as well as a server; set includeClientAndServer: true to offer it"
-	case app.kind != ua.ApplicationTypeServer && app.kind != ua.ApplicationTypeClientAndServer:
+	case app.kind != serverKind && app.kind != clientAndServerKind:
 		return "which is not a server"
 	case !s.settings.names.Passes(app.name):
 		return "which applicationNames leaves out"
@@ -182,7 +181,7 @@ func (a application) onlyLists(app application, port uint16) bool {
 		return !at.isLoopbackOrUnspecified() &&
 			slices.ContainsFunc(app.urls, func(other location) bool { return other.hostPort() == at.hostPort() })
 	}
-	return a.kind == ua.ApplicationTypeDiscoveryServer && slices.ContainsFunc(a.urls, onPort) && !slices.ContainsFunc(a.urls, together)
+	return a.kind == discoveryServerKind && slices.ContainsFunc(a.urls, onPort) && !slices.ContainsFunc(a.urls, together)
 }
 
 // locateSelf keeps the URL that the server advertises if that leads to it, as its certificate names

@@ -5,22 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"time"
-
-	"github.com/gopcua/opcua/id"
-	"github.com/gopcua/opcua/ua"
-
-	"github.com/petiole/petiole/internal/base/text"
 )
 
-// The framing of OPC 10000-6, sections 6.7 and 7.1, without security. gopcua's own client is not used:
-// it decodes replies with no bound on their counts, in goroutines that we cannot guard.
+// The framing of OPC 10000-6, sections 6.7 and 7.1, without security. No library is used: gopcua's client decodes
+// replies with no bound on their counts, and its types alone would add 0.4 MB to the agent. Tests check against it.
 const (
 	headerBytes   = 8
 	chunkBytes    = 1<<16 - 1
 	maxReplyBytes = 1 << 20
-	// lifetime is that of the channel, in milliseconds.
-	lifetime = 60_000
 )
 
 var errNotOPCUA = errors.New("what answers there does not speak OPC UA")
@@ -36,44 +28,27 @@ func findServers(conn io.ReadWriter, url string) ([]application, error) {
 	if err := c.hello(url); err != nil {
 		return nil, err
 	}
-	opened, err := c.call("OPN", id.OpenSecureChannelRequest_Encoding_DefaultBinary, id.OpenSecureChannelResponse_Encoding_DefaultBinary,
-		&ua.OpenSecureChannelRequest{RequestHeader: requestHeader(), SecurityMode: ua.MessageSecurityModeNone, RequestedLifetime: lifetime})
+	opened, err := c.call("OPN", newOpenRequest(), openResponse)
 	if err != nil {
 		return nil, err
 	}
-	opened.ReadUint32() // The protocol version.
-	c.id, c.token = opened.ReadUint32(), opened.ReadUint32()
+	opened.uint32() // The protocol version.
+	c.id, c.token = opened.uint32(), opened.uint32()
 	if err := opened.fault(); err != nil {
 		return nil, err
 	}
 	// A PLC has few channels, and may keep one that is not closed until its lifetime ends.
-	defer func() {
-		_ = c.send("CLO", id.CloseSecureChannelRequest_Encoding_DefaultBinary,
-			&ua.CloseSecureChannelRequest{RequestHeader: requestHeader()})
-	}()
-	found, err := c.call("MSG", id.FindServersRequest_Encoding_DefaultBinary, id.FindServersResponse_Encoding_DefaultBinary,
-		&ua.FindServersRequest{RequestHeader: requestHeader(), EndpointURL: url})
+	defer func() { _ = c.send("CLO", newRequest(closeRequest)) }()
+	found, err := c.call("MSG", newFindServersRequest(url), findServersResponse)
 	if err != nil {
 		return nil, err
 	}
 	return found.applications()
 }
 
-func requestHeader() *ua.RequestHeader {
-	return &ua.RequestHeader{
-		AuthenticationToken: ua.NewTwoByteNodeID(0),
-		Timestamp:           time.Now(),
-		TimeoutHint:         uint32(replyTimeout.Milliseconds()),
-	}
-}
-
 func (c *channel) hello(url string) error {
-	body := ua.NewBuffer(nil)
 	// The version, both buffer sizes, the largest message, and no limit on its chunks.
-	for _, number := range []uint32{0, chunkBytes, chunkBytes, maxReplyBytes, 0} {
-		body.WriteUint32(number)
-	}
-	body.WriteString(url)
+	body := message{}.numbers(0, chunkBytes, chunkBytes, maxReplyBytes, 0).text(url)
 	if err := c.write("HEL", body); err != nil {
 		return err
 	}
@@ -81,66 +56,57 @@ func (c *channel) hello(url string) error {
 	return err
 }
 
-func (c *channel) send(kind string, typeID uint16, request ua.Request) error {
-	body := ua.NewBuffer(nil)
-	body.WriteUint32(c.id)
+func (c *channel) send(kind string, request message) error {
+	body := message{}.numbers(c.id)
 	if kind == "OPN" {
-		body.WriteString(ua.SecurityPolicyURINone)
-		body.WriteByteString(nil) // No certificate,
-		body.WriteByteString(nil) // and no thumbprint.
+		body = body.text(noSecurityPolicy).numbers(null, null) // No certificate, and no thumbprint.
 	} else {
-		body.WriteUint32(c.token)
+		body = body.numbers(c.token)
 	}
 	c.sequence++
-	body.WriteUint32(c.sequence)
-	body.WriteUint32(c.sequence) // It serves as the request's ID too.
-	body.WriteStruct(ua.NewFourByteExpandedNodeID(0, typeID))
-	body.WriteStruct(request)
-	return c.write(kind, body)
+	body = body.numbers(c.sequence, c.sequence) // It serves as the request's ID too.
+	return c.write(kind, append(body, request...))
 }
 
 // call returns the reply, read up to the end of its header.
-func (c *channel) call(kind string, requestType, replyType uint16, request ua.Request) (*reader, error) {
-	if err := c.send(kind, requestType, request); err != nil {
+func (c *channel) call(kind string, request message, replyType messageType) (*reader, error) {
+	if err := c.send(kind, request); err != nil {
 		return nil, err
 	}
-	var message []byte
+	var whole []byte
 	for size := 0; ; {
 		chunk, part, err := c.read(kind)
 		if err != nil {
 			return nil, err
 		}
-		size += headerBytes + chunk.Len()
+		size += headerBytes + len(chunk.rest)
 		if size > maxReplyBytes {
 			return nil, fmt.Errorf("its reply is larger than %d bytes", maxReplyBytes)
 		}
-		chunk.ReadUint32() // The channel.
+		chunk.uint32() // The channel.
 		if kind == "OPN" {
 			chunk.skipStrings(3) // The policy, certificate and thumbprint.
 		} else {
-			chunk.ReadUint32() // The token.
+			chunk.uint32() // The token.
 		}
-		chunk.ReadN(8) // The sequence number and request ID: only one request is ever open.
+		chunk.take(8) // The sequence number and request ID: only one request is ever open.
 		if part == 'A' {
 			return nil, chunk.refusal()
 		}
-		message = append(message, chunk.ReadN(chunk.Len())...)
+		whole = append(whole, chunk.rest...)
 		if err := chunk.fault(); err != nil {
 			return nil, err
 		}
 		if part == 'F' {
-			reply := newReader(message)
+			reply := newReader(whole)
 			return reply, reply.header(replyType)
 		}
 	}
 }
 
-func (c *channel) write(kind string, body *ua.Buffer) error {
-	if err := body.Error(); err != nil {
-		return err
-	}
-	header := binary.LittleEndian.AppendUint32([]byte(kind+"F"), uint32(headerBytes+len(body.Bytes())))
-	_, err := c.conn.Write(append(header, body.Bytes()...))
+func (c *channel) write(kind string, body message) error {
+	header := message(kind + "F").numbers(uint32(headerBytes + len(body)))
+	_, err := c.conn.Write(append(header, body...))
 	return err
 }
 
@@ -165,15 +131,4 @@ func (c *channel) read(kind string) (*reader, byte, error) {
 		return nil, 0, newReader(body).refusal()
 	}
 	return newReader(body), header[3], nil
-}
-
-func refused(status ua.StatusCode, reason string) error {
-	message := fmt.Sprintf("it refused with status 0x%08X", uint32(status))
-	if known, ok := ua.StatusCodes[status]; ok {
-		message += " (" + known.Name + ")"
-	}
-	if reason != "" {
-		message += ": " + text.Printable(text.Cut(reason, maxTextBytes))
-	}
-	return errors.New(message)
 }

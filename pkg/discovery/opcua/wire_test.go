@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/gopcua/opcua/ua"
 
@@ -37,6 +38,39 @@ func TestBadRepliesAreRefusedByName(t *testing.T) {
 	} {
 		if _, err := hear(answers...); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}
+
+func TestRequestsAreWhatAnotherEncoderWrites(t *testing.T) {
+	header := &ua.RequestHeader{AuthenticationToken: ua.NewTwoByteNodeID(0), TimeoutHint: uint32(replyTimeout.Milliseconds())}
+	for theirs, ours := range map[ua.Request]message{
+		&ua.OpenSecureChannelRequest{RequestHeader: header, SecurityMode: ua.MessageSecurityModeNone, RequestedLifetime: lifetime}: newOpenRequest(),
+		&ua.FindServersRequest{RequestHeader: header, EndpointURL: defaultURL}:                                                     newFindServersRequest(defaultURL),
+		&ua.CloseSecureChannelRequest{RequestHeader: header}:                                                                       newRequest(closeRequest),
+	} {
+		_, decoded, err := ua.DecodeService(ours)
+		request, isRequest := decoded.(ua.Request)
+		if err != nil || !isRequest {
+			t.Fatalf("% x reads as %T: %v", ours, decoded, err)
+		}
+		header.Timestamp = request.Header().Timestamp
+		if time.Since(header.Timestamp).Abs() > time.Hour {
+			t.Errorf("the time of %T reads as %v", theirs, header.Timestamp)
+		}
+		want := ua.NewBuffer(nil)
+		want.WriteStruct(ua.NewFourByteExpandedNodeID(0, ua.ServiceTypeID(theirs)))
+		want.WriteStruct(theirs)
+		if !bytes.Equal(ours, want.Bytes()) {
+			t.Errorf("%T is\n% x, want\n% x", theirs, ours, want.Bytes())
+		}
+	}
+}
+
+func TestStatusNamesAreTheStandards(t *testing.T) {
+	for code, name := range statusNames {
+		if want := ua.StatusCodes[ua.StatusCode(code)].Name; "Status"+name != want {
+			t.Errorf("0x%08X is called %s, want %s", code, name, want)
 		}
 	}
 }

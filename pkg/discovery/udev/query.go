@@ -22,8 +22,11 @@ var (
 	usbID = regexp.MustCompile(`^(?:[0-9a-f]{4}|0x[0-9a-f]{1,4})$`)
 	// usbPort is the kernel's name for a socket, or an identity's.
 	usbPort      = regexp.MustCompile(`^(?:\S+/usb)?[1-9]\d*-[1-9]\d*(?:\.[1-9]\d*)*$`)
-	resourceName = regexp.MustCompile(`^[A-Za-z0-9._/-]{0,317}$`)
+	resourceName = regexp.MustCompile(`^[A-Za-z0-9._/-]*$`)
 )
+
+// maxResourceName is a domain, a slash and a name. A pattern that counted so far would take 250 KB.
+const maxResourceName = 317
 
 type settings struct {
 	Rules          []details.Text `yaml:"udevRules,commas"`
@@ -133,7 +136,7 @@ func readID(r *details.Reader, key string, written details.Text) string {
 // readProperties takes Akri's two discoveryProperties. They may be secret, so errors do not quote them.
 func (q *query) readProperties(r *details.Reader, properties map[string][]byte) {
 	name := strings.TrimSpace(string(properties["devicePluginResourceName"]))
-	if !resourceName.MatchString(name) {
+	if len(name) > maxResourceName || !resourceName.MatchString(name) {
 		r.Failf(details.Position{}, "the discovery property devicePluginResourceName must be a resource name, such as example.com/stick")
 	}
 	q.resourceSuffix = strings.ToUpper(strings.NewReplacer(".", "_", "/", "_").Replace(name))
