@@ -26,6 +26,8 @@ const (
 // It acknowledges nothing, but each save replaces the file.
 type pacer struct {
 	checkpoint string
+	// backlog lets one first list at a time compete with the changes.
+	backlog chan struct{}
 	// lock guards the rest. It is a channel so that a wait for it can be cancelled.
 	lock chan struct{}
 	// unsaved counts the lists since the last pause, less the saves that were seen.
@@ -35,7 +37,19 @@ type pacer struct {
 }
 
 func newPacer(dir string) *pacer {
-	return &pacer{checkpoint: filepath.Join(dir, checkpointFile), lock: make(chan struct{}, 1)}
+	return &pacer{checkpoint: filepath.Join(dir, checkpointFile), backlog: make(chan struct{}, 1), lock: make(chan struct{}, 1)}
+}
+
+// waitBehindChanges is wait for a resource's first list, of which a start has thousands.
+func (p *pacer) waitBehindChanges(ctx context.Context) time.Duration {
+	asked := time.Now()
+	select {
+	case p.backlog <- struct{}{}:
+		p.wait(ctx)
+		<-p.backlog
+	case <-ctx.Done():
+	}
+	return time.Since(asked)
 }
 
 // wait blocks until a list may be sent or ctx ends, and returns how long that took.

@@ -44,3 +44,25 @@ func TestListsGoAtTheSpeedOfTheKubeletsSaves(t *testing.T) {
 		wantAfter(saveTimeout, listWindow+2) // A kubelet that cannot save still gets its lists.
 	})
 }
+
+func TestAChangeOvertakesFirstLists(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir := t.TempDir()
+		if err := os.WriteFile(filepath.Join(dir, checkpointFile), nil, 0o600); err != nil {
+			t.Fatal(err)
+		}
+		pace := newPacer(dir)
+		var firsts atomic.Int32
+		for range 100 {
+			go func() {
+				pace.waitBehindChanges(t.Context())
+				firsts.Add(1)
+			}()
+		}
+		synctest.Wait()
+		pace.wait(t.Context())
+		if ahead := firsts.Load(); ahead > listWindow+1 {
+			t.Errorf("%d first lists went ahead of the change", ahead)
+		}
+	})
+}

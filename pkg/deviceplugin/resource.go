@@ -75,6 +75,8 @@ func (s *Server) Set(name string, devices []Device, held bool) {
 			r.session.changed.Raise()
 		}
 	}
+	// A pod that has just ended may have a replacement on its way.
+	held = held || r.held && !r.live
 	moved := r.held != held
 	r.held = held
 	if r.session == nil && (r.place == nil || moved) {

@@ -99,8 +99,11 @@ func TestHeldResourcesRegisterFirst(t *testing.T) {
 	for i := range others + held {
 		r.Set(numbered(i), healthy("a"), false)
 	}
+	// One whose pod ends before it has registered keeps its place.
+	r.Set(numbered(others), healthy("a"), true)
+	r.Set(numbered(others), healthy("a"), false)
 	// The held ones hang, so they alone are seen if they lead, and if the bound holds.
-	for i := others; i < others+held; i++ {
+	for i := others + 1; i < others+held; i++ {
 		r.Set(numbered(i), healthy("a"), true)
 	}
 	check := func(start func()) {

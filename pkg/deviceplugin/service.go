@@ -75,7 +75,11 @@ func (v service) ListAndWatch(_ *plugin.Empty, stream plugin.DevicePlugin_ListAn
 		devices, wanted, held := s.listFor(session)
 		// After its restart, the kubelet fails a pod whose resource is late.
 		var late time.Duration
-		if first && !held || !first && !slices.Equal(devices, sent) {
+		switch {
+		case first && !held:
+			late = s.pace.waitBehindChanges(session.ctx)
+			devices, wanted, _ = s.listFor(session)
+		case !first && !slices.Equal(devices, sent):
 			late = s.pace.wait(session.ctx)
 			devices, wanted, _ = s.listFor(session)
 		}

@@ -51,29 +51,3 @@ func awaitSlice(s *lab.Scenario, changes watch.Interface, name string) {
 	}
 	s.Must(fmt.Errorf("the pool %s got no slice", name))
 }
-
-// TestDRAsCostToTheKubelet starts a new kubelet, whose peak is its own.
-func TestDRAsCostToTheKubelet(t *testing.T) {
-	s := cluster.Serial(t)
-	s.NeedDRA()
-	s.StartController()
-	s = s.On(lab.Node2)
-	s.Run("stop", s.Node, "kubelet")
-	s.Run("start", s.Node, "kubelet")
-	time.Sleep(2 * settling)
-	kubelet := findKubelet(s)
-	guardMemory(t, kubelet)
-	before := kubelet.mebibytes("VmRSS")
-	for _, name := range []string{"left", "right"} {
-		s.Configure(name, 1, thousand(name), lab.WithDRA)
-	}
-	for _, name := range []string{"left", "right"} {
-		s.WaitSlots(pool.Name(api.Key{Namespace: s.Namespace, Name: name}, s.Node), 1000)
-	}
-	s.RunPod("user", nil, lab.Claiming("right"))
-	time.Sleep(2 * settling)
-	results.add(petiole, figure{"DRA, 2,000 devices: the kubelet's growth at its peak", kubelet.mebibytes("VmHWM") - before, "MiB", 20})
-	resident, err := s.Metric("process_resident_memory_bytes")
-	s.Must(err)
-	results.add(petiole, figure{"DRA, 2,000 devices: the agent's resident memory", resident / (1 << 20), "MiB", none})
-}

@@ -66,7 +66,7 @@ func (n *node) grow(thing string, total int) (resource string, resources, health
 func TestPodsSurviveARealKubeletsRestartAmongAThousandResources(t *testing.T) {
 	s := cluster.Serial(t)
 	s.ChangeAgents(lab.WithFlags(roomForAThousand))
-	s.Configure(s.Namespace, 1, thousand("device"))
+	s.Configure(s.Namespace, 1, echoes("device", 1000))
 	instances := s.Instances().WaitCount(1000)
 	// The kubelet checks the devices of a container that has ended again, and those of an init container too.
 	withInit := func(spec *corev1.PodSpec) {

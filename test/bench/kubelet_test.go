@@ -5,10 +5,6 @@ package bench
 import (
 	"context"
 	"fmt"
-	"os"
-	"path/filepath"
-	"strconv"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -23,21 +19,6 @@ const (
 	// settling outlasts the kubelet's next update of its Node.
 	settling = 15 * time.Second
 )
-
-func findKubelet(s *lab.Scenario) process {
-	lines, err := filepath.Glob("/proc/[0-9]*/cmdline")
-	s.Must(err)
-	for _, path := range lines {
-		line, _ := os.ReadFile(path) // Others come and go.
-		if strings.HasPrefix(string(line), "kubelet\x00--config\x00"+filepath.Join(s.Dir, s.Node)+"/") {
-			pid, err := strconv.Atoi(filepath.Base(filepath.Dir(path)))
-			s.Must(err)
-			return process{s, pid}
-		}
-	}
-	s.Must(fmt.Errorf("no kubelet runs on %s", s.Node))
-	return process{}
-}
 
 func guardMemory(t *testing.T, kubelet process) {
 	ctx, cancel := context.WithCancel(t.Context())
@@ -54,9 +35,9 @@ func guardMemory(t *testing.T, kubelet process) {
 	})
 }
 
-func thousand(prefix string) api.DiscoveryHandler {
+func echoes(prefix string, count int) api.DiscoveryHandler {
 	var descriptions []string
-	for i := range 1000 {
+	for i := range count {
 		descriptions = append(descriptions, fmt.Sprint(prefix, i))
 	}
 	return lab.Echo(descriptions...)
@@ -72,19 +53,18 @@ func TestTheKubeletsGrowth(t *testing.T) {
 			before := kubelet.mebibytes("VmRSS")
 			load(s)
 			time.Sleep(settling)
-			object := s.Run("kubectl", "get", "--raw", "/api/v1/nodes/"+s.Node)
 			results.add(petiole, figure{name + ": the kubelet's growth at its peak", kubelet.mebibytes("VmHWM") - before, "MiB", 150})
-			results.add(petiole, figure{name + ": the Node", float64(len(object)) / 1024, "KiB", 256})
+			results.add(petiole, figure{name + ": the Node", nodeKibibytes(s), "KiB", 256})
 		})
 	}
 	measure(lab.Node1, "2,000 devices, two edits and a deletion", func(s *lab.Scenario) {
 		left, right := s.Namespace+"-left", s.Namespace+"-right"
 		for _, name := range []string{left, right} {
-			s.Configure(name, 1, thousand("first"))
+			s.Configure(name, 1, echoes("first", 1000))
 		}
 		s.WaitAllocatable(api.PooledResource(right), 1000)
 		for _, capacity := range []int{2, 100} {
-			s.Configurations().Patch(left, fmt.Sprintf(`{"spec":{"capacity":%d,"discoveryHandler":{"discoveryDetails":%q}}}`, capacity, thousand(fmt.Sprint(capacity, "-")).DiscoveryDetails))
+			s.Configurations().Patch(left, fmt.Sprintf(`{"spec":{"capacity":%d,"discoveryHandler":{"discoveryDetails":%q}}}`, capacity, echoes(fmt.Sprint(capacity, "-"), 1000).DiscoveryDetails))
 			time.Sleep(settling)
 		}
 		s.Configurations().Delete(left)

@@ -22,7 +22,7 @@ func TestMain(m *testing.M) {
 		fmt.Println("NOT RUN: the benchmarks need a quiet machine. Run 'make bench'.")
 		return
 	}
-	code := lab.Main(m, &cluster)
+	code := lab.MainOn(3, m, &cluster)
 	results.print(os.Stdout)
 	os.Exit(code)
 }

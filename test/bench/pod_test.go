@@ -23,7 +23,6 @@ import (
 const plugToPod = "Plug to a waiting pod running, p50 of 20"
 
 func TestPlugToPod(t *testing.T) {
-	t.Parallel()
 	agent := func(t *testing.T, flags ...string) (whole, untilCounted []time.Duration) {
 		s := cluster.Serial(t)
 		s.ChangeAgents(lab.WithFlags(flags...))
@@ -33,7 +32,7 @@ func TestPlugToPod(t *testing.T) {
 	}
 	t.Run("Petiole", func(t *testing.T) {
 		whole, untilCounted := agent(t)
-		results.add(petiole, figure{plugToPod, percentile(whole, 50), "ms", 1450 + 300})
+		results.add(petiole, figure{plugToPod, percentile(whole, 50), "ms", 1240})
 		addParts(petiole, whole, untilCounted)
 	})
 	t.Run("NoNodePatch", func(t *testing.T) {
@@ -44,7 +43,8 @@ func TestPlugToPod(t *testing.T) {
 		t.Run("Other", func(t *testing.T) {
 			s := cluster.Serial(t)
 			loop := s.BenchLoop().Plug()
-			whole, untilCounted := plugForPods(t, s, loop, startOther(s))
+			startOther(s, 1)
+			whole, untilCounted := plugForPods(t, s, loop, othersResource(s))
 			results.add(other, figure{plugToPod, percentile(whole, 50), "ms", none})
 			addParts(other, whole, untilCounted)
 		})
@@ -56,15 +56,19 @@ func addParts(who plugin, whole, untilCounted []time.Duration) {
 	for i := range whole {
 		rest[i] = whole[i] - untilCounted[i]
 	}
-	results.add(who, figure{"Of that, until the Node shows the device", percentile(untilCounted, 50), "ms", none})
+	results.add(who, figure{"Of that, until the Node shows the device", percentile(untilCounted, 50), "ms", 15})
 	results.add(who, figure{"Of that, Kubernetes scheduling and starting the pod", percentile(rest, 50), "ms", none})
 }
 
-// startOther runs the other plugin beside the real kubelet, and returns the resource that it offers.
-func startOther(s *lab.Scenario) (resource string) {
-	line := fmt.Sprintf("env -C %s %s sh -c 'exec %s'", s.Root, strings.Join(otherEnv(1), " "), strings.ReplaceAll(os.Getenv("PLUGIN"), "'", `'\''`))
+// startOther runs the other plugin beside the real kubelet.
+func startOther(s *lab.Scenario, resources int) process {
+	line := fmt.Sprintf("env -C %s %s sh -c 'exec %s'", s.Root, strings.Join(otherEnv(resources), " "), strings.ReplaceAll(os.Getenv("PLUGIN"), "'", `'\''`))
 	s.Must(os.WriteFile(filepath.Join(s.Dir, s.Node, "other.cmd"), []byte(line), 0o600))
 	s.Disturb("start", "stop", s.Node, "other")
+	return findProcess(s, "environ", otherEnv(resources)[0]+"\x00")
+}
+
+func othersResource(s *lab.Scenario) (resource string) {
 	s.Eventually("the other plugin's resource", func() error {
 		node, err := s.Kube.CoreV1().Nodes().Get(s.Context(), s.Node, metav1.GetOptions{})
 		for name, count := range node.Status.Allocatable {

@@ -3,11 +3,15 @@
 package bench
 
 import (
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/petiole/petiole/test/lab"
 )
@@ -16,6 +20,36 @@ import (
 type process struct {
 	s   *lab.Scenario
 	pid int
+}
+
+// findProcess returns a process with this text in one of its files in /proc.
+func findProcess(s *lab.Scenario, file, text string) (found process) {
+	s.Eventually(fmt.Sprintf("a process with %q in its %s", text, file), func() error {
+		paths, err := filepath.Glob("/proc/[0-9]*/" + file)
+		for _, path := range paths {
+			content, _ := os.ReadFile(path) // Others come and go.
+			if strings.Contains(string(content), text) {
+				found.s = s
+				found.pid, err = strconv.Atoi(filepath.Base(filepath.Dir(path)))
+				return err
+			}
+		}
+		return errors.Join(errors.New("none runs"), err)
+	})
+	return found
+}
+
+func findKubelet(s *lab.Scenario) process {
+	return findProcess(s, "cmdline", "kubelet\x00--config\x00"+filepath.Join(s.Dir, s.Node)+"/")
+}
+
+func processOf(s *lab.Scenario, pod *corev1.Pod) process {
+	_, id, _ := strings.Cut(pod.Status.ContainerStatuses[0].ContainerID, "://")
+	return findProcess(s, "cgroup", id)
+}
+
+func findAgent(s *lab.Scenario) process {
+	return processOf(s, s.AgentPod())
 }
 
 func (p process) path(name string) string { return filepath.Join("/proc", strconv.Itoa(p.pid), name) }
@@ -43,6 +77,13 @@ func (p process) cpu() (total time.Duration) {
 		total += time.Duration(nanoseconds)
 	}
 	return total
+}
+
+// cpuRate waits that long, and returns the milliseconds on a processor for each minute of it.
+func (p process) cpuRate(length time.Duration) float64 {
+	before := p.cpu()
+	time.Sleep(length)
+	return milliseconds(p.cpu()-before) / length.Minutes()
 }
 
 func (p process) openFiles() int {

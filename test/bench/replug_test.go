@@ -3,36 +3,15 @@
 package bench
 
 import (
-	"fmt"
 	"os"
-	"path/filepath"
-	"strconv"
-	"strings"
 	"testing"
 	"time"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/test/lab"
 )
 
-// findProcess returns the first process of a pod's first container, by the container's cgroup.
-func findProcess(s *lab.Scenario, pod *corev1.Pod) process {
-	_, id, _ := strings.Cut(pod.Status.ContainerStatuses[0].ContainerID, "://")
-	groups, err := filepath.Glob("/proc/[0-9]*/cgroup")
-	s.Must(err)
-	for _, path := range groups {
-		if group, _ := os.ReadFile(path); strings.Contains(string(group), id) { // Others come and go.
-			pid, err := strconv.Atoi(filepath.Base(filepath.Dir(path)))
-			s.Must(err)
-			return process{s, pid}
-		}
-	}
-	s.Must(fmt.Errorf("pod %s has no process", pod.Name))
-	return process{}
-}
-
+// processOf returns the first process of a pod's first container, by the container's cgroup.
 // TestReplug starts its clock before the kernel adds the device, and so ahead of the offer. petiole-replug makes
 // the device file last, so the device is usable once that is there.
 func TestReplug(t *testing.T) {
@@ -41,8 +20,8 @@ func TestReplug(t *testing.T) {
 	loops := []lab.Loop{s.NewLoop(), s.NewLoop()}
 	disk := s.NewDisk("stick").Plug(loops[0])
 	s.Configure(s.Namespace, 1, disk.Handler(), func(spec *api.ConfigurationSpec) { spec.ContainerPath = "/dev/stick" })
-	holder := findProcess(s, s.RunPod("holder", lab.Requests{"akri.sh/" + s.Namespace: 1}))
-	replug := findProcess(s, s.ReplugPod())
+	holder := processOf(s, s.RunPod("holder", lab.Requests{"akri.sh/" + s.Namespace: 1}))
+	replug := processOf(s, s.ReplugPod())
 	idleCPU := func(name string) {
 		replug.awaitQuiet()
 		before := replug.cpu()

@@ -13,6 +13,7 @@ import (
 
 	"github.com/petiole/petiole/internal/agent/health"
 	"github.com/petiole/petiole/internal/backend"
+	"github.com/petiole/petiole/internal/backend/plugin/offer"
 	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/internal/base/work"
 	"github.com/petiole/petiole/pkg/api"
@@ -23,6 +24,9 @@ import (
 const (
 	// Every watcher of Nodes gets each patch, so a flapping device is held to one a second.
 	countBurst, countInterval = 20, time.Second
+	// A patch costs the API server and each watcher time for every name on the Node. So a start with
+	// thousands of them gets few patches, which also leaves the way free for those that pods wait for.
+	restPerName = 2 * time.Millisecond
 	// repeatDelay outlasts the controller's lowering of the counts after the last process died.
 	repeatDelay     = 2 * time.Second
 	withdrawTimeout = time.Second
@@ -43,12 +47,15 @@ type countWriter struct {
 	// offered has the resources with healthy IDs.
 	offered   map[string]count
 	withdrawn bool
+	// wasHeld has every resource. Neither a loss nor a count that a pod has used waits for restUntil.
+	wasHeld   map[string]bool
+	restUntil time.Time
 }
 
 func newCountWriter(host backend.Host) *countWriter {
 	w := &countWriter{
 		node: host.Node, client: host.Client, log: host.Log, health: host.Health,
-		pending: map[string]count{}, offered: map[string]count{},
+		pending: map[string]count{}, offered: map[string]count{}, wasHeld: map[string]bool{},
 	}
 	w.queue = work.NewQueue(host.Health.QueueOptions("node counts", nil, work.Options{Burst: countBurst, Interval: countInterval}), w.patch)
 	return w
@@ -64,12 +71,29 @@ func (w *countWriter) listed(resource string, devices []deviceplugin.Device) {
 		}
 	}
 	w.mu.Lock()
+	if w.wasHeld[resource] || now.healthy < w.offered[resource].healthy {
+		w.restUntil = time.Time{}
+	}
 	w.pending[resource], w.offered[resource] = now, now
 	if now.healthy == 0 {
 		delete(w.offered, resource)
 	}
 	w.mu.Unlock()
 	w.queue.Add(struct{}{})
+}
+
+// note takes in a changed resource. A nil countWriter does nothing.
+func (w *countWriter) note(resource offer.Resource) {
+	if w == nil {
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if resource.Gone {
+		delete(w.wasHeld, resource.Name)
+	} else {
+		w.wasHeld[resource.Name] = w.wasHeld[resource.Name] || resource.Held
+	}
 }
 
 // repeatOnce sends the counts again, shortly after a start.
@@ -85,10 +109,11 @@ func (w *countWriter) repeatOnce(ctx context.Context) {
 
 // patch does not retry: the counts are a hint, and a late one could contradict the kubelet.
 func (w *countWriter) patch(ctx context.Context, _ struct{}) (wrote bool, err error) {
-	w.mu.Lock()
-	pending, withdrawn := w.pending, w.withdrawn
-	w.pending = map[string]count{}
-	w.mu.Unlock()
+	pending, withdrawn, rest := w.take()
+	if rest > 0 {
+		w.queue.AddAfter(struct{}{}, rest)
+		return false, nil
+	}
 	// After a refusal, an empty patch finds out when it is over.
 	if withdrawn || len(pending) == 0 && w.health.Get(health.Counts).Passed() {
 		return false, nil
@@ -101,6 +126,20 @@ func (w *countWriter) patch(ctx context.Context, _ struct{}) (wrote bool, err er
 		w.queue.AddAfter(struct{}{}, work.LastRetry)
 	}
 	return true, nil
+}
+
+// take returns the counts to send, or else how long they must wait.
+func (w *countWriter) take() (pending map[string]count, withdrawn bool, rest time.Duration) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if rest := time.Until(w.restUntil); rest > 0 {
+		return nil, false, rest
+	}
+	pending, w.pending = w.pending, map[string]count{}
+	if len(pending) > 0 {
+		w.restUntil = time.Now().Add(time.Duration(len(w.wasHeld)) * restPerName)
+	}
+	return pending, w.withdrawn, 0
 }
 
 // withdraw tells the scheduler that nothing is left, for good. It reports whether that was needed, and worked.

@@ -68,7 +68,7 @@ func New(host backend.Host, inv *inventory.Inventory, options Options) (backend.
 		serving.OnListed = s.counts.listed
 	}
 	s.plugins, err = deviceplugin.NewServer(serving)
-	state.plugins, state.findHolders, state.sweeper = s.plugins, holders.wake, s.sweeper
+	state.plugins, state.findHolders, state.sweeper, state.counts = s.plugins, holders.wake, s.sweeper, s.counts
 	return state, s, err
 }
 

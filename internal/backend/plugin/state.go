@@ -28,8 +28,9 @@ type loopState struct {
 	plugins     *deviceplugin.Server
 	findHolders func()
 	specs       *backend.Specs
-	// sweeper is nil in an early agent.
+	// sweeper is nil in an early agent, and counts with NoNodePatch too.
 	sweeper *sweeper
+	counts  *countWriter
 }
 
 func (s *loopState) Restoring(file *state.File) {
@@ -68,6 +69,7 @@ func (s *loopState) Collect() {
 func (s *loopState) Apply() {
 	s.specs.Write(s.offers, s.collected.Specs)
 	for _, resource := range s.collected.Resources {
+		s.counts.note(resource)
 		if resource.Gone {
 			s.plugins.Remove(resource.Name)
 			s.sweeper.later()
