@@ -1,5 +1,5 @@
-# Gives a Coral USB accelerator to an unprivileged pod. Loading its firmware changes its ids and its number,
-# so the first start after a cold boot fails, and the container's restart finds the new device file.
+# Gives a Coral USB accelerator to an unprivileged pod. Loading its firmware changes its ids and its number.
+# petiole-replug gives the running container the new device file. If the program misses that, its restart finds the file.
 apiVersion: akri.sh/v0
 kind: Configuration
 metadata:
@@ -12,7 +12,7 @@ spec:
       - {vendor: 1a6e, product: 089a} # without firmware
       - {vendor: 18d1, product: 9302} # with it
   capacity: 1
-  # The controller evicts a pod whose device moves to another node, stays unplugged, or is renumbered while the container runs.
+  # The controller evicts a pod whose device moves to another node or stays unplugged, or that cannot follow a re-plug.
   strandedPods: {evict: true}
 ---
 apiVersion: apps/v1

@@ -1,5 +1,5 @@
 # Gives a webcam to an unprivileged pod, with all of its video and sound device files and none of another camera's.
-# `lsusb` shows your camera's ids.
+# `kubectl petiole scan` shows your camera's ids.
 apiVersion: akri.sh/v0
 kind: Configuration
 metadata:
@@ -13,7 +13,7 @@ spec:
   # The device file for video capture.
   containerPath: /dev/webcam
   capacity: 1
-  # The controller evicts a pod whose device moves to another node, stays unplugged, or is renumbered while the container runs.
+  # The controller evicts a pod whose device moves to another node or stays unplugged, or that cannot follow a re-plug.
   strandedPods: {evict: true}
 ---
 apiVersion: apps/v1

@@ -1,5 +1,5 @@
 # Gives one Zigbee stick to an unprivileged pod as /dev/zigbee, whatever number the host gives it.
-# After a re-plug the stick reaches the pod at the next container restart, so let your program exit on a read error.
+# After a re-plug the stick is back at that path, so on a read error let your program open it again, or exit.
 # `kubectl petiole scan` shows your stick's ids and serial.
 apiVersion: akri.sh/v0
 kind: Configuration
@@ -13,7 +13,7 @@ spec:
       - SUBSYSTEM=="tty", ATTRS{idVendor}=="10c4", ATTRS{idProduct}=="ea60", ATTRS{serial}=="00112233445566778899aabbccddeeff"
   containerPath: /dev/zigbee
   capacity: 1
-  # The controller evicts a pod whose device moves to another node, stays unplugged, or is renumbered while the container runs.
+  # The controller evicts a pod whose device moves to another node or stays unplugged, or that cannot follow a re-plug.
   strandedPods: {evict: true}
 ---
 apiVersion: apps/v1

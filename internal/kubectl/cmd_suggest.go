@@ -158,7 +158,7 @@ func (e *example) configuration() []string {
 	lines = append(lines, "  # How many containers may have the device at once.", "  capacity: 1")
 	if e.HasFile {
 		lines = append(lines,
-			"  # The controller evicts a pod whose device moves to another node, stays unplugged, or is renumbered while the container runs.",
+			"  # The controller evicts a pod whose device moves to another node or stays unplugged, or that cannot follow a re-plug.",
 			"  strandedPods: {evict: true}")
 	}
 	return lines
