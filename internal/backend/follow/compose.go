@@ -167,7 +167,8 @@ func noteChanges(before, next *order.Order, now order.Uptime) {
 			continue
 		}
 		next.Changed = now
-		if slices.ContainsFunc(next.Former, file.SamePart) {
+		// A file that no order has had may only have been late after a reboot, when no container had it.
+		if slices.ContainsFunc(next.Former, func(old order.File) bool { return old.SamePart(file) && old.Number.Known() }) {
 			if next.Replugs == nil {
 				next.Replugs = map[string]int32{}
 			}

@@ -220,6 +220,28 @@ func TestAReplugFromBeforeTheFirstOrderIsFollowedToo(t *testing.T) {
 	}
 }
 
+func TestADeviceThatIsLateAfterARebootWasNotReplugged(t *testing.T) {
+	r := newRig(t)
+	r.unplug(0)
+	r.Scan(r.entry.Key)
+	r.must(os.RemoveAll(string(order.Orders(r.linkDir))))
+	r.restartAgent()
+	r.started = r.boot.Add(-time.Hour)
+	r.step(time.Second)
+	r.plug(1)
+	r.Scan(r.entry.Key, stickA(1))
+	r.step(time.Second)
+	r.started = r.Now
+	r.answer(true, "")
+	r.wantHolder(api.Replug{Result: api.ReplugFollowed}, false)
+	r.wantTold()
+
+	r.move(1, 0)
+	r.answer(true, "")
+	r.wantHolder(api.Replug{Count: 1, Result: api.ReplugFollowed}, false)
+	r.wantTold(api.ReplugFollowed)
+}
+
 func TestTheNextHolderStartsAfresh(t *testing.T) {
 	r := newRig(t)
 	r.move(0, 1)

@@ -101,7 +101,10 @@ func (j judgement) ofContainer(name string, written *order.Order, d *inventory.D
 	if !runs || !slices.ContainsFunc(written.Former, isOurs) {
 		return api.Replug{}
 	}
-	had := slices.DeleteFunc(slices.Clone(written.Former), func(file order.File) bool { return !isOurs(file) || file.Until < started })
+	had := slices.DeleteFunc(slices.Clone(written.Former), func(file order.File) bool {
+		// After a reboot, the pod's status may still show the container from before it.
+		return !isOurs(file) || file.Until < started || started < 0 && !file.Number.Known()
+	})
 	stale := slices.DeleteFunc(slices.Clone(had), func(old order.File) bool {
 		return slices.ContainsFunc(written.Files, func(file order.File) bool { return file.SamePart(old) && file.Number == old.Number })
 	})
