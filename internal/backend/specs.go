@@ -21,6 +21,16 @@ import (
 // A busy directory, such as /dev under a flapping device, has the specs checked this often at most.
 const specBurst, specInterval = 20, 100 * time.Millisecond
 
+// chore is what the queue of Specs has to do.
+type chore int
+
+const (
+	// writeAll sets all specs and orders again, after a change on the host or a failure, and judges.
+	writeAll chore = iota
+	// judgeOnly follows a change of a pod or of a result, on which no spec or order depends.
+	judgeOnly
+)
+
 // SpecSource is a back end's knowledge of what its containers have.
 type SpecSource interface {
 	SpecNames() []string
@@ -53,8 +63,7 @@ type Specs struct {
 	// Both hold numbers and the content of directories, which can change with no news from a handler.
 	watcher *dirwatch.Watcher
 	watched []string
-	// queue sets all of them again, after such a change or a failure.
-	queue *work.Queue[struct{}]
+	queue   *work.Queue[chore]
 	// pruning is set once those that an earlier process left may be removed.
 	pruning bool
 	// judging is set while a change of a pod could change a verdict.
@@ -66,19 +75,25 @@ func NewSpecs(options SpecsOptions) (*Specs, health.Tasks) {
 	specs := &Specs{dir: options.Dir, orders: options.Orders, pods: options.Pods}
 	owned := loop.Own(options.Loop, specs)
 	pace := options.Health.QueueOptions("CDI specs", health.Specs, work.Options{Burst: specBurst, Interval: specInterval})
-	queue := work.NewQueue(pace, func(ctx context.Context, _ struct{}) (wrote bool, err error) {
-		return true, owned.Try(ctx, (*Specs).writeAll) // As a write, it is paced.
+	queue := work.NewQueue(pace, func(ctx context.Context, next chore) (wrote bool, err error) {
+		return true, owned.Try(ctx, func(s *Specs) error { return s.do(next) }) // As a write, it is paced.
 	})
 	specs.queue = queue
 	options.Pods.OnChange(func() {
 		if specs.judging.Load() {
-			queue.Add(struct{}{})
+			queue.Add(judgeOnly)
 		}
 	})
+	results := options.Orders.ResultsDir()
+	changed := func(dir, _ string) {
+		if dir == results {
+			queue.Add(judgeOnly)
+		} else {
+			queue.Add(writeAll)
+		}
+	}
 	watch := func(ctx context.Context) {
-		watcher := dirwatch.New(dirwatch.Options{
-			Busy: true, Log: options.Log, NoInotify: options.NoInotify, Changed: func(string, string) { queue.Add(struct{}{}) },
-		})
+		watcher := dirwatch.New(dirwatch.Options{Busy: true, Log: options.Log, NoInotify: options.NoInotify, Changed: changed})
 		owned.Tell(ctx, func(s *Specs) {
 			s.watcher, s.watched = watcher, nil
 			s.followUp()
@@ -99,7 +114,7 @@ func (s *Specs) Order(source SpecSource, names []string) {
 		return
 	}
 	if s.setOrders(source, names) != nil {
-		s.queue.Add(struct{}{})
+		s.queue.Add(writeAll)
 	}
 	s.judge()
 }
@@ -110,7 +125,7 @@ func (s *Specs) Write(source SpecSource, names []string) {
 		return
 	}
 	if s.setSpecs(source, names) != nil {
-		s.queue.Add(struct{}{})
+		s.queue.Add(writeAll)
 	}
 	s.followUp()
 }
@@ -139,7 +154,7 @@ func (s *Specs) judge() {
 	}
 }
 
-// followUp has whatever could outdate a spec, an order or a verdict lead to writeAll.
+// followUp has whatever could outdate a spec, an order or a verdict lead to a chore.
 func (s *Specs) followUp() {
 	dirs := s.orders.Sources()
 	if s.dir != nil {
@@ -150,20 +165,29 @@ func (s *Specs) followUp() {
 	if s.watcher != nil && !slices.Equal(dirs, s.watched) {
 		s.watched = dirs
 		s.watcher.Set(dirs...)
-		s.queue.Add(struct{}{}) // One may have changed before it was watched.
+		s.queue.Add(writeAll) // One may have changed before it was watched.
 	}
 	if at, due := s.orders.TakeDue(); due {
-		s.queue.AddAfter(struct{}{}, time.Until(at))
+		s.queue.AddAfter(writeAll, time.Until(at))
 	}
 }
 
 // Prune removes, from now on, the specs and orders that no back end has.
 func (s *Specs) Prune() {
 	s.pruning = true
-	s.queue.Add(struct{}{})
+	s.queue.Add(writeAll)
 }
 
-func (s *Specs) writeAll() (err error) {
+func (s *Specs) do(next chore) (err error) {
+	if next == writeAll {
+		err = s.setAll()
+	}
+	s.judge()
+	s.followUp()
+	return err
+}
+
+func (s *Specs) setAll() (err error) {
 	var known set.Of[string]
 	for _, source := range s.sources {
 		names := source.SpecNames()
@@ -173,8 +197,6 @@ func (s *Specs) writeAll() (err error) {
 	if s.pruning {
 		err = cmp.Or(s.removeAllBut(known), err)
 	}
-	s.judge()
-	s.followUp()
 	return err
 }
 

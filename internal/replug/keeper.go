@@ -101,7 +101,7 @@ func (k *keeper) report(fault error) {
 // update sets the rules before any file is touched. They alone keep the container from another's device.
 func (k *keeper) update(ctx context.Context) error {
 	t := k.task.Load()
-	k.result.RulesSet, k.result.FilesSet, k.result.Versions = false, false, t.plan(0).versions
+	k.result.RulesSet, k.result.FilesSet, k.result.Versions = false, false, t.versions()
 	if err := k.find(ctx); err != nil {
 		return err
 	}

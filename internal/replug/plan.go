@@ -32,11 +32,18 @@ type plan struct {
 	changed bool
 }
 
+func (t task) versions() map[string]order.Uptime {
+	versions := map[string]order.Uptime{}
+	for name, o := range t.orders {
+		versions[name] = o.Changed
+	}
+	return versions
+}
+
 func (t task) plan(started order.Uptime) plan {
-	p := plan{versions: map[string]order.Uptime{}}
+	p := plan{versions: t.versions()}
 	for _, name := range slices.Sorted(maps.Keys(t.orders)) {
 		o := t.orders[name]
-		p.versions[name] = o.Changed
 		p.changed = p.changed || o.Changed != 0
 		for _, file := range o.Files {
 			switch noticed, gone := t.unplugged[file]; {

@@ -120,14 +120,12 @@ func (d *Dir) Names() []string {
 	return slices.Compact(names)
 }
 
-// Sources returns the local directories in which a change calls for the specs to be set again.
-func (d *Dir) Sources() []string {
-	var dirs []string
+// Sources returns the local directories in which a change calls for the specs to be set again. They may repeat.
+func (d *Dir) Sources() (dirs []string) {
 	for _, w := range d.written {
 		for _, dir := range w.dirs {
 			dirs = append(dirs, d.root.Local(dir))
 		}
 	}
-	slices.Sort(dirs)
-	return slices.Compact(dirs)
+	return dirs
 }

@@ -119,10 +119,13 @@ func (o *Orders) Sources() (dirs []string) {
 		}
 	}
 	if o.Judging() {
-		dirs = append(dirs, string(order.Results(o.options.LinkDir)))
+		dirs = append(dirs, o.ResultsDir())
 	}
 	return dirs
 }
+
+// ResultsDir is the one of the Sources in which a change calls only for Judge.
+func (o *Orders) ResultsDir() string { return string(order.Results(o.options.LinkDir)) }
 
 // Judging is true while some holder's device has been unplugged, or has had other files.
 func (o *Orders) Judging() bool {
