@@ -26,15 +26,27 @@ const (
 	scenarioLabel = "lab.local/scenario"
 )
 
-// overlay adds to deploy/ a way to stop one node's agent, and replaces the pods when the image changes.
+// overlay is followed by a daemonSetPatch for each DaemonSet.
 // The controller is off until a test starts it, since agents must work without it.
 const overlay = `
 resources: [%q]
 patches:
   - patch: |
       apiVersion: apps/v1
+      kind: Deployment
+      metadata: {name: petiole-controller, namespace: petiole-system}
+      spec:
+        replicas: 0
+        template:
+          spec:
+            nodeSelector: {kubernetes.io/hostname: node1}
+`
+
+// daemonSetPatch keeps the pods off the nodes that have a label, and replaces them when the image changes.
+const daemonSetPatch = `  - patch: |
+      apiVersion: apps/v1
       kind: DaemonSet
-      metadata: {name: petiole-agent, namespace: petiole-system}
+      metadata: {name: %s, namespace: petiole-system}
       spec:
         updateStrategy:
           rollingUpdate: {maxUnavailable: 100%%}
@@ -46,32 +58,7 @@ patches:
               nodeAffinity:
                 requiredDuringSchedulingIgnoredDuringExecution:
                   nodeSelectorTerms:
-                    - matchExpressions: [{key: ` + stoppedLabel + `, operator: DoesNotExist}]
-  - patch: |
-      apiVersion: apps/v1
-      kind: DaemonSet
-      metadata: {name: petiole-replug, namespace: petiole-system}
-      spec:
-        updateStrategy:
-          rollingUpdate: {maxUnavailable: 100%%}
-        template:
-          metadata:
-            annotations: {lab.local/image: "%[2]x"}
-          spec:
-            affinity:
-              nodeAffinity:
-                requiredDuringSchedulingIgnoredDuringExecution:
-                  nodeSelectorTerms:
-                    - matchExpressions: [{key: ` + noReplugLabel + `, operator: DoesNotExist}]
-  - patch: |
-      apiVersion: apps/v1
-      kind: Deployment
-      metadata: {name: petiole-controller, namespace: petiole-system}
-      spec:
-        replicas: 0
-        template:
-          spec:
-            nodeSelector: {kubernetes.io/hostname: node1}
+                    - matchExpressions: [{key: %s, operator: DoesNotExist}]
 `
 
 func (l *Lab) deploy() error {
@@ -88,7 +75,11 @@ func (l *Lab) deploy() error {
 	if err != nil {
 		return err
 	}
-	if err := os.WriteFile(filepath.Join(dir, "kustomization.yaml"), fmt.Appendf(nil, overlay, base, sha256.Sum256(image)), 0o644); err != nil {
+	digest := sha256.Sum256(image)
+	kustomization := fmt.Appendf(nil, overlay, base)
+	kustomization = fmt.Appendf(kustomization, daemonSetPatch, AgentName, digest, stoppedLabel)
+	kustomization = fmt.Appendf(kustomization, daemonSetPatch, ReplugName, digest, noReplugLabel)
+	if err := os.WriteFile(filepath.Join(dir, "kustomization.yaml"), kustomization, 0o644); err != nil {
 		return err
 	}
 	for _, command := range [][]string{
