@@ -57,10 +57,9 @@ func (d *Dir) Set(spec Spec) error {
 		return fmt.Errorf("%q is no CDI device's name", spec.Name)
 	}
 	switch spec.State {
-	case Unused:
+	case Unused, Withdrawn:
+		// Without the marker, a container that the runtime has already created from the spec cannot start.
 		return errors.Join(d.remove(spec.Name), d.markers.remove(spec.Name))
-	case Withdrawn:
-		return d.remove(spec.Name)
 	case Present:
 		if err := d.write(spec); err != nil {
 			return errors.Join(fmt.Errorf("writing the CDI spec %s: %w", spec.Name, err), d.remove(spec.Name))
