@@ -310,6 +310,54 @@ func TestRecreatedConfigurationWaitsForOtherNodesHolders(t *testing.T) {
 	b.wantNoGrantPastTheShortWait()
 }
 
+func TestARestartDoesNotShortenTheWaitForOtherNodesHolders(t *testing.T) {
+	for name, whileDown := range map[string]bool{"deleted while it is down": true, "deleted just before": false} {
+		t.Run(name, func(t *testing.T) {
+			a, b := twoNodes(t, 1)
+			holder, other := a.start(), b.start()
+			a.waitHealthy(pooled, 1)
+			b.waitHealthy(pooled, 1)
+			a.runPod("web", pooled)
+			b.waitHealthy(pooled, 0)
+			old := a.waitMembers(1, "node-a", "node-b")
+			holder.stop()
+			if whileDown {
+				other.stop()
+			}
+			b.api.Delete(apitest.Instances, old.Key())
+			if !whileDown {
+				b.waitMembers(0, "node-b")
+				other.stop()
+			}
+			b.start()
+			b.waitMembers(0, "node-b")
+			b.wantNoGrantPastTheShortWait()
+		})
+	}
+}
+
+func TestAHeldSlotIsHandedOnWhileTheDeviceWaits(t *testing.T) {
+	a, _ := twoNodes(t, 2)
+	first := a.start()
+	a.waitHealthy(pooled, 2)
+	a.runPod("old", pooled)
+	a.waitShared("that names its holder", func(i api.Instance) bool { return len(i.Status.Holders) == 1 && i.Status.Holders[0].Pod != "" })
+	first.stop()
+	old := a.waitMembers(1, "node-a")
+	a.api.Delete(apitest.Instances, old.Key())
+	a.start()
+	a.waitMembers(1, "node-a")
+	a.waitHealthy(pooled, 1)
+
+	a.putPod("heir", pooled)
+	a.endPod("old")
+	deadline := time.Now().Add(time.Second)
+	a.eventually("the time in which a slot would be freed to pass", func() bool { return time.Now().After(deadline) })
+	if _, err := a.kubelet.Admit(inDefault("heir"), pooled, 1); err != nil {
+		t.Error(err)
+	}
+}
+
 // shortWait is how long a new Instance grants nothing if no other node had a holder.
 const shortWait = 2 * time.Second
 

@@ -3,6 +3,7 @@ package inventory
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/petiole/petiole/pkg/api"
@@ -83,6 +84,12 @@ func (inv *Inventory) share(d *Device, found discovery.Device) {
 // SharedKeys names every shared device that is present or remembered.
 func (inv *Inventory) SharedKeys() []api.Key { return sortedKeys(inv.shared) }
 
+// WasJoined reports whether a present shared device has been in an Instance, as far as this node remembers.
+func (inv *Inventory) WasJoined(key api.Key) bool {
+	d := inv.shared[key]
+	return d != nil && d.Present && d.sharing.named
+}
+
 // HasDeparted reports whether a shared device is away from a Configuration that goes on.
 func (inv *Inventory) HasDeparted(key api.Key) bool {
 	d := inv.shared[key]
@@ -102,6 +109,18 @@ func (inv *Inventory) SetOnline(online bool) {
 // InStep is false for a shared device while this node cannot claim a slot of it.
 func (inv *Inventory) InStep(d *Device) bool {
 	return d.sharing == nil || inv.online && d.sharing.open && !d.sharing.claimMayLand()
+}
+
+// CanHandOn reports whether a slot that this node has of d may go to another pod. That adds no holder, so it need
+// not wait until the device is open.
+func (inv *Inventory) CanHandOn(d *Device) bool {
+	return d.sharing == nil || inv.online && !d.sharing.claimMayLand()
+}
+
+// ClaimsNewSlot reports whether a claim of a shared device would add a holder.
+func (inv *Inventory) ClaimsNewSlot(key api.Key) bool {
+	d := inv.shared[key]
+	return d == nil || slices.ContainsFunc(d.Holds(), func(h *Hold) bool { return h.Tentative })
 }
 
 // SetShared takes in the one Instance that this node has joined for a device, or nil if there is

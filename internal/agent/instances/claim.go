@@ -9,6 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/base/loop"
+	"github.com/petiole/petiole/internal/inventory"
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -20,10 +22,14 @@ func (w *Writer) Claim(ctx context.Context, key api.Key) error { return w.shared
 
 func (w *sharedWriter) claim(ctx context.Context, key api.Key) error {
 	current, open := w.standing(key)
-	if !open {
+	adds, err := loop.Ask(ctx, w.inventory, func(inv *inventory.Inventory) bool { return inv.ClaimsNewSlot(key) })
+	if err != nil {
+		return err
+	}
+	if current == nil || adds && !open {
 		return errors.New("its Instance is being replaced")
 	}
-	_, err := w.edit(ctx, current, func(current *api.Instance) (bool, error) { return w.enter(ctx, key, current, true) })
+	_, err = w.edit(ctx, current, func(current *api.Instance) (bool, error) { return w.enter(ctx, key, current, true) })
 	return err
 }
 

@@ -37,9 +37,13 @@ type sharedWriter struct {
 func (w *sharedWriter) replace(ctx context.Context, instances []*api.Instance) {
 	w.inventory.Tell(ctx, func(inv *inventory.Inventory) {
 		w.mu.Lock()
+		first := w.joined == nil
 		w.joined = map[api.Key]map[string]*api.Instance{}
 		for _, instance := range instances {
 			w.store(instance)
+		}
+		if first {
+			w.resumeTenures(inv)
 		}
 		keys := slices.Collect(maps.Keys(w.joined))
 		w.mu.Unlock()

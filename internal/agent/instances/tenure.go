@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/petiole/petiole/internal/inventory"
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -28,8 +29,20 @@ type tenure struct {
 	open bool
 	// contested is true if other nodes held slots when it was last seen.
 	contested bool
+	// resumed is true until the first Instance after a restart has been joined.
+	resumed bool
 	// forgetAt is set once this node has left.
 	forgetAt time.Time
+}
+
+// resumeTenures follows a restart, which forgets whether other nodes held slots. If the Instance has gone meanwhile,
+// they may have. The caller holds the lock.
+func (w *sharedWriter) resumeTenures(inv *inventory.Inventory) {
+	for _, key := range inv.SharedKeys() {
+		if inv.WasJoined(key) {
+			w.tenures[key] = tenure{resumed: true, contested: len(w.joined[key]) == 0}
+		}
+	}
 }
 
 // standing returns the one Instance that this node is in for key, or nil, and whether it may grant.
@@ -78,6 +91,9 @@ func (w *sharedWriter) advance(key api.Key, chosen *api.Instance, listedAt time.
 			next.opensAt = time.Now().Add(reclaimWait)
 		} else if t.uid == "" && time.Since(chosen.CreationTimestamp.Time) > settledAge && !listedAt.IsZero() {
 			next.opensAt = listedAt
+		} else if t.resumed { // The last process may have been waiting for other nodes' holders.
+			left := reclaimWait - max(0, time.Since(chosen.CreationTimestamp.Time))
+			next.opensAt = time.Now().Add(max(left, newInstanceWait))
 		}
 		t = next
 	}

@@ -63,9 +63,11 @@ func anyArriving(pods *backend.Pods, offered func(resource string) bool) bool {
 	return false
 }
 
+func awaitsAdmission(pod *kube.Pod) bool { return pod.Status.StartTime == "" && !pod.Finished() }
+
 // isArriving reports whether a pod that wants an offered resource is still to be admitted.
 func isArriving(pod *kube.Pod, offered func(resource string) bool) bool {
-	if pod.Status.StartTime != "" || pod.Finished() {
+	if !awaitsAdmission(pod) {
 		return false
 	}
 	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {

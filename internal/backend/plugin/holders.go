@@ -134,7 +134,7 @@ func (w *holderWatch) look(ctx context.Context) error {
 }
 
 func podOf(pod *kube.Pod) offer.Pod {
-	return offer.Pod{Key: pod.Key(), Finished: pod.Finished(), Request: pod.Request, Runs: pod.Runs}
+	return offer.Pod{Key: pod.Key(), Finished: pod.Finished(), Arriving: awaitsAdmission(pod), Request: pod.Request, Runs: pod.Runs}
 }
 
 // podsOf keeps a nil snapshot nil.

@@ -95,7 +95,7 @@ func (o *Offers) checkGrant(d *inventory.Device, asked []ticket) error {
 		return fmt.Errorf("%s cannot be granted until node %s has read Akri's claims from the API server", d.Name, node)
 	case c.MayGoToOtherNamespaces(o.names[c.Key].resource):
 		return fmt.Errorf("%s cannot be granted until the controller has put spec.allowedNamespaces of %s in force", d.Name, c.Key)
-	case !o.inventory.InStep(d):
+	case !o.inventory.InStep(d) && (newcomers > 0 || !o.inventory.CanHandOn(d)):
 		return fmt.Errorf("%s is shared, and node %s cannot claim it until it is in step with the API server", d.Name, node)
 	case newcomers > o.inventory.Room(d):
 		return o.inventory.NoRoom(d)

@@ -16,6 +16,8 @@ import (
 type Pod struct {
 	Key      api.Key
 	Finished bool
+	// Arriving is set while the pod is bound to the node, and not admitted yet.
+	Arriving bool
 	// Request returns how many of a resource the pod needs, init containers included.
 	Request func(resource string) int
 	// Runs reports whether one of its containers is running.
@@ -77,6 +79,7 @@ func (o *Offers) SetHolders(view Holders) Unsettled {
 				unsettled.Unmirrored = true
 			}
 		case view.Pods == nil || !unrecorded && view.isUnfinished(h.podUID):
+		case !unrecorded && view.hasHeir(h.Resource):
 		case view.Proof && h.granted <= view.Begun:
 			o.free(h)
 		default:
@@ -106,6 +109,18 @@ func (v Holders) isUnfinished(uid string) bool {
 func (v Holders) mayLive(uid string) bool {
 	pod, found := v.Pods[uid]
 	return found && !pod.Finished || !found && (v.Pods == nil || !strings.Contains(uid, "-") && !v.AllMirrored)
+}
+
+// hasHeir reports whether a pod is about to be admitted to a resource. The scheduler has counted on an ended holder's
+// slot for it. If that were freed, another node or the device's other resource could take it, and one pod would be refused.
+func (v Holders) hasHeir(resource string) bool {
+	for uid, pod := range v.Pods {
+		admitted := func(r deviceplugin.Record) bool { return r.PodUID == uid && r.Resource == resource }
+		if pod.Arriving && pod.Request(resource) > 0 && !slices.ContainsFunc(v.Records, admitted) {
+			return true
+		}
+	}
+	return false
 }
 
 // couldHoldUnrecorded reports whether some pod needs more of h's resource than its records show.

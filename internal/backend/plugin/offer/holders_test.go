@@ -29,6 +29,11 @@ func TestReleaseNeedsProof(t *testing.T) {
 			v.Pods = map[string]offer.Pod{"uid-other": inventorytest.PodFor(other, resource)}
 		}
 	}
+	arriving := func(v *offer.Holders) {
+		pod := v.Pods["uid-other"]
+		pod.Arriving = true
+		v.Pods["uid-other"] = pod
+	}
 	earlierRecord := func(v *offer.Holders) {
 		v.Records[0] = inventorytest.RecordOf(other, deviceplugin.Grant{}, pooled, id0)
 	}
@@ -49,6 +54,8 @@ func TestReleaseNeedsProof(t *testing.T) {
 		"the answer never reached the kubelet": {freed: true, changes: changes{unrecorded, replacedBy(own)}},
 		"the known holder's record is lost":    {seen: true, changes: changes{func(*offer.Holders) {}, unrecorded}},
 		"another pod waits for its record":     {seen: true, freed: true, changes: changes{func(*offer.Holders) {}, replacedBy(pooled)}},
+		"another pod is about to take it":      {seen: true, changes: changes{func(*offer.Holders) {}, replacedBy(pooled), arriving}},
+		"a pod arrives for the other name":     {seen: true, freed: true, changes: changes{func(*offer.Holders) {}, replacedBy(own), arriving}},
 		"a static pod's mirror is gone":        {seen: true, changes: changes{static, ended}},
 		"a static pod has finished":            {seen: true, freed: true, changes: changes{static, finished}},
 		"a static pod's record is gone too":    {seen: true, freed: true, changes: changes{static, ended, unrecorded}},
