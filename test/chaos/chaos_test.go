@@ -17,7 +17,7 @@ import (
 const (
 	smokeFaults, maxFaults = 30, 5000
 	// Every so many faults the pods are stopped, to see that no slot has leaked.
-	drainEvery = 250
+	drainEvery = 500
 	// A run ends early once it has found this much, since each finding can cost minutes.
 	enoughFindings = 3
 	upgrade        = "upgrade"
@@ -90,14 +90,15 @@ func (r *run) slowSteps() []func() {
 		func() { r.round(r.longCut(oneOf(r.random, nodes))) },
 		func() { r.round(r.reboot(oneOf(r.random, nodes))) },
 		func() { r.round(r.killAPIServer()) },
-		func() {
-			snapshot := r.w.s.SaveEtcd()
-			r.round(nil)
-			r.round(r.restore(snapshot))
-		},
 	}
 	r.random.Shuffle(len(steps), func(i, j int) { steps[i], steps[j] = steps[j], steps[i] })
-	return append([]func(){r.upgrade}, steps...)
+	restore := func() {
+		snapshot := r.w.s.SaveEtcd()
+		r.round(nil)
+		r.round(r.restore(snapshot))
+	}
+	// What a restore orphans takes minutes to be freed, so it does not come just before the last drain.
+	return []func(){r.upgrade, steps[0], restore, steps[1], steps[2]}
 }
 
 func residentKinds() []string { return []string{"sticks", "camera"} }

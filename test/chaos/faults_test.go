@@ -47,7 +47,7 @@ func over() {}
 func (r *run) networkFaults(node string) []*fault {
 	s := r.w.s.On(node)
 	return on(node,
-		newFault("node cut off", 4, offline, r.lab("cut", "heal", node)),
+		newFault("node cut off", 6, offline, r.lab("cut", "heal", node)),
 		newFault("connections refused", 1, offline, s.Refuse),
 	)
 }
@@ -166,12 +166,15 @@ func (r *run) objectFaults(k *kind) []*fault {
 			return over
 		}))
 	}
+	if k.switching {
+		faults = append(faults, r.switchBackEnd(k))
+	}
 	return faults
 }
 
 // switchBackEnd is an edit, and not counted. It is in the journal because it withdraws a resource.
 func (r *run) switchBackEnd(k *kind) *fault {
-	return newFault(switched, 1, withdrawn, func() func() {
+	return newFault(switched, 15, withdrawn, func() func() {
 		next := api.AllocationDRA
 		if r.w.usesDRA(k) {
 			next = api.AllocationDevicePlugin

@@ -71,12 +71,19 @@ func (j *journal) faults() (count int) {
 // hindsight is how long after convergence a fault may still show. The agent repeats its counts 2 s after a start.
 const hindsight = 2 * time.Second
 
+// reclaimWait is how long a shared device's new Instance grants nothing, so that other nodes can write their holders back.
+const reclaimWait = 10 * time.Second
+
 // inForce reports whether a fault with one of the effects bore on a node and a kind at some time.
 // An empty node or a nil kind stands for any.
 func (j *journal) inForce(effects effect, node string, k *kind, at time.Time) bool {
 	return slices.ContainsFunc(j.entries, func(e *entry) bool {
-		return e.effects&effects != 0 && e.covers(node, at) && (e.kinds == nil || k == nil || slices.Contains(e.kinds, k))
+		return e.effects&effects != 0 && e.covers(node, at) && e.concerns(k)
 	})
+}
+
+func (e *entry) concerns(k *kind) bool {
+	return e.kinds == nil || k == nil || slices.Contains(e.kinds, k)
 }
 
 func (e *entry) covers(node string, at time.Time) bool {

@@ -41,6 +41,8 @@ type verdict struct {
 	journal  *journal
 	records  []record
 	findings []finding
+	// allowed has the times over capacity that the promises allow.
+	allowed []string
 	// causes counts the refused pods.
 	causes    map[string]int
 	explained []string
@@ -74,12 +76,34 @@ func (v *verdict) judgeCapacity() {
 	for _, k := range v.w.allKinds() {
 		for _, device := range k.devices {
 			for _, holders := range together(only(v.records, func(r record) bool { return r.given == device })) {
-				if len(holders) > k.capacity {
-					v.find(blame(k, overCapacity), fmt.Sprintf("%s has %d slots, and the holders %v", device, k.capacity, holders))
+				if len(holders) <= k.capacity {
+					continue
+				}
+				text := fmt.Sprintf("%s has %d slots, and the holders %v", device, k.capacity, holders)
+				if v.recordWasLost(k, holders) {
+					v.allowed = append(v.allowed, text)
+				} else {
+					v.find(blame(k, overCapacity), text)
 				}
 			}
 		}
 	}
+}
+
+// recordWasLost is the one exception of the architecture's third promise that a run can meet. A shared device's
+// Instance was deleted, the newest holder came after the wait, and an earlier one's agent was away for all of that time.
+func (v *verdict) recordWasLost(k *kind, holders []record) bool {
+	const away = agentDead | agentReplaced | offline | kubeletRestarted
+	newest := holders[len(holders)-1]
+	return k.shared() && slices.ContainsFunc(v.journal.entries, func(e *entry) bool {
+		deadline := e.began.Add(reclaimWait)
+		if e.effects&instanceLost == 0 || !e.concerns(k) || newest.from.Before(deadline) || newest.from.After(e.settled.Add(reclaimWait)) {
+			return false
+		}
+		return deadline.Before(e.settled) && slices.ContainsFunc(holders, func(earlier record) bool {
+			return earlier.node != newest.node && v.journal.inForce(away, earlier.node, nil, deadline)
+		})
+	})
 }
 
 func (v *verdict) judgeDevices() {

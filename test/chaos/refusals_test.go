@@ -68,6 +68,7 @@ type cause struct {
 func causes() []cause {
 	return []cause{
 		{name: "the node had rebooted", messages: []string{noneFree, noPlugin}, effects: rebooted},
+		{name: "etcd had been restored", messages: []string{noneFree, noPlugin, full}, effects: restored},
 		{name: "the kubelet had restarted", messages: []string{noneFree, noPlugin}, effects: kubeletRestarted},
 		{name: "the agent had been killed", messages: []string{noneFree, noPlugin}, effects: agentDead, ours: true},
 		{name: "the device had just gone", messages: []string{noneFree, gone}, effects: deviceAway, ours: true},
@@ -82,6 +83,17 @@ func (r refusal) says(patterns ...string) bool {
 }
 
 func (v *verdict) explain(r refusal, k *kind) string {
+	// A restart of the kubelet alone must not end a running pod.
+	if v.wasRunning(r) && !v.journal.inForce(rebooted|restored, r.node, k, r.at) {
+		late := agentDead | agentFrozen | agentReplaced
+		if k.other {
+			late = otherPluginDown
+		}
+		if v.journal.inForce(kubeletRestarted, r.node, k, r.at) && v.journal.inForce(late, r.node, k, r.at) {
+			return "the kubelet restarted under a running pod, while its plugin was away"
+		}
+		return ""
+	}
 	if k.other && r.says(noneFree, noPlugin) && v.journal.inForce(otherPluginDown, r.node, k, r.at) {
 		return "the other plugin was stopped"
 	}
@@ -99,8 +111,12 @@ func (v *verdict) explain(r refusal, k *kind) string {
 	return ""
 }
 
+func (v *verdict) wasRunning(r refusal) bool {
+	return slices.ContainsFunc(v.records, func(c record) bool { return c.namespace+"/"+c.pod == r.pod && c.to.After(r.at) })
+}
+
 // raceWindow is how far apart the scheduler may have bound two pods that compete for one slot.
-const raceWindow = 5 * time.Second
+const raceWindow = 3 * time.Second
 
 // race explains a refusal by a pod that took a slot at the same time, in a way that the scheduler counts apart.
 func (v *verdict) race(r refusal, k *kind) string {

@@ -40,6 +40,7 @@ func (r *run) report(seed uint64, took time.Duration, intrusions int, long bool)
 	t.Logf("refused pods:\n%s", strings.Join(v.explained, "\n"))
 	t.Logf("seed %d, %s\n%s%s%s%s%s", seed, took.Round(time.Second), table("faults", injected), table("other disturbances", edits),
 		table("pods that held a device", holders), table("refused pods", v.causes), table("findings", found))
+	t.Logf("over capacity after a lost record, as docs/sharing.md allows: %d %q", len(v.allowed), v.allowed)
 	t.Logf("a running container got its stick back %d times; another namespace tried %d pods", regained, intrusions)
 	if times := slices.Sorted(slices.Values(r.recoveries)); len(times) > 0 {
 		t.Logf("%d rounds converged in a median of %.1f s, and at most %.1f s", len(times), times[len(times)/2].Seconds(), times[len(times)-1].Seconds())

@@ -46,9 +46,9 @@ func (r *run) pick(slow *fault) (faults []*fault) {
 	// Without petiole-replug a container keeps its old number, as docs/replug.md says. So only then is none given to another stick.
 	swapping := r.upgraded && r.random.IntN(2) == 0 && (slow == nil || slow.effects&replugDown == 0)
 	for _, node := range r.w.s.Nodes {
-		maybe(85, r.agentFaults(node))
-		maybe(45, r.networkFaults(node))
-		maybe(70, r.sideFaults(node, swapping || !r.upgraded))
+		maybe(90, r.agentFaults(node))
+		maybe(55, r.networkFaults(node))
+		maybe(85, r.sideFaults(node, swapping || !r.upgraded))
 	}
 	sticks := slices.Clone(r.w.sticks)
 	r.random.Shuffle(len(sticks), func(i, j int) { sticks[i], sticks[j] = sticks[j], sticks[i] })
@@ -56,18 +56,16 @@ func (r *run) pick(slow *fault) (faults []*fault) {
 		faults, sticks = append(faults, swap(sticks[0], sticks[1])), sticks[2:]
 	}
 	for _, d := range sticks {
-		maybe(45, []*fault{unplug(d)})
+		maybe(55, []*fault{unplug(d)})
 	}
 	for _, c := range r.w.cameras {
-		maybe(50, r.cameraFaults(c))
+		maybe(65, r.cameraFaults(c))
 	}
-	if k := oneOf(r.random, r.w.ourKinds()); k.switching {
-		faults = append(faults, r.switchBackEnd(k))
-	} else {
-		maybe(90, r.objectFaults(k))
+	for _, k := range r.w.ourKinds() {
+		maybe(22, r.objectFaults(k))
 	}
-	maybe(40, r.controllerFaults())
-	maybe(30, r.controlPlaneFaults())
+	maybe(50, r.controllerFaults())
+	maybe(40, r.controlPlaneFaults())
 	if slow != nil {
 		faults = append(faults, slow)
 	}
