@@ -102,6 +102,7 @@ func TestEveryAllocateIsAConditionalWriteEvenWithAStaleView(t *testing.T) {
 	}
 	undo()
 	a.waitEvent("AllocationRefused", "other nodes hold 1")
+	a.waitHealthy(pooled, 0)
 	apitest.Edit(a.api, apitest.Instances, key, func(i *api.Instance) { i.Spec.DeviceUsage["echo-8120fe-0"] = "" }) // As Akri frees one.
 	a.waitHealthy(pooled, 1)
 
