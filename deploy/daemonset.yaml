@@ -63,15 +63,17 @@ spec:
             - name: metrics
               containerPort: 9743
           # /healthz never depends on the API server, so an outage restarts nothing.
+          # Probes are seldom, since each wakes an idle agent. The kubelet also asks a new one at once.
           livenessProbe:
             httpGet: {host: 127.0.0.1, port: metrics, path: /healthz}
-            periodSeconds: 20
+            periodSeconds: 30
             timeoutSeconds: 10
-            failureThreshold: 4
+            failureThreshold: 3
           readinessProbe:
             httpGet: {host: 127.0.0.1, port: metrics, path: /readyz}
-            periodSeconds: 5
+            periodSeconds: 30
             timeoutSeconds: 5
+            failureThreshold: 2
           # The memory limit is over twice the peak with 1,000 Configurations; see docs/performance.md.
           # There is none on CPU, since throttling delays the admission of pods.
           # The chart takes its defaults from here too.

@@ -104,9 +104,13 @@ func (p *Probe) Run(ctx context.Context) {
 		troubled := p.client.health.nextFailure()
 		p.succeeded()
 		retry.Reset()
-		async.Sleep(ctx, retry.Max, nil)
-		p.storage.confirm()
-		async.Sleep(ctx, interval-retry.Max+rand.N(interval/20+1), troubled) //nolint:gosec // Jitter needs no secrecy.
+		earliest, next := time.Now().Add(retry.Max), time.Now().Add(interval+rand.N(interval/20+1)) //nolint:gosec // Jitter needs no secrecy.
+		if p.storage.mismatch != nil {
+			async.Sleep(ctx, retry.Max, nil)
+			p.storage.confirm()
+		}
+		async.Sleep(ctx, time.Until(next), troubled)
+		async.Sleep(ctx, time.Until(earliest), nil)
 	}
 }
 

@@ -5,9 +5,14 @@ package bench
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
 
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/test/lab"
@@ -30,9 +35,7 @@ type idler struct {
 // TestDeployed measures the DaemonSet's agent, with its probes. Each node has another load.
 func TestDeployed(t *testing.T) {
 	s := cluster.Serial(t)
-	for _, node := range s.Nodes {
-		s.On(node).ReplaceAgent()
-	}
+	s.ChangeAgents(withShippedProbes(s))
 	one, hundred, held := s.On(lab.Node1), s.On(lab.Node2), s.On(lab.Node3)
 	configureNulls(one, 1)
 	configureLoops(hundred, 100)
@@ -57,6 +60,17 @@ func TestDeployed(t *testing.T) {
 	made := slices.DeleteFunc(requests(s, began, time.Now()), func(r request) bool { return r.node() != held.Node })
 	results.add(petiole, figure{"Idle API requests", float64(len(made)) / idleMinutes, "/min", 3})
 	results.add(petiole, figure{"Idle API writes", count(made, request.writes) / idleMinutes, "/min", 0})
+}
+
+// withShippedProbes undoes the lab's faster readiness probe.
+func withShippedProbes(s *lab.Scenario) func(*corev1.PodSpec) {
+	manifest, err := os.ReadFile(filepath.Join(s.Root, "deploy", "daemonset.yaml"))
+	s.Must(err)
+	var shipped appsv1.DaemonSet
+	s.Must(yaml.Unmarshal(manifest, &shipped))
+	return func(spec *corev1.PodSpec) {
+		spec.Containers[0].ReadinessProbe = shipped.Spec.Template.Spec.Containers[0].ReadinessProbe
+	}
 }
 
 // configureNulls makes that many Configurations, each with one resource.

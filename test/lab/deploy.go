@@ -28,6 +28,7 @@ const (
 
 // overlay is followed by a daemonSetPatch for each DaemonSet.
 // The controller is off until a test starts it, since agents must work without it.
+// Readiness is probed often, since a kubelet that has just started waits for up to a whole period first.
 const overlay = `
 resources: [%q]
 patches:
@@ -40,6 +41,14 @@ patches:
         template:
           spec:
             nodeSelector: {kubernetes.io/hostname: node1}
+  - patch: |
+      apiVersion: apps/v1
+      kind: DaemonSet
+      metadata: {name: petiole-agent, namespace: petiole-system}
+      spec:
+        template:
+          spec:
+            containers: [{name: agent, readinessProbe: {periodSeconds: 5}}]
 `
 
 // daemonSetPatch keeps the pods off the nodes that have a label, and replaces them when the image changes.

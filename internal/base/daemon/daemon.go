@@ -27,9 +27,9 @@ func Main(name string, run func(ctx context.Context, args []string, getenv func(
 	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
 	err := tuneMemory(os.Getenv)
 	if err == nil {
-		collected := async.NewSignal()
-		raiseAtEachCollection(ctx, collected)
-		go func() { _ = async.GuardFunc(func() { trimAfterBursts(ctx, collected, allocatedBytes, trimMemory) }) }() // All else works without it.
+		if os.Getenv("GOGC") == "" {
+			go func() { _ = async.GuardFunc(func() { tendMemory(ctx) }) }() // All else works without it.
+		}
 		err = run(ctx, os.Args[1:], os.Getenv, os.Stdout, os.Stderr)
 	}
 	if err != nil {

@@ -46,7 +46,14 @@ func TestMemoryIsTrimmedOnceAfterABurst(t *testing.T) {
 		defer stop()
 		var allocated, trims, looks atomic.Uint64
 		collected := async.NewSignal()
-		go trimAfterBursts(ctx, collected, func() uint64 { looks.Add(1); return allocated.Load() }, func() { trims.Add(1) })
+		var resting atomic.Bool
+		go collector{
+			collected: collected,
+			allocated: func() uint64 { looks.Add(1); return allocated.Load() },
+			trim:      func() { trims.Add(1); collected.Raise() },
+			rest:      func() func() { resting.Store(true); return func() { resting.Store(false) } },
+		}.tend(ctx)
+		synctest.Wait()
 		for i, step := range []struct{ allocates, trims uint64 }{{4 * burstBytes, 0}, {burstBytes, 0}, {0, 1}, {0, 1}, {quietBytes, 1}, {0, 1}} {
 			allocated.Add(step.allocates / 2)
 			collected.Raise()
@@ -65,7 +72,37 @@ func TestMemoryIsTrimmedOnceAfterABurst(t *testing.T) {
 		if looks.Load() != before {
 			t.Errorf("it woke %d times while nothing happened", looks.Load()-before)
 		}
+		if !resting.Load() {
+			t.Error("the collector does not rest while nothing happens")
+		}
+		collected.Raise()
+		synctest.Wait()
+		if resting.Load() {
+			t.Error("the collector rests on after a collection")
+		}
 	})
+}
+
+func TestGrowthEndsARest(t *testing.T) {
+	const percent, limit = 55, 1 << 30
+	defer debug.SetGCPercent(debug.SetGCPercent(percent))
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(limit))
+	const cycles = "/gc/cycles/total:gc-cycles"
+	trimMemory()
+	before := readMetric(cycles)
+	end := restCollector()
+	var kept [][]byte
+	for readMetric(cycles) == before && len(kept) < 1000 {
+		kept = append(kept, make([]byte, 64<<10))
+		runtime.Gosched()
+	}
+	end()
+	if readMetric(cycles) == before || len(kept) < 2 {
+		t.Errorf("there were %d collections for %d blocks of 64 KiB", readMetric(cycles)-before, len(kept))
+	}
+	if gotPercent, gotLimit := debug.SetGCPercent(percent), debug.SetMemoryLimit(-1); gotPercent != percent || gotLimit != limit {
+		t.Errorf("the rest left GOGC at %d, and the limit at %d", gotPercent, gotLimit)
+	}
 }
 
 func TestEachCollectionIsSignalled(t *testing.T) {
