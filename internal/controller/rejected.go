@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -30,6 +31,8 @@ type rejections struct {
 	removals       *work.Queue[api.Key]
 	exhausted      *work.Queue[nodeResource]
 	log            *slog.Logger
+	// lowered has the counts that were lately set to 0, and when. Only lowerCount uses it.
+	lowered map[nodeResource]time.Time
 }
 
 // rejectedPod is a pod that the kubelet has rejected over some extended resources.
@@ -117,14 +120,22 @@ func (r *rejections) isOurs(resource string) bool {
 
 type nodeResource struct{ node, resource string }
 
+// stragglers is how long pods that were scheduled by the old count go on being rejected. A patch for those
+// would change nothing, or undo that of an agent that is back.
+const stragglers = 500 * time.Millisecond
+
 // lowerCount sets a Node's allocatable count to 0 after its agent has died. The kubelet needs up to ten seconds for that,
 // in which the scheduler would send each rejected pod's replacement there too. It only saves time, so it is not retried.
 func (r *rejections) lowerCount(ctx context.Context, key nodeResource) (wrote bool, err error) {
-	if !r.clock.Running() || !r.isOurs(key.resource) {
+	maps.DeleteFunc(r.lowered, func(_ nodeResource, at time.Time) bool { return time.Since(at) > stragglers })
+	if _, lately := r.lowered[key]; lately || !r.clock.Running() || !r.isOurs(key.resource) {
 		return false, nil
 	}
 	patch := kube.Object{"status": kube.Object{"allocatable": kube.Object{key.resource: "0"}}}.JSON()
-	if err := r.nodeAPI.MergePatch(ctx, api.Key{Name: key.node}, patch, "status"); err != nil && !work.IsOutage(err) && ctx.Err() == nil {
+	switch err := r.nodeAPI.MergePatch(ctx, api.Key{Name: key.node}, patch, "status"); {
+	case err == nil:
+		r.lowered[key] = time.Now()
+	case !work.IsOutage(err) && ctx.Err() == nil:
 		r.log.Warn("cannot keep further pods from a node that rejects them", "node", key.node, "resource", key.resource, "error", err)
 	}
 	return true, nil

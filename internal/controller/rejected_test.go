@@ -47,3 +47,18 @@ func TestAFreshRejectionLowersTheNodesCount(t *testing.T) {
 		c.equal("a count of 0", found && count.IsZero(), true)
 	})
 }
+
+func TestRejectionsThatCameByTheOldCountCauseNoFurtherPatch(t *testing.T) {
+	simulate(t, api.ConfigurationSpec{}, func(c *cluster) {
+		c.start()
+		for _, name := range []string{"first", "second", "third"} {
+			c.workload(name, true, "akri.sh/cam", rejectedFor("akri.sh/cam"))
+			c.pass(stragglers / 4)
+		}
+		c.equal("patches", c.count("write", apitest.Nodes), 1)
+		c.pass(stragglers)
+		c.workload("later", true, "akri.sh/cam", rejectedFor("akri.sh/cam"))
+		c.pass(moment)
+		c.equal("patches", c.count("write", apitest.Nodes), 2)
+	})
+}

@@ -71,7 +71,7 @@ func newTerm(options Options, recorder *kube.Recorder, onPanic func(error)) *ter
 
 	t.rejections = &rejections{
 		podAPI: view.Pods(options.Client), nodeAPI: options.Client.Nodes(), clock: t.clock, configurations: t.configurations,
-		instances: t.instances, pods: view.NewStore[rejectedPod](nil), log: options.Log,
+		instances: t.instances, pods: view.NewStore[rejectedPod](nil), log: options.Log, lowered: map[nodeResource]time.Time{},
 	}
 	t.rejections.removals = work.NewQueue(t.queueOptions("removing a rejected pod", work.Options{}), t.rejections.remove)
 	t.rejections.exhausted = work.NewQueue(t.queueOptions("lowering a Node's count", work.Options{}), t.rejections.lowerCount)

@@ -130,8 +130,9 @@ func readMetric(name string) uint64 {
 	return sample[0].Value.Uint64()
 }
 
-// trimMemory collects twice, since a pool empties only at the second, and each halves a stack.
+// trimMemory collects three times, since a pool empties only at the second, and each halves a stack.
 func trimMemory() {
+	runtime.GC()
 	runtime.GC()
 	debug.FreeOSMemory()
 }
