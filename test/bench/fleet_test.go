@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -87,24 +88,10 @@ func TestFleet(t *testing.T) {
 
 func (f *fleet) measure(name string, controller process) {
 	nodes := len(f.clients)
-	for _, step := range []struct {
-		handler string
-		devices int
-	}{{"sticks", nodes * localDevices}, {"cameras", nodes / nodesForACamera}} {
-		what := name + ", a new Configuration of " + step.handler
-		began := time.Now()
-		f.Configure(step.handler, 2, api.DiscoveryHandler{Name: step.handler}, func(spec *api.ConfigurationSpec) {
-			spec.NodeSelector = map[string]string{fleetLabel: "true"}
-		})
-		f.awaitReady(step.handler, step.devices)
-		results.add(petiole, figure{what + ": until Ready, with all devices", time.Since(began).Seconds(), "s", none})
-		f.awaitQuiet()
-		f.traffic.report(what, float64(nodes), "a node")
+	f.measureBackend(name, api.AllocationDevicePlugin)
+	if f.HasDRA() {
+		f.measureBackend(name+", DRA", api.AllocationDRA)
 	}
-
-	const idleMinutes = 2
-	time.Sleep(idleMinutes * time.Minute)
-	f.traffic.report(name+", idle", float64(nodes*idleMinutes), "a node and minute")
 	results.add(petiole, figure{name + ": the controller's resident memory", controller.mebibytes("VmRSS"), "MiB", none})
 
 	const away = 30 * time.Second
@@ -117,10 +104,52 @@ func (f *fleet) measure(name string, controller process) {
 	f.awaitWatches()
 	results.add(petiole, figure{name + ", API server back: from its start until it is ready and all watches are in step", time.Since(began).Seconds(), "s", none})
 	f.awaitQuiet()
-	f.awaitReady("sticks", nodes*localDevices)
+	f.awaitReady(configurationOf("sticks", api.AllocationDevicePlugin), nodes*localDevices)
 	f.traffic.report(name+", API server back", float64(nodes), "a node")
 	results.add(petiole, figure{name + ": the controller's peak memory", controller.mebibytes("VmHWM"), "MiB", none})
 	results.add(petiole, figure{name + ": the controller's CPU for all of this", controller.cpu().Seconds(), "s", none})
+}
+
+// measureBackend adds a Configuration of each kind of device, and then leaves the fleet alone.
+func (f *fleet) measureBackend(name string, allocation api.Allocation) {
+	nodes := len(f.clients)
+	for i, step := range []struct {
+		handler string
+		devices int
+	}{{"sticks", nodes * localDevices}, {"cameras", nodes / nodesForACamera}} {
+		what := name + ", a new Configuration of " + step.handler
+		began := time.Now()
+		f.Configure(configurationOf(step.handler, allocation), 2, api.DiscoveryHandler{Name: step.handler}, func(spec *api.ConfigurationSpec) {
+			spec.NodeSelector, spec.Allocation = map[string]string{fleetLabel: "true"}, allocation
+		})
+		if allocation == api.AllocationDRA && i == 0 {
+			f.registerDrivers()
+		}
+		f.awaitReady(configurationOf(step.handler, allocation), step.devices)
+		results.add(petiole, figure{what + ": until Ready, with all devices", time.Since(began).Seconds(), "s", none})
+		f.awaitQuiet()
+		f.traffic.report(what, float64(nodes), "a node")
+	}
+	const idleMinutes = 2
+	time.Sleep(idleMinutes * time.Minute)
+	f.traffic.report(name+", idle", float64(nodes*idleMinutes), "a node and minute")
+}
+
+func configurationOf(handler string, allocation api.Allocation) string {
+	return handler + "-" + strings.ToLower(string(allocation))
+}
+
+// registerDrivers does what each kubelet would, once its agent has a socket for DRA.
+func (f *fleet) registerDrivers() {
+	for _, kubelet := range f.kubelets {
+		f.Eventually("a DRA driver", func() error {
+			driver, err := kubelet.FindDriver(f.Context())
+			if err != nil {
+				return err
+			}
+			return errors.Join(driver.Notify(f.Context(), ""), driver.Close())
+		})
+	}
 }
 
 func (f *fleet) start(t *testing.T, nodes int) {
@@ -133,7 +162,8 @@ func (f *fleet) start(t *testing.T, nodes int) {
 		config.BearerToken, config.Timeout, config.WrapTransport = register(f.Scenario, name(i)), 0, f.traffic.wrap
 		configs = append(configs, config)
 		_, err := f.Kube.CoreV1().Nodes().Patch(ctx, name(i), types.MergePatchType, fmt.Appendf(nil,
-			`{"metadata":{"labels":{%q:"true"}},"status":{"conditions":[{"type":%q,"status":"True"}]}}`, fleetLabel, corev1.NodeReady), metav1.PatchOptions{}, "status")
+			`{"metadata":{"labels":{%q:"true"}},"status":{"conditions":[{"type":%q,"status":"True"}],"nodeInfo":{"containerRuntimeVersion":"containerd://2.2.0"}}}`,
+			fleetLabel, corev1.NodeReady), metav1.PatchOptions{}, "status")
 		f.Must(err)
 	}
 	dir := t.TempDir()
@@ -154,12 +184,15 @@ func (f *fleet) start(t *testing.T, nodes int) {
 		kubelet, err := kubelettest.Start(kubelettest.Options{})
 		f.Must(err)
 		f.clients, f.kubelets = append(f.clients, client), append(f.kubelets, kubelet)
+		cdiDir := filepath.Join(dir, name(i), "cdi")
+		f.Must(errors.Join(os.MkdirAll(cdiDir, 0o700), os.Mkdir(kubelet.RegistryDir(), 0o700)))
 		kubelet.AddPod(api.Key{Namespace: lab.AgentNamespace, Name: name(i)})
 		node, err := agent.New(agent.Options{
 			HostRoot: "/",
 			Node:     name(i), Client: client, Log: log, Handlers: handlersOf(i, nodes), LocalHandlers: []string{"sticks"},
 			PluginDir: kubelet.PluginDir(), PodResourcesDir: kubelet.PodResourcesDir(),
 			StateDir: filepath.Join(dir, name(i)), LinkDir: filepath.Join(dir, name(i), "links"),
+			RegistryDir: kubelet.RegistryDir(), CDIDir: cdiDir,
 			NoInotify: true, // One user has too few instances for so many.
 		})
 		f.Must(err)

@@ -64,7 +64,7 @@ func (c countingTransport) WrappedRoundTripper() http.RoundTripper { return c.po
 
 func kindOf(request *http.Request) string {
 	resource := "other"
-	for _, known := range []string{"configurations", "instances", "agentstatuses", "nodes", "pods", "events"} {
+	for _, known := range []string{"configurations", "instances", "agentstatuses", "nodes", "pods", "events", "resourceslices", "resourceclaims"} {
 		if slices.Contains(strings.Split(request.URL.Path, "/"), known) {
 			resource = known
 		}
