@@ -2,7 +2,6 @@ package cdi
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -53,7 +52,7 @@ func (d *Dir) file(name string) string { return filepath.Join(d.path, filePrefix
 
 // Set makes a spec's file true. If it cannot, it removes the file: no spec is better than a stale one.
 func (d *Dir) Set(spec Spec) error {
-	if spec.Name == "" || strings.ContainsRune(spec.Name, '/') || !filepath.IsLocal(spec.Name) {
+	if spec.Name == "" || spec.Name == "." || strings.ContainsRune(spec.Name, '/') || !filepath.IsLocal(spec.Name) {
 		return fmt.Errorf("%q is no CDI device's name", spec.Name)
 	}
 	switch spec.State {
@@ -84,7 +83,7 @@ func (d *Dir) write(spec Spec) error {
 		return err
 	}
 	rendered, dirs := render(d.root, spec, marker)
-	content, err := json.Marshal(rendered)
+	content, err := encode(rendered)
 	if err != nil {
 		return err
 	}
