@@ -93,6 +93,7 @@ func TestWhatCannotBeKeptIsSaid(t *testing.T) {
 		{groups("{paths: [{path: dev/null}]}"), "", "absolute path"},
 		{groups("{paths: [{path: /opt/lib, type: Mount}]}"), "squat.ai/a=1", "takes it to exist"},
 		{groups("{paths: [{path: /opt/*.so, type: Mount}]}"), "squat.ai/a=1", "matches nothing until"},
+		{groups(`{paths: [{path: '/dev/tty[a\-z]'}]}`), "", "would read the [ ] in"},
 		{groups("{paths: [{path: '/dev/tty[!0]'}]}"), "squat.ai/a=1", "for none of them, write [^"},
 		{groups("{paths: [{path: /dev/a*}, {path: /dev/b*}]}"), "squat.ai/a=1", "natural order"},
 		{groups("{paths: [{path: /dev/a*}, {path: /dev/b, optional: true}]}"), "squat.ai/a=1", "go without it"},

@@ -112,22 +112,34 @@ func (t *translation) usb() {
 
 func isGlob(pattern string) bool { return strings.ContainsAny(pattern, "*?[") }
 
-// globPart matches what the plugin's globs and the path handler's read differently.
-var globPart = regexp.MustCompile(`\\.|\*\*+|\[![^\]]+\]`)
+var (
+	// globPart matches what the plugin's globs and the path handler's may read differently.
+	globPart = regexp.MustCompile(`(?s)\\.|\*\*+|\[(?:\\.|[^\]\\])*\]`)
+	// intricateClass has an escape, which the handler lacks, or a ! that cannot move to its end.
+	intricateClass = regexp.MustCompile(`(?s)\\|^\[![-^]|.\[!|^\[!.*\[\]$`)
+)
 
 // ownGlob rewrites one of Go's globs, in which a backslash escapes, ** is *, and [! negates nothing.
-func ownGlob(pattern string) string {
-	return globPart.ReplaceAllStringFunc(pattern, func(part string) string {
+func ownGlob(pattern string) (own string, same bool) {
+	same = true
+	own = globPart.ReplaceAllStringFunc(pattern, func(part string) string {
 		switch {
 		case part[0] == '*':
 			return "*"
-		case part[0] == '[':
-			return "[" + part[2:len(part)-1] + "!]"
-		case isGlob(part):
+		case part[0] == '\\' && isGlob(part):
 			return "[" + part[1:] + "]"
+		case part[0] == '\\':
+			return part[1:]
+		case intricateClass.MatchString(part):
+			same = false
+		case part == "[!]":
+			return "!"
+		case part[1] == '!':
+			return "[" + part[2:len(part)-1] + "!]"
 		}
-		return part[1:]
+		return part
 	})
+	return own, same
 }
 
 func (t *translation) paths(g group) {
@@ -150,7 +162,11 @@ func (t *translation) paths(g group) {
 
 func (t *translation) path(p hostPath) {
 	mount := strings.EqualFold(strings.TrimSpace(p.Type), "Mount")
-	t.add(2, "- path", scalar(ownGlob(p.Path)))
+	glob, same := ownGlob(p.Path)
+	if !same {
+		t.failAt(p.Position, "the path handler would read the [ ] in %s differently; write it without \\ and !", p.Path)
+	}
+	t.add(2, "- path", scalar(glob))
 	t.addIfSet(4, "containerPath", p.MountPath)
 	t.addIfSet(4, "type", p.Type)
 	if p.Permissions != "" && mount {
