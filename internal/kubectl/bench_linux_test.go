@@ -1,6 +1,7 @@
 package kubectl_test
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -21,6 +22,10 @@ func BenchmarkALargeInput(b *testing.B) {
 	const configuration = "apiVersion: akri.sh/v0\nkind: Configuration\nmetadata: {name: a}\nspec:\n  discoveryHandler: {name: onvif}\n"
 	pod := "- kind: Pod\n  spec:\n    containers:\n    - env:\n" + strings.Repeat("      - name: a\n        value: b\n", 50)
 	jsonPod := `{"kind": "Pod", "spec": {"containers": [{"env": [` + strings.Repeat(`{"name": "a", "value": "b"}, `, 50) + "{}]}]}},\n"
+	bomb := "kind: A\na0: &a0 x\n"
+	for level := range 5 {
+		bomb += fmt.Sprintf("a%d: &a%[1]d [%s]\n", level+1, strings.Repeat(fmt.Sprintf("*a%d,", level), 8))
+	}
 	for _, c := range []struct {
 		name, input, cause string
 	}{
@@ -32,6 +37,10 @@ func BenchmarkALargeInput(b *testing.B) {
 		{"JSON List of tiny items", fill(`{"kind": "List", "items": [`, "{},", "{}]}"), "items; the limit is 100000"},
 		{"many lists", fill("", "---\n["+strings.Repeat("1,", 400_000)+"1]\n", ""), "a bare list"},
 		{"comments", fill("a: b\n", "#\n\n", ""), "more than 200000 values"},
+		{"many nulls", fill("", "~\n---\n", ""), "more than 100000 objects"},
+		{"many alias bombs", fill("", bomb+"---\n", ""), "aliases stand for too much"},
+		{"deep YAML", fill("a: ", "[", ""), "more than 200000 values"},
+		{"deep JSON", fill(`{"a":`, "[", ""), "exceeded max depth"},
 		// These two are read, so only the target for memory applies.
 		{"List of pods", fill("kind: List\nitems:\n", pod, ""), ""},
 		{"JSON List of pods", fill(`{"kind": "List", "items": [`, jsonPod, `{"kind": "Pod"}]}`), ""},

@@ -15,6 +15,8 @@ const (
 	maxDevices = 1_000
 	// maxKept bounds the values of the objects that may hold settings, which stay in memory until all are read.
 	maxKept = 300_000
+	// objectValues is what each such object counts beside its values, for its name and for the text that is parsed later.
+	objectValues = 20
 )
 
 // Input gathers the plugins' settings. The zero value is ready for use.
@@ -72,7 +74,7 @@ func (in *Input) add(d *manifest.Document) {
 	from := origin{file: d.File, ownLines: true}
 	keep := func(node *yaml.Node) *tree {
 		t := newTree(node, from)
-		in.kept += t.size()
+		in.kept += objectValues + t.size()
 		return t
 	}
 	name, namespace := manifest.Text(d.Root, "metadata", "name"), manifest.Text(d.Root, "metadata", "namespace")

@@ -14,7 +14,7 @@ import (
 
 // IsKustomization knows one without a kind too, which kustomize allows.
 func (d *Document) IsKustomization() bool {
-	if d.Kind() != "" || len(Pairs(d.Root)) == 0 {
+	if d.Kind() != "" || len(Pairs(d.Root)) == 0 || Size(d.Root) > maxBuildBytes {
 		return d.Kind() == types.KustomizationKind
 	}
 	content, err := yaml.Marshal(d.Root)

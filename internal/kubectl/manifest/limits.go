@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/petiole/petiole/internal/base/yamlnode"
 )
 
 const (
@@ -15,6 +17,8 @@ const (
 	maxObjects = 100_000
 	// maxValues bounds the memory for one object, since a parsed value takes some 200 bytes.
 	maxValues = 200_000
+	// Aliases may add this many nodes to a file, or else each of its objects could be a bomb just below maxValues.
+	minAliased, aliasedPerByte, maxAliased = 1_000, 5, 2_000_000
 	// maxTextBytes is how much text may have any amount of punctuation: a full ConfigMap's, with its indentation.
 	maxTextBytes = 3 << 19
 	longLine     = 1_000
@@ -24,8 +28,12 @@ const (
 	sniffBytes = 4096
 )
 
-// quotedValue matches a line with a key and one string, in YAML or JSON.
-var quotedValue = regexp.MustCompile(`^"?[\w./-]+"?: ["']`)
+var (
+	// quotedValue matches a line with a key and one string, in YAML or JSON. In YAML the string may go on below.
+	quotedValue = regexp.MustCompile(`^"?[\w./-]+"?: ("([^"\\]|\\.)*(",?|\\)?|'([^']|'')*'?)$`)
+	// blockHeader matches a line that starts a block of text. Its group is as long as the indentation that ends the block.
+	blockHeader = regexp.MustCompile(`^([ -]*?)(?:[\w"'./][\w"'./-]*:|-) +[|>][-+1-9]*\s*$`)
+)
 
 // tooLarge judges a piece before it is parsed, since the library builds the whole tree before it can be
 // stopped. Each value comes with one of these marks, and so does each comment, which the library keeps too.
@@ -39,12 +47,9 @@ func (p piece) tooLarge() bool {
 		indent := len(line) - len(strings.TrimLeft(line, " "))
 		inBlock := blockIndent >= 0 && (indent > blockIndent || rest == "")
 		if !inBlock {
-			blockIndent = -1
-			if header := strings.TrimRight(rest, "+-123456789"); strings.HasSuffix(header, "|") || strings.HasSuffix(header, ">") {
-				blockIndent = indent
-			}
+			blockIndent = blockIndentAfter(line)
 		}
-		if (inBlock || len(line) > longLine && quotedValue.MatchString(rest)) && spared+len(line) <= maxTextBytes {
+		if spared+len(line) <= maxTextBytes && (inBlock || len(line) > longLine && quotedValue.MatchString(rest)) {
 			spared += len(line)
 			continue
 		}
@@ -54,6 +59,17 @@ func (p piece) tooLarge() bool {
 		}
 	}
 	return false
+}
+
+// blockIndentAfter is -1 for a line that starts no block.
+func blockIndentAfter(line string) int {
+	if len(line) > longLine || !strings.ContainsAny(line, "|>") {
+		return -1
+	}
+	if match := blockHeader.FindStringSubmatch(line); match != nil {
+		return len(match[1])
+	}
+	return -1
 }
 
 func marksIn(line string) (marks int) {
@@ -70,31 +86,53 @@ func marksIn(line string) (marks int) {
 	return marks
 }
 
-// checkLimits follows aliases, so it refuses cycles and alias bombs too.
-func checkLimits(root *yaml.Node) error {
-	nodes, bytes := 0, 0
-	var check func(node *yaml.Node, depth int) error
-	check = func(node *yaml.Node, depth int) error {
-		const tooLarge = "the document is too large: with aliases written out, it has more than "
-		nodes, bytes = nodes+1, bytes+len(node.Value)
+// allowance is what a file's documents may still take, with their aliases written out.
+type allowance struct{ aliasedNodes, bytes int }
+
+func allowanceFor(file string) allowance {
+	return allowance{aliasedNodes: min(minAliased+aliasedPerByte*len(file), maxAliased), bytes: 2 * MaxFileBytes}
+}
+
+// check follows aliases, so it refuses cycles and alias bombs too.
+func (a *allowance) check(root *yaml.Node) error {
+	nodes := 0
+	var check func(node *yaml.Node, depth int, aliased bool) error
+	check = func(node *yaml.Node, depth int, aliased bool) error {
+		nodes, a.bytes = nodes+1, a.bytes-len(node.Value)
+		if aliased {
+			a.aliasedNodes--
+		}
 		switch {
 		case depth > maxDepth:
 			return fmt.Errorf("the document is nested more than %d levels deep, or an alias is within its own anchor", maxDepth)
 		case node.Kind == yaml.MappingNode && len(node.Content) > 2*maxKeys:
 			return fmt.Errorf("the mapping at line %d has %d keys; the limit is %d", node.Line, len(node.Content)/2, maxKeys)
 		case nodes > 2*maxValues: // A key is a node too.
-			return fmt.Errorf(tooLarge+"%d values", maxValues)
-		case bytes > 2*MaxFileBytes:
-			return fmt.Errorf(tooLarge+"%d MiB", 2*MaxFileBytes>>20)
+			return fmt.Errorf("the document is too large: with aliases written out, it has more than %d values", maxValues)
+		case a.aliasedNodes < 0:
+			return fmt.Errorf("the file's aliases stand for too much: the limit is %d keys and values for each of its bytes, and %d in all", aliasedPerByte, maxAliased)
+		case a.bytes < 0:
+			return fmt.Errorf("the file is too large: with aliases written out, it has more than %d MiB", 2*MaxFileBytes>>20)
 		case node.Alias != nil:
-			return check(node.Alias, depth+1)
+			return check(node.Alias, depth+1, true)
 		}
 		for _, child := range node.Content {
-			if err := check(child, depth+1); err != nil {
+			if err := check(child, depth+1, aliased); err != nil {
 				return err
 			}
 		}
 		return nil
 	}
-	return check(root, 0)
+	return check(root, 0, false)
+}
+
+// Size is about the bytes that a Document's node takes once it is decoded.
+func Size(node *yaml.Node) int {
+	const nodeBytes = 32
+	node = yamlnode.Resolve(node)
+	size := nodeBytes + len(node.Value)
+	for _, child := range node.Content {
+		size += Size(child)
+	}
+	return size
 }

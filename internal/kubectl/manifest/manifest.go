@@ -86,6 +86,7 @@ type reader struct {
 	file    string
 	yield   func(*Document, *Problem) bool
 	objects int
+	left    allowance
 	stopped bool
 	// refusal says which limit the file is over, if any.
 	refusal string
@@ -109,6 +110,7 @@ func (r *reader) refuse(line int, format string, args ...any) {
 }
 
 func (r *reader) read(file piece) {
+	r.left = allowanceFor(file.text)
 	// As in kubectl, only the start of a file can make it JSON.
 	if kubeyaml.IsJSONBuffer([]byte(file.text[:min(len(file.text), sniffBytes)])) {
 		file = r.readJSON(file)
@@ -147,17 +149,21 @@ func (r *reader) readPiece(p piece, listedKind string) {
 }
 
 func (r *reader) parse(p piece, listedKind string) {
+	before := r.objects
 	for root, fault := range p.roots() {
 		if fault != nil {
 			r.count(p)
 			r.fail(p.explain(fault))
 			return
 		}
-		if err := checkLimits(root); err != nil {
+		if err := r.left.check(root); err != nil {
 			r.refuse(root.Line, "%v", err)
 			return
 		}
 		r.unpack(&Document{File: r.file, Root: root, ListedKind: listedKind, source: p})
+	}
+	if r.objects == before { // A null costs as much to parse as an object.
+		r.count(p)
 	}
 }
 

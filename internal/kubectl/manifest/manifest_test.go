@@ -70,10 +70,25 @@ func TestRead(t *testing.T) {
 		"a flow mapping":       {"kind: A\ndata: {" + strings.Repeat("1,", 500_000) + "}", []string{"f:1: error: the document is too large: it has more"}},
 		"a long bare list":     {strings.Repeat("- a\n", 300_000), []string{"f:1: error: this is no Kubernetes object, but a bare list"}},
 		"many values":          {"kind: A\nx:\n" + strings.Repeat("- a\n", 300_000), []string{"f:1: error: the document is too large: it has more than 200000 values"}},
+		"many nulls":           {strings.Repeat("~\n---\n", 100_001), []string{"f:200001: error: the file has more than 100000 objects"}},
+		"an alias bomb":        {"kind: A\n" + aliases(5), []string{"f:1: error: the file's aliases stand for too much"}},
+		"a few aliases":        {"kind: A\n" + aliases(2), []string{"f:1 A"}},
+		"after a block":        {"x:\n- a: |\n  b: [" + strings.Repeat("1,", 500_000) + "]", []string{"f:1: error: the document is too large: it has more"}},
+		"after a comment":      {"x: [ # a: |\n  " + strings.Repeat("1,", 500_000) + "]", []string{"f:1: error: the document is too large: it has more"}},
+		"after a string":       {"x: [\na: 'b'," + strings.Repeat("1,", 500_000) + "'c']", []string{"f:1: error: the document is too large: it has more"}},
 		"many items":           {"kind: List\nitems:\n" + strings.Repeat("- a\n", 300_000), []string{"f:1: error: the list has 300000 items; the limit is 100000"}},
 	} {
 		t.Run(name, func(t *testing.T) { expect(t, summary(manifest.Read("f", strings.NewReader(c.source))), c.want...) })
 	}
+}
+
+// aliases stand for eight times as much with each level.
+func aliases(levels int) string {
+	text := "a0: &a0 x\n"
+	for level := range levels {
+		text += fmt.Sprintf("a%d: &a%[1]d [%s]\n", level+1, strings.Repeat(fmt.Sprintf("*a%d,", level), 8))
+	}
+	return text
 }
 
 func repeat(format string, count int) string {

@@ -24,6 +24,8 @@ type Result struct {
 	Skipped, Workloads int
 
 	workloads []workload
+	// configurationBytes counts those that were too large too.
+	configurationBytes int
 	// templates has the names of the input's own ResourceClaimTemplates.
 	templates []string
 }
@@ -58,6 +60,12 @@ func (r *Result) add(d *manifest.Document, problem *manifest.Problem) *Configura
 	case kind == "":
 		fail(d.Root, "the object has no kind; for a Configuration, write kind: Configuration")
 	case kind == api.KindConfiguration && (ours || !strings.Contains(group, ".")):
+		size := manifest.Size(d.Root)
+		r.configurationBytes += size
+		if size > maxConfigurationBytes {
+			fail(d.Root, fmt.Sprintf("the Configuration is too large: it takes more than %d MiB", maxConfigurationBytes>>20))
+			return nil
+		}
 		c := readConfiguration(d)
 		if version != api.APIVersion && (d.ListedKind == "" || version != "") {
 			c.fail("apiVersion", fmt.Sprintf("is %s; it must be %s", details.Quote(version), api.APIVersion))

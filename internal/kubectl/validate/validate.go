@@ -14,8 +14,13 @@ import (
 	"github.com/petiole/petiole/pkg/discovery"
 )
 
-// maxChecked bounds the Configurations and workloads of one run together, since all are kept.
-const maxChecked = 10_000
+const (
+	// maxChecked bounds the Configurations and workloads of one run together, since all are kept. So does maxKeptBytes.
+	maxChecked   = 10_000
+	maxKeptBytes = 48 << 20
+	// maxConfigurationBytes is more than etcd stores for one object.
+	maxConfigurationBytes = 2 << 20
+)
 
 // Files checks files, directories of files, and stdin for "-". domains is the agent's --allowed-domains.
 func Files(paths []string, stdin io.Reader, handlers discovery.Handlers, domains []string) (Result, error) {
@@ -39,6 +44,9 @@ func Files(paths []string, stdin io.Reader, handlers discovery.Handlers, domains
 		}
 		if len(all.Configurations)+all.Workloads > maxChecked {
 			return all, fmt.Errorf("the input has more than %d Configurations and workloads with devices; split it", maxChecked)
+		}
+		if all.configurationBytes > maxKeptBytes {
+			return all, fmt.Errorf("the input's Configurations take more than %d MiB; split it", maxKeptBytes>>20)
 		}
 		if all.Problems.Full() {
 			break

@@ -97,7 +97,7 @@ func TestProblems(t *testing.T) {
 		"list":            {"kind: List\nitems:\n- kind: Pod\n- {apiVersion: akri.sh/v0, kind: Configuration, metadata: {name: a}}\n", []string{"f:4: error: spec.discoveryHandler.name: is required"}},
 		"merge":           {valid + "  nodeSelector: &s {a: b}\n  brokerProperties: {<<: *s, c: d}\n", nil},
 		"escape":          {valid + "  \"\\e[2J\": 1\n", []string{`f:9: error: spec.\x1b[2J: unknown field`}},
-		"bomb":            {bomb(), []string{"f:1: error: the document is too large"}},
+		"bomb":            {bomb(), []string{"f:1: error: the file's aliases stand for too much"}},
 		"cycle":           {"kind: List\nitems: &a [{kind: List, items: *a}]\n", []string{"f:1: error: the document is nested more than 100"}},
 		"large":           {strings.Repeat("#", manifest.MaxFileBytes+1), []string{"f: error: the file is larger than 16 MiB"}},
 	} {
@@ -173,4 +173,18 @@ func FuzzRead(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestConfigurationsThatWouldFillTheMemoryAreRefused(t *testing.T) {
+	large := valid + "  allowedNamespaces: [&a " + strings.Repeat("x", 10<<10) + strings.Repeat(", *a", 2000) + "]\n"
+	if _, problems := check(t, large); len(problems) != 1 || !strings.Contains(problems[0], "the Configuration is too large") {
+		t.Errorf("one gives %.300q", problems)
+	}
+	file := filepath.Join(t.TempDir(), "large.yaml")
+	if err := os.WriteFile(file, []byte(large), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := validate.Files([]string{file, file, file}, nil, nil, nil); err == nil || !strings.Contains(err.Error(), "more than 48 MiB") {
+		t.Errorf("three give %v", err)
+	}
 }
