@@ -34,7 +34,7 @@ define newline
 endef
 
 .DEFAULT_GOAL := help
-.PHONY: help build image image-programs dist push generate check-generated test test-arm lint e2e e2e-lab e2e-network e2e-no-cdi e2e-full e2e-usb e2e-node chaos bench demo clean need-go need-helm need-lab peers
+.PHONY: help build image image-programs dist push generate check-generated test test-arm fuzz lint e2e e2e-lab e2e-network e2e-no-cdi e2e-full e2e-usb e2e-node chaos bench demo clean need-go need-helm need-lab peers
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -83,6 +83,9 @@ test: need-go ## Run the tests that need only Go
 
 test-arm: need-go ## Run the unit tests for arm/v7 and arm64 under qemu-user (PLATFORMS, PACKAGES)
 	hack/test-arm $(filter linux/arm%,$(PLATFORMS))
+
+fuzz: need-go ## Run each fuzz test in turn (FUZZTIME=15s, PACKAGES, RUN=regexp)
+	hack/fuzz $(or $(FUZZTIME),15s)
 
 lint: need-go ## Run go vet and golangci-lint
 	go vet ./...

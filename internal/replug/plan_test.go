@@ -4,6 +4,8 @@ package replug
 
 import (
 	"fmt"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -87,6 +89,24 @@ func FuzzLogLinks(f *testing.F) {
 	f.Fuzz(func(t *testing.T, name, target string) {
 		if c, ok := parseLink(name, target); ok && (len(c.id) != 64 || strings.ContainsAny(c.id, "/.") || c.podUID == "") {
 			t.Errorf("got %+v", c)
+		}
+	})
+}
+
+func FuzzTheKubeletsLinksAreReadBack(f *testing.F) {
+	f.Add("app.log", "home", "main-x", "a1-b2")
+	valid := regexp.MustCompile(`^[a-z0-9][a-z0-9.-]*$`)
+	f.Fuzz(func(t *testing.T, pod, namespace, name, uid string) {
+		if slices.ContainsFunc([]string{pod, namespace, name, uid}, func(word string) bool { return !valid.MatchString(word) }) {
+			t.Skip()
+		}
+		want := container{id: strings.Repeat("0f", 32), podUID: uid, name: name}
+		link, target := pod+"_"+namespace+"_"+name+"-"+want.id, "/var/log/pods/"+namespace+"_"+pod+"_"+uid+"/"+name+"/0.log"
+		if got, ok := parseLink(link+".log", target); !ok || got != want {
+			t.Errorf("%s gives %+v, %v", link, got, ok)
+		}
+		if got, ok := parseLink(link[:len(link)-1]+".log", target); ok {
+			t.Errorf("a name that was cut gives %+v", got)
 		}
 	})
 }

@@ -2,6 +2,8 @@ package order_test
 
 import (
 	"encoding/json"
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -84,6 +86,31 @@ func FuzzCheck(f *testing.F) {
 			if strings.Contains(file.Path+"/"+file.HostPath+"/", "/../") || len(strings.Fields(file.Number.String()+" "+file.Permissions+"m")) != 3 {
 				t.Errorf("%+v passed", file)
 			}
+		}
+	})
+}
+
+// petiole-replug takes up its own result again after a restart, and writes it back.
+func FuzzAResultSurvivesARewrite(f *testing.F) {
+	f.Add([]byte(`{"podUID":"uid","container":"main","started":5,"versions":{"a":7},"rulesSet":true,"numbers":[{"kind":"c","major":188}]}`))
+	f.Add([]byte(`{"podUID":"uid","fault":"\ud800"}`))
+	f.Fuzz(func(t *testing.T, content []byte) {
+		dir := order.Dir[order.Result](t.TempDir())
+		if err := errors.Join(os.Chmod(string(dir), 0o700), os.WriteFile(filepath.Join(string(dir), "a.json"), content, 0o600)); err != nil {
+			t.Fatal(err)
+		}
+		first, err := dir.Read("a")
+		if err != nil {
+			if !reflect.DeepEqual(first, order.Result{}) {
+				t.Errorf("%v comes with %+v", err, first)
+			}
+			return
+		}
+		if err := dir.Write("a", first); err != nil {
+			t.Fatal(err)
+		}
+		if second, err := dir.Read("a"); err != nil || first.PodUID == "" || fmt.Sprintf("%+v", first) != fmt.Sprintf("%+v", second) {
+			t.Errorf("%+v became %+v, %v", first, second, err)
 		}
 	})
 }

@@ -64,3 +64,23 @@ func TestNearestMiss(t *testing.T) {
 		}
 	}
 }
+
+// A miss is explained by the terms that are split from the selector, so together they must say what it does.
+func FuzzAMissNamesATerm(f *testing.F) {
+	f.Add(`@.vendor == "10c4" && (@.serial == "X" || @.interface > 1)`)
+	f.Add(`has(@.room) && cel.bind(a, @, a.room in ["a"]) && [1].all(i, i < 0)`)
+	f.Fuzz(func(t *testing.T, source string) {
+		if len(source) > 200 {
+			t.Skip()
+		}
+		list, err := compile(source)
+		if err != nil {
+			return
+		}
+		device := stick("10c4", "AB")
+		selected, err := list.Selects(device)
+		if _, miss := list.NearestMiss([]selector.Attributes{device}); err == nil && selected != (miss == "") {
+			t.Errorf("selected is %t, and the miss %q", selected, miss)
+		}
+	})
+}
