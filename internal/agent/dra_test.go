@@ -342,6 +342,21 @@ func TestSlicesWaitUntilAllowedNamespacesAreInForce(t *testing.T) {
 	r.waitSlots()
 }
 
+// The kubelet's Unprepare may have come just before a crash, and never reached the Instance.
+func TestAResourceClaimThatAnInstanceToldOfIsFreedWithItsPod(t *testing.T) {
+	r := newDRARig(t)
+	r.serve()
+	web := r.prepare(r.schedule("web", localPool, firstSlot))
+	r.waitHeldBy("web")
+	r.reboot()
+	r.must(os.Remove(r.stateFile()))
+	r.bus.plug(stick("foo0", zero))
+	r.launch()
+	r.starts(web, zero, zeroNumbers+anyUser)
+	r.deletePod("web")
+	r.waitFree()
+}
+
 func TestAResourceClaimThatIsNeverUnpreparedIsFreed(t *testing.T) {
 	for name, end := range map[string]func(*draRig){
 		"deleted": func(r *draRig) { r.deletePod("web") },

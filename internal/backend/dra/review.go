@@ -15,6 +15,7 @@ import (
 	"github.com/petiole/petiole/internal/backend/dra/ledger"
 	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/internal/base/loop"
+	"github.com/petiole/petiole/internal/base/set"
 	"github.com/petiole/petiole/internal/base/work"
 	"github.com/petiole/petiole/pkg/kube"
 )
@@ -38,6 +39,8 @@ type reviewer struct {
 	wait time.Duration
 	// due has each ResourceClaim that has no living pod.
 	due map[types.UID]appointment
+	// recalled has those that an Instance told of. The kubelet may have unprepared them already, so none waits for it.
+	recalled set.Of[types.UID]
 }
 
 // appointment is when to look up a ResourceClaim, and why the last try failed.
@@ -74,13 +77,17 @@ func (r *reviewer) review(ctx context.Context) (next time.Time) {
 		return s.ledger.Claims()
 	})
 	due := map[types.UID]appointment{}
+	var recalled set.Of[types.UID]
 	var failure error
 	for _, claim := range claims {
+		if claim.Holds && claim.PodUID == "" || r.recalled.Has(claim.UID) {
+			recalled.Add(claim.UID)
+		}
 		if pod := pods[string(claim.PodUID)]; pod != nil && !pod.Finished() {
 			continue
 		}
 		planned, known := r.due[claim.UID]
-		if isRecalled := claim.Holds && claim.PodUID == ""; !known && !isRecalled {
+		if !known && !recalled.Has(claim.UID) {
 			planned.at = time.Now().Add(r.wait)
 		}
 		if !planned.at.After(time.Now()) {
@@ -88,7 +95,7 @@ func (r *reviewer) review(ctx context.Context) (next time.Time) {
 		}
 		due[claim.UID], next, failure = planned, async.Earlier(next, planned.at), cmp.Or(failure, planned.failure)
 	}
-	r.due = due
+	r.due, r.recalled = due, recalled
 	if ctx.Err() == nil {
 		r.health.SetUnlessOutage(health.Claims, failure)
 	}
