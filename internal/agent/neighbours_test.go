@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 
@@ -54,6 +55,23 @@ func TestASavedSpecThatItsHandlerNowRefusesKeepsItsHolder(t *testing.T) {
 	r.waitHealthy(own, 1)
 	r.bus.plug(stick("foo0", "/dev/ttyUSB7"))
 	r.eventually("the holder's link to follow its device", func() bool { return target(admission) == "/dev/ttyUSB7" })
+}
+
+func TestACountThatChangedDuringAnOutageIsSentAfterIt(t *testing.T) {
+	r := newRig(t)
+	r.serveEcho()
+	r.eventually("the count", func() bool { return r.allocatable(pooled) == "1" })
+	refused := make(chan struct{})
+	markRefused := sync.OnceFunc(func() { close(refused) })
+	undo := r.api.Intercept(apitest.Match{Verb: "patch", Resource: apitest.Nodes}, func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+		w.WriteHeader(http.StatusServiceUnavailable)
+		markRefused()
+	})
+	r.bus.plug()
+	r.waitHealthy(pooled, 0)
+	<-refused
+	undo()
+	r.eventually("the lower count", func() bool { return r.allocatable(pooled) == "0" })
 }
 
 func (r *rig) allocatable(resource corev1.ResourceName) string {

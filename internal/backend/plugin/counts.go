@@ -107,7 +107,7 @@ func (w *countWriter) repeatOnce(ctx context.Context) {
 	w.queue.Add(struct{}{})
 }
 
-// patch does not retry: the counts are a hint, and a late one could contradict the kubelet.
+// patch retries only after an outage, since the kubelet's own report can then be 10 s away.
 func (w *countWriter) patch(ctx context.Context, _ struct{}) (wrote bool, err error) {
 	pending, withdrawn, rest := w.take()
 	if rest > 0 {
@@ -121,7 +121,10 @@ func (w *countWriter) patch(ctx context.Context, _ struct{}) (wrote bool, err er
 	switch err := w.send(ctx, pending); {
 	case err == nil:
 		w.health.Set(health.Counts, nil)
-	case ctx.Err() == nil && !work.IsOutage(err) && !apierrors.IsNotFound(err): // Those have checks of their own.
+	case work.IsOutage(err):
+		w.putBack(pending)
+		return false, err
+	case ctx.Err() == nil && !apierrors.IsNotFound(err): // A missing Node has a check of its own.
 		w.health.Set(health.Counts, fmt.Errorf("the scheduler learns of changes up to 10 s late: %w", err))
 		w.queue.AddAfter(struct{}{}, work.LastRetry)
 	}
@@ -140,6 +143,18 @@ func (w *countWriter) take() (pending map[string]count, withdrawn bool, rest tim
 		w.restUntil = time.Now().Add(time.Duration(len(w.wasHeld)) * restPerName)
 	}
 	return pending, w.withdrawn, 0
+}
+
+// putBack keeps the counts that are still the latest, of resources that are still there.
+func (w *countWriter) putBack(unsent map[string]count) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for resource, last := range unsent {
+		_, outdated := w.pending[resource]
+		if _, exists := w.wasHeld[resource]; exists && !outdated {
+			w.pending[resource] = last
+		}
+	}
 }
 
 // withdraw tells the scheduler that nothing is left, for good. It reports whether that was needed, and worked.
