@@ -82,6 +82,13 @@ func (j *journal) inForce(effects effect, node string, k *kind, at time.Time) bo
 	})
 }
 
+// mayWait reports whether a shared device could be in the state Waiting on a node.
+func (j *journal) mayWait(node string, k *kind, at time.Time) bool {
+	return j.inForce(agentDead|agentReplaced, node, k, at) || slices.ContainsFunc(j.entries, func(e *entry) bool {
+		return e.effects&instanceLost != 0 && e.concerns(k) && at.After(e.began) && at.Before(e.settled.Add(reclaimWait))
+	})
+}
+
 func (e *entry) concerns(k *kind) bool {
 	return e.kinds == nil || k == nil || slices.Contains(e.kinds, k)
 }

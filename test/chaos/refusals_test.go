@@ -74,7 +74,6 @@ func causes() []cause {
 		{name: "the device had just gone", messages: []string{noneFree, gone}, effects: deviceAway, ours: true},
 		{name: "the Configuration had just gone, or left the back end", messages: []string{noneFree, gone, notOffered, notInStep}, effects: withdrawn, ours: true},
 		{name: "a shared device's node was without the API server", messages: []string{noneFree, notInStep}, effects: offline, ours: true, shared: true},
-		{name: "a shared device's Instance was being replaced", messages: []string{noneFree, notInStep}, effects: instanceLost, ours: true, shared: true},
 	}
 }
 
@@ -101,6 +100,9 @@ func (v *verdict) explain(r refusal, k *kind) string {
 		if r.says(c.messages...) && (!c.ours || !k.other) && (!c.shared || k.shared()) && v.journal.inForce(c.effects, r.node, k, r.at) {
 			return c.name
 		}
+	}
+	if k.shared() && r.says(noneFree, notInStep) && v.journal.mayWait(r.node, k, r.at) {
+		return "a shared device was waiting, after its Instance or its agent was replaced"
 	}
 	if !k.other && r.says(noneFree, noPlugin) && v.journal.inForce(agentReplaced, r.node, k, r.at) && v.journal.inForce(offline, r.node, k, r.at) {
 		return "the agent was replaced while its node was without the API server"
