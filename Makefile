@@ -121,8 +121,8 @@ e2e-usb: need-go ## Test discovery on a real kernel's USB stack and udevd, under
 e2e-node: need-lab image ## Test a Debian node with systemd and cgroup v2, under QEMU on the lab, as root (RUN=Node/regexp)
 	E2E_NODE=1 $(E2E) -timeout 45m ./test/node
 
-chaos: need-lab image ## Inject faults on the lab under pod churn, as root (SEED=1, FAULTS=200)
-	CHAOS_SEED=$(or $(SEED),1) CHAOS_FAULTS=$(or $(FAULTS),200) $(E2E) -timeout 3h ./test/chaos
+chaos: need-lab image ## Inject faults on the lab under pod churn, as root (SEED=1, FAULTS=500)
+	CHAOS_SEED=$(or $(SEED),1) CHAOS_FAULTS=$(or $(FAULTS),500) $(E2E) -timeout 3h ./test/chaos
 
 bench: need-lab build image ## Measure the real programs on the lab, as root (RUN=regexp, PLUGIN='program arguments')
 	BENCH=1 $(E2E) -timeout 6h ./test/bench
