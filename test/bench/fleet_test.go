@@ -48,20 +48,27 @@ func (f fixed) Discover(ctx context.Context, _ discovery.Request, report func(di
 }
 
 func handlersOf(node, nodes int) discovery.Handlers {
-	var sticks, cameras fixed
-	for i := range localDevices {
-		path := fmt.Sprint("/dev/ttyUSB", i)
-		sticks = append(sticks, discovery.Device{
-			ID: path, Properties: map[string]string{"UDEV_DEVNODE": path}, Nodes: []discovery.Node{{Path: path, Permissions: "rw"}},
-		})
-	}
+	var cameras fixed
 	for camera := range nodes / nodesForACamera {
 		if (node-camera*nodesForACamera+nodes)%nodes < nodesPerCamera {
 			url := fmt.Sprintf("http://192.0.2.%d/onvif/device_service", camera)
 			cameras = append(cameras, discovery.Device{ID: url, Shared: true, Properties: map[string]string{"ONVIF_DEVICE_SERVICE_URL": url}})
 		}
 	}
-	return discovery.Handlers{"sticks": sticks, "cameras": cameras}
+	return discovery.Handlers{
+		configurationOf("sticks", api.AllocationDevicePlugin): sticks("/dev/ttyUSB"), configurationOf("cameras", api.AllocationDevicePlugin): cameras,
+		configurationOf("sticks", api.AllocationDRA): sticks("/dev/ttyACM"), configurationOf("cameras", api.AllocationDRA): cameras,
+	}
+}
+
+func sticks(prefix string) (devices fixed) {
+	for i := range localDevices {
+		path := fmt.Sprint(prefix, i)
+		devices = append(devices, discovery.Device{
+			ID: path, Properties: map[string]string{"UDEV_DEVNODE": path}, Nodes: []discovery.Node{{Path: path, Permissions: "rw"}},
+		})
+	}
+	return devices
 }
 
 // fleet is many agents in this process, each with its own connection, token and stand-in kubelet.
@@ -114,18 +121,18 @@ func (f *fleet) measure(name string, controller process) {
 func (f *fleet) measureBackend(name string, allocation api.Allocation) {
 	nodes := len(f.clients)
 	for i, step := range []struct {
-		handler string
+		kind    string
 		devices int
 	}{{"sticks", nodes * localDevices}, {"cameras", nodes / nodesForACamera}} {
-		what := name + ", a new Configuration of " + step.handler
-		began := time.Now()
-		f.Configure(configurationOf(step.handler, allocation), 2, api.DiscoveryHandler{Name: step.handler}, func(spec *api.ConfigurationSpec) {
+		what := name + ", a new Configuration of " + step.kind
+		began, configuration := time.Now(), configurationOf(step.kind, allocation)
+		f.Configure(configuration, 2, api.DiscoveryHandler{Name: configuration}, func(spec *api.ConfigurationSpec) {
 			spec.NodeSelector, spec.Allocation = map[string]string{fleetLabel: "true"}, allocation
 		})
 		if allocation == api.AllocationDRA && i == 0 {
 			f.registerDrivers()
 		}
-		f.awaitReady(configurationOf(step.handler, allocation), step.devices)
+		f.awaitReady(configuration, step.devices)
 		results.add(petiole, figure{what + ": until Ready, with all devices", time.Since(began).Seconds(), "s", none})
 		f.awaitQuiet()
 		f.traffic.report(what, float64(nodes), "a node")
@@ -135,8 +142,9 @@ func (f *fleet) measureBackend(name string, allocation api.Allocation) {
 	f.traffic.report(name+", idle", float64(nodes*idleMinutes), "a node and minute")
 }
 
-func configurationOf(handler string, allocation api.Allocation) string {
-	return handler + "-" + strings.ToLower(string(allocation))
+// configurationOf names a Configuration, and its handler.
+func configurationOf(kind string, allocation api.Allocation) string {
+	return kind + "-" + strings.ToLower(string(allocation))
 }
 
 // registerDrivers does what each kubelet would, once its agent has a socket for DRA.
@@ -189,8 +197,9 @@ func (f *fleet) start(t *testing.T, nodes int) {
 		kubelet.AddPod(api.Key{Namespace: lab.AgentNamespace, Name: name(i)})
 		node, err := agent.New(agent.Options{
 			HostRoot: "/",
-			Node:     name(i), Client: client, Log: log, Handlers: handlersOf(i, nodes), LocalHandlers: []string{"sticks"},
-			PluginDir: kubelet.PluginDir(), PodResourcesDir: kubelet.PodResourcesDir(),
+			Node:     name(i), Client: client, Log: log, Handlers: handlersOf(i, nodes),
+			LocalHandlers: []string{configurationOf("sticks", api.AllocationDevicePlugin), configurationOf("sticks", api.AllocationDRA)},
+			PluginDir:     kubelet.PluginDir(), PodResourcesDir: kubelet.PodResourcesDir(),
 			StateDir: filepath.Join(dir, name(i)), LinkDir: filepath.Join(dir, name(i), "links"),
 			RegistryDir: kubelet.RegistryDir(), CDIDir: cdiDir,
 			NoInotify: true, // One user has too few instances for so many.
