@@ -57,7 +57,7 @@ func (r *run) agentFaults(node string) []*fault {
 	return on(node,
 		newFault("agent frozen", 5, agentFrozen, r.freeze(agent)),
 		newFault("agent killed", r.unlessRestarted(agent, 7), agentDead, r.kill(agent)),
-		newFault("agent killed, state file torn", r.unlessRestarted(agent, 4), agentDead, func() func() {
+		newFault("agent killed, state file torn", r.unlessRestarted(agent, 4), agentDead|stateLost, func() func() {
 			if s.SendAgent("SIGSTOP") != nil {
 				return nil
 			}
@@ -69,7 +69,7 @@ func (r *run) agentFaults(node string) []*fault {
 			r.forgetRestarts(node)
 			return r.lab("kill", "start", node, "kubelet")()
 		}),
-		newFault("containerd killed", 1, 0, func() func() {
+		newFault("containerd killed", 1, runtimeKilled, func() func() {
 			// It is back at once, since other faults are sent through it.
 			r.lab("kill", "start", node, "containerd")()()
 			s.Eventually("containerd", func() error { _, err := s.Command("exec", node, "ctr", "version"); return err })
@@ -99,8 +99,8 @@ func (r *run) controllerFaults() []*fault {
 	controller := program{name: "controller"}
 	return []*fault{
 		newFault("controller frozen", 3, 0, r.freeze(controller)),
-		newFault("controller killed", r.unlessRestarted(controller, 2), 0, r.kill(controller)),
-		newFault("controller's pod deleted", 2, 0, r.deletePod(controller)),
+		newFault("controller killed", r.unlessRestarted(controller, 2), controllerAway, r.kill(controller)),
+		newFault("controller's pod deleted", 2, controllerAway, r.deletePod(controller)),
 	}
 }
 

@@ -13,10 +13,13 @@ type effect int
 
 const (
 	agentDead effect = 1 << iota
+	stateLost
 	agentFrozen
 	agentReplaced
 	kubeletRestarted
+	runtimeKilled
 	rebooted
+	controllerAway
 	// offline means that a node cannot use the API server.
 	offline
 	deviceAway
@@ -86,6 +89,13 @@ func (j *journal) inForce(effects effect, node string, k *kind, at time.Time) bo
 func (j *journal) mayWait(node string, k *kind, at time.Time) bool {
 	return j.inForce(agentDead|agentReplaced, node, k, at) || slices.ContainsFunc(j.entries, func(e *entry) bool {
 		return e.effects&instanceLost != 0 && e.concerns(k) && at.After(e.began) && at.Before(e.settled.Add(reclaimWait))
+	})
+}
+
+// since reports whether a fault with one of the effects began on a kind within some time before at.
+func (j *journal) since(effects effect, k *kind, at time.Time, within time.Duration) bool {
+	return slices.ContainsFunc(j.entries, func(e *entry) bool {
+		return e.effects&effects != 0 && e.concerns(k) && at.After(e.began) && at.Before(e.began.Add(within))
 	})
 }
 

@@ -17,10 +17,11 @@ type refusal struct {
 	at                 time.Time
 }
 
-var denial = regexp.MustCompile(`(?m)^I(\d{4} \S+) .*"Pod admission denied".* pod="(\S+)" reason="\S+" message=(.*)$`)
+var denial = regexp.MustCompile(`(?m)^I(\d{4} \S+) .*"Pod admission denied" podUID="(\S+)" pod="(\S+)" reason="\S+" message=(.*)$`)
 
 // refusals come from the kubelets' logs, which have the exact times. An old kubelet logs none, so there the pods' status must do.
 func (v *verdict) refusals() (refusals []refusal) {
+	// A broker's name is used again, so logged has both the names and the UIDs.
 	logged := map[string]bool{}
 	for _, node := range v.w.s.Nodes {
 		for _, match := range denial.FindAllStringSubmatch(v.w.s.Log(node, "kubelet"), -1) {
@@ -29,11 +30,12 @@ func (v *verdict) refusals() (refusals []refusal) {
 			if at.After(time.Now()) {
 				at = at.AddDate(-1, 0, 0)
 			}
+			uid, pod, message := match[2], match[3], match[4]
 			// A kubelet that restarts may reject the same pod again.
-			if at.After(v.w.seen.since) && !logged[match[2]] {
-				refusals = append(refusals, refusal{pod: match[2], node: node, message: match[3], at: at})
+			if at.After(v.w.seen.since) && !logged[uid] {
+				refusals = append(refusals, refusal{pod: pod, node: node, message: message, at: at})
 			}
-			logged[match[2]] = true
+			logged[uid], logged[pod] = true, true
 		}
 	}
 	for pod, r := range v.w.seen.refusals {
@@ -52,8 +54,12 @@ const (
 	gone       = `is gone from node`
 	full       = `has no free slot`
 	notInStep  = `could not claim a slot|until it is in step`
-	notOffered = `is deleted|no longer offers|has put spec.allowedNamespaces`
+	notInForce = `has put spec.allowedNamespaces`
+	notOffered = `is deleted|no longer offers|` + notInForce
 )
+
+// takeover is how long a killed controller's successor may need: its start, the lease, and its first pass.
+const takeover = 30 * time.Second
 
 // cause explains a refusal if the message fits, and one of the effects bore on the pod's node and kind.
 type cause struct {
@@ -71,6 +77,7 @@ func causes() []cause {
 		{name: "etcd had been restored", messages: []string{noneFree, noPlugin, full}, effects: restored},
 		{name: "the kubelet had restarted", messages: []string{noneFree, noPlugin}, effects: kubeletRestarted},
 		{name: "the agent had been killed", messages: []string{noneFree, noPlugin}, effects: agentDead, ours: true},
+		{name: "the agent had lost its state file, and did not know the device yet", messages: []string{gone, notOffered}, effects: stateLost, ours: true},
 		{name: "the device had just gone", messages: []string{noneFree, gone}, effects: deviceAway, ours: true},
 		{name: "the Configuration had just gone, or left the back end", messages: []string{noneFree, gone, notOffered, notInStep}, effects: withdrawn, ours: true},
 		{name: "a shared device's node was without the API server", messages: []string{noneFree, notInStep}, effects: offline, ours: true, shared: true},
@@ -100,6 +107,9 @@ func (v *verdict) explain(r refusal, k *kind) string {
 		if r.says(c.messages...) && (!c.ours || !k.other) && (!c.shared || k.shared()) && v.journal.inForce(c.effects, r.node, k, r.at) {
 			return c.name
 		}
+	}
+	if k.restricted && r.says(notInForce) && v.journal.since(withdrawn, k, r.at, takeover) && v.journal.since(controllerAway, k, r.at, takeover) {
+		return "a re-created Configuration's allowedNamespaces was waiting for a new controller"
 	}
 	if k.shared() && r.says(noneFree, notInStep) && v.journal.mayWait(r.node, k, r.at) {
 		return "a shared device was waiting, after its Instance or its agent was replaced"
