@@ -91,7 +91,7 @@ func (v *verdict) judgeCapacity() {
 }
 
 // recordWasLost is the one exception of the architecture's third promise that a run can meet. A shared device's
-// Instance was deleted, the newest holder came after the wait, and an earlier one's agent was away for all of that time.
+// Instance was deleted or restored, the newest holder came after the wait, and an earlier one's node was still away then.
 func (v *verdict) recordWasLost(k *kind, holders []record) bool {
 	const away = agentDead | agentReplaced | offline | kubeletRestarted
 	newest := holders[len(holders)-1]

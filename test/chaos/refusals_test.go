@@ -58,7 +58,7 @@ const (
 	notOffered = `is deleted|no longer offers|` + notInForce
 )
 
-// takeover is how long a killed controller's successor may need: its start, the lease, and its first pass.
+// takeover is how long a killed controller's successor, or the kubelets after a restore, may need to be at work.
 const takeover = 30 * time.Second
 
 // cause explains a refusal if the message fits, and one of the effects bore on the pod's node and kind.
@@ -74,7 +74,6 @@ type cause struct {
 func causes() []cause {
 	return []cause{
 		{name: "the node had rebooted", messages: []string{noneFree, noPlugin}, effects: rebooted},
-		{name: "etcd had been restored", messages: []string{noneFree, noPlugin, full}, effects: restored},
 		{name: "the kubelet had restarted", messages: []string{noneFree, noPlugin}, effects: kubeletRestarted},
 		{name: "the agent had been killed", messages: []string{noneFree, noPlugin}, effects: agentDead, ours: true},
 		{name: "the agent had lost its state file, and did not know the device yet", messages: []string{gone, notOffered}, effects: stateLost, ours: true},
@@ -89,8 +88,12 @@ func (r refusal) says(patterns ...string) bool {
 }
 
 func (v *verdict) explain(r refusal, k *kind) string {
+	// A kubelet may list the pods that a restore has brought back only after all else has converged.
+	if r.says(noneFree, noPlugin, full) && v.journal.since(restored, k, r.at, takeover) {
+		return "etcd had been restored"
+	}
 	// A restart of the kubelet alone must not end a running pod.
-	if v.wasRunning(r) && !v.journal.inForce(rebooted|restored, r.node, k, r.at) {
+	if v.wasRunning(r) && !v.journal.inForce(rebooted, r.node, k, r.at) {
 		late := agentDead | agentFrozen | agentReplaced
 		if k.other {
 			late = otherPluginDown
