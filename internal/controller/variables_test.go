@@ -169,3 +169,30 @@ func TestALoginThatCannotBeGivenIsNamed(t *testing.T) {
 		})
 	}
 }
+
+func TestNoBrokerStartsWithALoginThatEnvFromMayLack(t *testing.T) {
+	const own, other = `{"prefix":"ONVIF_","secretRef":{"name":"own","optional":true}}`, `{"prefix":"APP_","configMapRef":{"name":"app"}}`
+	for name, test := range map[string]struct{ envFrom, variables, refusal string }{
+		"one source fits": {envFrom: own + "," + other, variables: "a: ONVIF_DEVICE_PASSWORD=own/DEVICE_PASSWORD"},
+		"none fits":       {envFrom: other, refusal: "needs the login of camera ab-1"},
+		"several fit":     {envFrom: own + `,{"configMapRef":{"name":"all"}}`, refusal: "define it in env instead"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			spec := `{"containers":[{"name":"a","args":["$(ONVIF_DEVICE_PASSWORD)"],"envFrom":[` + test.envFrom + `]}]}`
+			simulate(t, withPod(spec), func(c *cluster) {
+				c.setLogins()
+				c.device("cam-1", 1, "a")
+				c.setProperties("cam-1", map[string]string{"ONVIF_DEVICE_UUID": "ab-1"})
+				c.start()
+				if test.refusal != "" {
+					c.expect(api.ConditionBrokersReady, "False BrokerSpecInvalid", test.refusal)
+					c.equal("pods", c.names(apitest.Pods), "")
+					return
+				}
+				pod := c.pod("cam-1-pod").Spec
+				c.equal("variables", variablesOf(pod), test.variables)
+				c.equal("the key is required", pod.Containers[0].Env[0].ValueFrom.SecretKeyRef.Optional == nil, true)
+			})
+		})
+	}
+}

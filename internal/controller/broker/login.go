@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -52,12 +53,38 @@ func (b *blueprint) referTo(name string, source onvif.LoginSource) (*corev1.EnvV
 	if ref.Namespace != "" && ref.Namespace != b.config.Namespace {
 		return nil, fmt.Errorf("%s is in the namespace %s, and a pod can refer only to its own", property.Name, ref.Namespace)
 	}
-	// It is never optional: the broker would try the text $(NAME) as a login, and might lock the account.
-	object, from := corev1.LocalObjectReference{Name: ref.Name}, &corev1.EnvVarSource{}
-	if property.ValueFrom.SecretKeyRef != nil {
-		from.SecretKeyRef = &corev1.SecretKeySelector{LocalObjectReference: object, Key: ref.Key}
-	} else {
-		from.ConfigMapKeyRef = &corev1.ConfigMapKeySelector{LocalObjectReference: object, Key: ref.Key}
+	return keyOf(name, ref.Name, ref.Key, property.ValueFrom.SecretKeyRef != nil), nil
+}
+
+// loginFromEnvFrom is for a login that cannot be given, and that the container's envFrom may define instead. The controller
+// reads no Secret, so it names that key, and the kubelet starts no container without it.
+func loginFromEnvFrom(name string, container *corev1.Container, cause error) (*corev1.EnvVar, error) {
+	var candidates []*corev1.EnvVar
+	for _, source := range container.EnvFrom {
+		switch key, fits := strings.CutPrefix(name, source.Prefix); {
+		case !fits || key == "":
+		case source.SecretRef != nil:
+			candidates = append(candidates, keyOf(name, source.SecretRef.Name, key, true))
+		case source.ConfigMapRef != nil:
+			candidates = append(candidates, keyOf(name, source.ConfigMapRef.Name, key, false))
+		}
 	}
-	return &corev1.EnvVar{Name: name, ValueFrom: from}, nil
+	switch len(candidates) {
+	case 0:
+		return nil, cause
+	case 1:
+		return candidates[0], nil
+	}
+	return nil, fmt.Errorf("%w; if one of the sources in envFrom has %s, define it in env instead", cause, name)
+}
+
+// keyOf is never optional: the broker would try the text $(NAME) as a login, and might lock the account.
+func keyOf(name, objectName, key string, inSecret bool) *corev1.EnvVar {
+	object, from := corev1.LocalObjectReference{Name: objectName}, &corev1.EnvVarSource{}
+	if inSecret {
+		from.SecretKeyRef = &corev1.SecretKeySelector{LocalObjectReference: object, Key: key}
+	} else {
+		from.ConfigMapKeyRef = &corev1.ConfigMapKeySelector{LocalObjectReference: object, Key: key}
+	}
+	return &corev1.EnvVar{Name: name, ValueFrom: from}
 }

@@ -84,7 +84,10 @@ func (b *blueprint) defineVariables(spec *corev1.PodSpec, device *api.Instance) 
 		var added []corev1.EnvVar
 		for _, name := range b.undefinedIn(container) {
 			variable, err := b.variable(name, device)
-			if err != nil && len(container.EnvFrom) == 0 { // Otherwise the user may have defined it there.
+			if err != nil {
+				variable, err = loginFromEnvFrom(name, container, err)
+			}
+			if err != nil {
 				return err
 			}
 			if variable != nil {
