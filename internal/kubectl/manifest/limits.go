@@ -29,8 +29,10 @@ const (
 )
 
 var (
-	// quotedValue matches a line with a key and one string, in YAML or JSON. In YAML the string may go on below.
-	quotedValue = regexp.MustCompile(`^"?[\w./-]+"?: ("([^"\\]|\\.)*(",?|\\)?|'([^']|'')*'?)$`)
+	// quotedValue matches a key and the start of its string, in YAML or JSON.
+	quotedValue = regexp.MustCompile(`^"?[\w./-]+"?: (["'])`)
+	// escapes drops, for each kind of quote, what does not end the string.
+	escapes = map[string]*strings.Replacer{`"`: strings.NewReplacer(`\\`, "", `\"`, ""), `'`: strings.NewReplacer(`''`, "")}
 	// blockHeader matches a line that starts a block of text. Its group is as long as the indentation that ends the block.
 	blockHeader = regexp.MustCompile(`^([ -]*?)(?:[\w"'./][\w"'./-]*:|-) +[|>][-+1-9]*\s*$`)
 )
@@ -49,7 +51,7 @@ func (p piece) tooLarge() bool {
 		if !inBlock {
 			blockIndent = blockIndentAfter(line)
 		}
-		if spared+len(line) <= maxTextBytes && (inBlock || len(line) > longLine && quotedValue.MatchString(rest)) {
+		if spared+len(line) <= maxTextBytes && (inBlock || len(line) > longLine && isOneString(rest)) {
 			spared += len(line)
 			continue
 		}
@@ -59,6 +61,17 @@ func (p piece) tooLarge() bool {
 		}
 	}
 	return false
+}
+
+// isOneString is true of a line that has nothing after its key's string.
+func isOneString(line string) bool {
+	match := quotedValue.FindStringSubmatch(line)
+	if match == nil {
+		return false
+	}
+	start, quote := match[0], match[1]
+	_, after, _ := strings.Cut(escapes[quote].Replace(line[len(start):]), quote)
+	return after == "" || after == ","
 }
 
 // blockIndentAfter is -1 for a line that starts no block.

@@ -70,7 +70,7 @@ func TestRead(t *testing.T) {
 		"a flow mapping":       {"kind: A\ndata: {" + strings.Repeat("1,", 500_000) + "}", []string{"f:1: error: the document is too large: it has more"}},
 		"a long bare list":     {strings.Repeat("- a\n", 300_000), []string{"f:1: error: this is no Kubernetes object, but a bare list"}},
 		"many values":          {"kind: A\nx:\n" + strings.Repeat("- a\n", 300_000), []string{"f:1: error: the document is too large: it has more than 200000 values"}},
-		"many nulls":           {strings.Repeat("~\n---\n", 100_001), []string{"f:200001: error: the file has more than 100000 objects"}},
+		"many nulls":           {"kind: List\nitems: [" + strings.Repeat("~,", 99_998) + "]\n---\n~\n---\n~", []string{"f:6: error: the file has more than 100000 objects"}},
 		"an alias bomb":        {"kind: A\n" + aliases(5), []string{"f:1: error: the file's aliases stand for too much"}},
 		"a few aliases":        {"kind: A\n" + aliases(2), []string{"f:1 A"}},
 		"after a block":        {"x:\n- a: |\n  b: [" + strings.Repeat("1,", 500_000) + "]", []string{"f:1: error: the document is too large: it has more"}},
