@@ -155,6 +155,8 @@ func TestSuggestAndTryOnANode(t *testing.T) {
 	zwave.expect(t, 0, "no serial number", `nodeSelector: {kubernetes.io/hostname: "edge.lan"}`)
 	s.run(zwave.stdout, "try -f - --node edge").expect(t, 0, "1 device")
 	s.run(zwave.stdout, "try -f - --node attic").expect(t, 0, "its nodeSelector leaves this node out")
+	zwave.expect(t, 0, `name: "ttyacm1-edge"`)
+	s.run("", "suggest --node attic /dev/ttyACM1").expect(t, 0, `name: "ttyacm1-attic"`)
 	s.run("", "suggest --node attic 1cf1:0030").expect(t, 1, `node attic: no device has the ids, serial or port "1cf1:0030"`)
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"regexp"
 	"runtime"
 	"strings"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/petiole/petiole/internal/discovery/scan"
 	"github.com/petiole/petiole/internal/discovery/scan/suggest"
+	"github.com/petiole/petiole/internal/discovery/scan/unit"
 	"github.com/petiole/petiole/internal/kubectl/remote"
 	"github.com/petiole/petiole/pkg/api"
 )
@@ -38,7 +40,7 @@ the rule cannot be exact. DEVICE is a device file, or the ids, serial, port or a
 		RunE: s.run,
 	}
 	s.addFlags(command, "the node that has the device (default: this machine, with no cluster)", scanPatience)
-	command.Flags().StringVar(&s.name, "name", "", "the Configuration's name (default: after the device)")
+	command.Flags().StringVar(&s.name, "name", "", "the Configuration's name (default: after the device, and the node that has it)")
 	return command
 }
 
@@ -62,13 +64,11 @@ func (s *suggestFlags) run(command *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	e.name = cmp.Or(s.name, nameFor(e.Name))
+	e.name = cmp.Or(s.name, e.defaultName(s.node))
 	if command.Flags().Changed("namespace") {
 		e.namespace, _ = command.Flags().GetString("namespace")
 	}
-	for _, line := range append(e.configuration(), e.deployment()...) {
-		say(command.OutOrStdout(), "%s", line)
-	}
+	e.print(command.OutOrStdout())
 	return nil
 }
 
@@ -121,6 +121,21 @@ func (e *example) ask(ctx context.Context, node remote.Node, device string) erro
 	labels, err := node.Labels(ctx)
 	e.hostname = labels[corev1.LabelHostname]
 	return err
+}
+
+// defaultName differs for like devices of two nodes, since applying the second suggestion would replace the first.
+// A network device is the same from every node.
+func (e *example) defaultName(node string) string {
+	if node == "" || e.Handler == unit.ONVIF || e.Handler == unit.MDNS {
+		return nameFor(e.Name)
+	}
+	return api.ShortName(nameFor(e.Name) + "-" + node)
+}
+
+func (e *example) print(out io.Writer) {
+	for _, line := range append(e.configuration(), e.deployment()...) {
+		say(out, "%s", line)
+	}
 }
 
 func (e *example) metadata() []string {

@@ -108,16 +108,20 @@ func forWord(host *unit.Host, word string) (Suggestion, error) {
 	if suggestion.Name == "" {
 		suggestion.Name = u.Name
 	}
-	// With one name, applying the second suggestion would replace the first.
 	if slices.ContainsFunc(units, func(other *unit.Local) bool { return other != u && other.Name == u.Name }) {
-		const nameBytes, digestBytes = 32, 2
-		suggestion.Name = text.Cut(suggestion.Name, nameBytes) + "-" + api.Digest(u.Port, "", digestBytes)
+		suggestion.Name = apart(suggestion.Name, u.Port)
 	}
 	// The raw file of a CAN adapter is of no use.
 	if len(u.Interfaces) > 0 && (len(u.Entries) == 0 || u.Entries[0].USB != nil) {
 		suggestion.Variable, suggestion.HasFile, suggestion.HostNetwork = "UDEV_INTERFACE", false, true
 	}
 	return suggestion, err
+}
+
+// apart is for a name that another unit has too. Applying the second suggestion would replace the first.
+func apart(name, identity string) string {
+	const nameBytes, digestBytes = 32, 2
+	return text.Cut(name, nameBytes) + "-" + api.Digest(identity, "", digestBytes)
 }
 
 func ambiguous(word string, units []unit.Unit) error {
@@ -173,6 +177,9 @@ func ForNetwork(units []unit.Unit, word string) (Suggestion, error) {
 	}
 	u := found[0]
 	suggestion := Suggestion{Device: u.Name + " at " + u.Port, Name: u.Name, Handler: u.Bus}
+	if slices.ContainsFunc(units, func(other unit.Unit) bool { return other.Name == u.Name && other.Serial != u.Serial }) {
+		suggestion.Name = apart(u.Name, u.Serial)
+	}
 	if u.Bus == unit.ONVIF {
 		suggestion.Details = fmt.Sprintf("uuids: {action: Include, items: [%q]}\n", u.Serial)
 		suggestion.Variable = "ONVIF_DEVICE_SERVICE_URL"
