@@ -116,7 +116,7 @@ var (
 	// globPart matches what the plugin's globs and the path handler's may read differently.
 	globPart = regexp.MustCompile(`(?s)\\.|\*\*+|\[(?:\\.|[^\]\\])*\]`)
 	// intricateClass has an escape, which the handler lacks, or a ! that cannot move to its end.
-	intricateClass = regexp.MustCompile(`(?s)\\|^\[![-^]|.\[!|^\[!.*\[\]$`)
+	intricateClass = regexp.MustCompile(`(?s)\\|^\[![-^!]|.\[!|^\[!.*\[\]$`)
 )
 
 // ownGlob rewrites one of Go's globs, in which a backslash escapes, ** is *, and [! negates nothing.

@@ -24,7 +24,7 @@ func within(letters, text string) string {
 
 func FuzzAGlobKeepsItsMeaning(f *testing.F) {
 	f.Add(`a\\0\*z**`, `a\0*za`)
-	for _, pattern := range []string{`[!0]`, `[!]`, `[!^a]`, `[!-a]`, `[!a[]`, `[[!]`, `[\*]`, `[a\-z]`, `[\]]`, `[\^a]`} {
+	for _, pattern := range []string{`[!0]`, `[!]`, `[!!]`, `[!^a]`, `[!-a]`, `[!a[]`, `[[!]`, `[\*]`, `[a\-z]`, `[\]]`, `[\^a]`} {
 		for _, name := range globLetters {
 			f.Add(pattern, string(name))
 		}
