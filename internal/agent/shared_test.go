@@ -162,6 +162,30 @@ func TestRecreatedInstanceGrantsNothingUntilHoldersAreBack(t *testing.T) {
 	}
 }
 
+func TestARecreatedInstanceKeepsTheSlotsOfANodeThatIsAway(t *testing.T) {
+	a, b := twoNodes(t, 2)
+	holder := a.start()
+	b.start()
+	a.waitHealthy(pooled, 2)
+	b.waitHealthy(pooled, 2)
+	a.runPod("web", pooled)
+	b.waitHealthy(pooled, 1)
+	old := a.waitMembers(1, "node-a", "node-b")
+
+	holder.stop()
+	b.api.Delete(apitest.Instances, old.Key())
+	b.waitMembers(0, "node-b")
+	b.waitEvent("SlotsKept", "node-a has not written its holders back")
+	b.waitHealthy(pooled, 1)
+	b.runPod("other", pooled)
+	b.waitHealthy(camera, 0)
+
+	a.endPod("web")
+	a.start()
+	b.waitMembers(1, "node-a", "node-b")
+	b.waitHealthy(camera, 1)
+}
+
 func TestDuplicatesMergeIntoTheClaimedOne(t *testing.T) {
 	a, b := twoNodes(t, 2)
 	first := a.start()

@@ -3,6 +3,7 @@ package inventory
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -18,8 +19,8 @@ type sharing struct {
 	named bool
 	// open is true while there is one Instance, and every holder has had time to enter itself.
 	open bool
-	// elsewhere counts the slots that other nodes hold.
-	elsewhere int
+	// elsewhere counts the slots that other nodes hold, and awaited those among them that are not in the Instance.
+	elsewhere, awaited int
 	// failedClaim is the number of the latest claim that failed, and fencedClaim that of the latest which can no longer land.
 	failedClaim, fencedClaim uint64
 }
@@ -123,9 +124,16 @@ func (inv *Inventory) ClaimsNewSlot(key api.Key) bool {
 	return d == nil || slices.ContainsFunc(d.Holds(), func(h *Hold) bool { return h.Tentative })
 }
 
-// SetShared takes in the one Instance that this node has joined for a device, or nil if there is
-// none. open is true once it may grant slots.
-func (inv *Inventory) SetShared(key api.Key, instance *api.Instance, open bool) {
+// Standing is what this node may grant of a shared device.
+type Standing struct {
+	// Open is true once it may grant slots.
+	Open bool
+	// Awaited counts, by node, the slots that were held in an earlier Instance and have not been written back.
+	Awaited map[string]int
+}
+
+// SetShared takes in the one Instance that this node has joined for a device, or nil if there is none.
+func (inv *Inventory) SetShared(key api.Key, instance *api.Instance, standing Standing) {
 	d := inv.shared[key]
 	if d == nil {
 		return
@@ -138,9 +146,17 @@ func (inv *Inventory) SetShared(key api.Key, instance *api.Instance, open bool) 
 		}
 		// A held device keeps its name. If that is not the Instance's, it offers nothing more.
 		if digestOf(instance) == d.Digest {
-			d.sharing.named, d.sharing.open = true, open
+			d.sharing.named, d.sharing.open = true, standing.Open
 		}
-		d.sharing.elsewhere = len(inv.othersUsage(instance))
+		d.sharing.awaited = 0
+		for _, slots := range standing.Awaited {
+			d.sharing.awaited += slots
+		}
+		d.sharing.elsewhere = len(inv.othersUsage(instance)) + d.sharing.awaited
+	}
+	if d.sharing.open && !before.open && d.sharing.awaited > 0 {
+		inv.Notify(d.Config, true, "SlotsKept", fmt.Sprintf("%s was created again, and %s has not written its holders back: their slots are kept for some minutes",
+			d.Name, strings.Join(slices.Sorted(maps.Keys(standing.Awaited)), ", ")))
 	}
 	if *d.sharing != before {
 		inv.Refresh(d)

@@ -13,6 +13,7 @@ import (
 	"github.com/petiole/petiole/internal/backend/dra/ledger"
 	"github.com/petiole/petiole/internal/backend/plugin/offer"
 	"github.com/petiole/petiole/internal/contract/pool"
+	"github.com/petiole/petiole/internal/inventory"
 	"github.com/petiole/petiole/internal/inventory/stored"
 	"github.com/petiole/petiole/internal/testkit/inventorytest"
 	"github.com/petiole/petiole/pkg/api"
@@ -92,7 +93,7 @@ func (n *network) onPeer(act func(*peer)) func(*rapid.T) {
 
 func (n *network) watch(p *peer) {
 	p.view = n.instance
-	p.SetShared(n.key, p.view, true)
+	p.SetShared(n.key, p.view, inventory.Standing{Open: true})
 }
 
 // update is the API server's: conditional, and with no new version for no change.

@@ -70,8 +70,8 @@ func (inv *Inventory) WithThisNode(key api.Key, current *api.Instance, claiming 
 	inv.enterFacts(d, next)
 
 	entered := inv.enterHolds(d, current, next, claiming)
-	if holders, capacity := len(next.Spec.DeviceUsage), d.Config.Spec.Slots(); holders > capacity && claiming {
-		return nil, fmt.Errorf("%s has no free slot: its capacity is %d, and other nodes hold %d", current.Name, capacity, len(inv.othersUsage(current)))
+	if holders, capacity := len(next.Spec.DeviceUsage), d.Config.Spec.Slots(); claiming && (holders > capacity || entered && holders+d.sharing.awaited > capacity) {
+		return nil, fmt.Errorf("%s has no free slot: its capacity is %d, and other nodes hold %d", current.Name, capacity, len(inv.othersUsage(current))+d.sharing.awaited)
 	} else if holders > capacity && entered {
 		inv.Notify(d.Config, true, "SlotGivenAway", fmt.Sprintf(
 			"%s now has %d holders, above its capacity of %d: a slot was given away while node %s still used it for %s",

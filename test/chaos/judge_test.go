@@ -3,6 +3,7 @@
 package chaos
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -92,6 +93,7 @@ func (v *verdict) judgeCapacity() {
 
 // recordWasLost is the one exception of the architecture's third promise that a run can meet. A shared device's
 // Instance was deleted or restored, the newest holder came after the wait, and an earlier one's node was still away then.
+// After a deletion, the newest one's agent must also have restarted, or it would have kept that node's slots.
 func (v *verdict) recordWasLost(k *kind, holders []record) bool {
 	const away = agentDead | agentReplaced | offline | kubeletRestarted
 	newest := holders[len(holders)-1]
@@ -100,7 +102,11 @@ func (v *verdict) recordWasLost(k *kind, holders []record) bool {
 		if e.effects&instanceLost == 0 || !e.concerns(k) || newest.from.Before(deadline) || newest.from.After(e.settled.Add(reclaimWait)) {
 			return false
 		}
-		return deadline.Before(e.settled) && slices.ContainsFunc(holders, func(earlier record) bool {
+		forgot := e.effects&restored != 0 || slices.ContainsFunc(v.journal.entries, func(other *entry) bool {
+			return other.effects&(agentDead|agentReplaced) != 0 && cmp.Or(other.node, newest.node) == newest.node &&
+				other.began.Before(newest.from) && other.settled.After(e.began)
+		})
+		return forgot && deadline.Before(e.settled) && slices.ContainsFunc(holders, func(earlier record) bool {
 			return earlier.node != newest.node && v.journal.inForce(away, earlier.node, nil, deadline)
 		})
 	})

@@ -21,12 +21,12 @@ const conflictTries = 50
 func (w *Writer) Claim(ctx context.Context, key api.Key) error { return w.shared.claim(ctx, key) }
 
 func (w *sharedWriter) claim(ctx context.Context, key api.Key) error {
-	current, open := w.standing(key)
+	current, standing := w.standing(key)
 	adds, err := loop.Ask(ctx, w.inventory, func(inv *inventory.Inventory) bool { return inv.ClaimsNewSlot(key) })
 	if err != nil {
 		return err
 	}
-	if current == nil || adds && !open {
+	if current == nil || adds && !standing.Open {
 		return errors.New("its Instance is being replaced")
 	}
 	_, err = w.edit(ctx, current, func(current *api.Instance) (bool, error) { return w.enter(ctx, key, current, true) })

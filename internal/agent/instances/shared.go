@@ -88,8 +88,8 @@ func (w *sharedWriter) store(instance *api.Instance) api.Key {
 }
 
 func (w *sharedWriter) tellInventory(inv *inventory.Inventory, key api.Key) {
-	instance, open := w.standing(key)
-	inv.SetShared(key, instance, open)
+	instance, standing := w.standing(key)
+	inv.SetShared(key, instance, standing)
 }
 
 func (w *sharedWriter) reconcile(ctx context.Context, key api.Key) (wrote bool, err error) {

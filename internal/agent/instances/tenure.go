@@ -19,6 +19,8 @@ const (
 	reclaimWait = 10 * time.Second
 	// An Instance of this age needs neither wait. It is long because the clocks differ.
 	settledAge = 5 * time.Minute
+	// awaitLimit is how long slots are kept for a node that has not come to an Instance's successor. It may be lost for good.
+	awaitLimit = 5 * time.Minute
 )
 
 // tenure is this node's history with one Instance.
@@ -29,6 +31,11 @@ type tenure struct {
 	open bool
 	// contested is true if other nodes held slots when it was last seen.
 	contested bool
+	// others counts each other node's slots when it was last seen, those in awaited too.
+	others map[string]int
+	// awaited are the slots that nodes had in its predecessor, until each has joined or awaitUntil has passed.
+	awaited    map[string]int
+	awaitUntil time.Time
 	// resumed is true until the first Instance after a restart has been joined.
 	resumed bool
 	// forgetAt is set once this node has left.
@@ -45,21 +52,36 @@ func (w *sharedWriter) resumeTenures(inv *inventory.Inventory) {
 	}
 }
 
-// standing returns the one Instance that this node is in for key, or nil, and whether it may grant.
-func (w *sharedWriter) standing(key api.Key) (instance *api.Instance, open bool) {
+// standing returns the one Instance that this node is in for key, or nil, and what it may grant.
+func (w *sharedWriter) standing(key api.Key) (instance *api.Instance, standing inventory.Standing) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if len(w.joined[key]) != 1 {
-		return nil, false
+		return nil, standing
 	}
 	instance = slices.Collect(maps.Values(w.joined[key]))[0]
 	t := w.tenures[key]
 	if t.uid != instance.UID {
-		return instance, false
+		return instance, standing
 	}
-	t.contested = slices.ContainsFunc(instance.Status.Holders, func(h api.Holder) bool { return h.Node != w.node })
+	t.note(instance, w.node)
 	w.tenures[key] = t
-	return instance, t.open
+	return instance, inventory.Standing{Open: t.open, Awaited: maps.Clone(t.awaited)}
+}
+
+// note takes in the other nodes' holders.
+func (t *tenure) note(instance *api.Instance, thisNode string) {
+	maps.DeleteFunc(t.awaited, func(node string, _ int) bool {
+		return instance.Labels[api.SeenByLabel(node)] != "" || !time.Now().Before(t.awaitUntil)
+	})
+	t.others = map[string]int{}
+	maps.Copy(t.others, t.awaited)
+	for _, holder := range instance.Status.Holders {
+		if holder.Node != thisNode {
+			t.others[holder.Node]++
+		}
+	}
+	t.contested = len(t.others) > 0
 }
 
 // endTenure remembers for a while that other nodes had holders, in case the Configuration is created again.
@@ -86,7 +108,10 @@ func (w *sharedWriter) advance(key api.Key, chosen *api.Instance, listedAt time.
 	defer w.mu.Unlock()
 	t := w.tenures[key]
 	if t.uid != chosen.UID {
-		next := tenure{uid: chosen.UID, opensAt: time.Now().Add(newInstanceWait)}
+		next := tenure{
+			uid: chosen.UID, opensAt: time.Now().Add(newInstanceWait),
+			others: t.others, awaited: maps.Clone(t.others), awaitUntil: time.Now().Add(awaitLimit),
+		}
 		if t.contested || !t.open && time.Until(t.opensAt) > newInstanceWait {
 			next.opensAt = time.Now().Add(reclaimWait)
 		} else if t.uid == "" && time.Since(chosen.CreationTimestamp.Time) > settledAge && !listedAt.IsZero() {
@@ -104,5 +129,7 @@ func (w *sharedWriter) advance(key api.Key, chosen *api.Instance, listedAt time.
 	w.tenures[key] = t
 	if !t.open && alone {
 		w.queue.AddAfter(key, time.Until(t.opensAt))
+	} else if len(t.awaited) > 0 {
+		w.queue.AddAfter(key, time.Until(t.awaitUntil))
 	}
 }

@@ -45,6 +45,8 @@ type reviewer struct {
 
 // appointment is when to look up a ResourceClaim, and why the last try failed.
 type appointment struct {
+	// pod is the one that it had then. A look that finds its pod starts afresh.
+	pod     types.UID
 	at      time.Time
 	failure error
 }
@@ -87,12 +89,16 @@ func (r *reviewer) review(ctx context.Context) (next time.Time) {
 			continue
 		}
 		planned, known := r.due[claim.UID]
-		if !known && !recalled.Has(claim.UID) {
-			planned.at = time.Now().Add(r.wait)
+		if !known || planned.pod != claim.PodUID {
+			planned = appointment{}
+			if !recalled.Has(claim.UID) {
+				planned.at = time.Now().Add(r.wait)
+			}
 		}
 		if !planned.at.After(time.Now()) {
 			planned = r.visit(ctx, claim)
 		}
+		planned.pod = claim.PodUID
 		due[claim.UID], next, failure = planned, async.Earlier(next, planned.at), cmp.Or(failure, planned.failure)
 	}
 	r.due, r.recalled = due, recalled

@@ -12,6 +12,7 @@ import (
 	"github.com/petiole/petiole/internal/backend/cdi"
 	"github.com/petiole/petiole/internal/backend/dra/ledger"
 	"github.com/petiole/petiole/internal/contract/pool"
+	"github.com/petiole/petiole/internal/inventory"
 	"github.com/petiole/petiole/internal/inventory/stored"
 	"github.com/petiole/petiole/internal/testkit/inventorytest"
 	"github.com/petiole/petiole/pkg/api"
@@ -289,7 +290,7 @@ func TestASharedSlotCountsOnlyOnceItIsClaimed(t *testing.T) {
 	instance, _ := n.NewSharedInstance(key, "")
 	pod, claim := own("a", stored.Slot{Pool: "home/radio", Name: pool.SlotName(n.Device(instance.Key()).Digest, 0)})
 	n.MustNotPrepare("is shared", pod, claim)
-	n.SetShared(key, instance, true)
+	n.SetShared(key, instance, inventory.Standing{Open: true})
 	wantClaim := func() {
 		t.Helper()
 		shared, err := n.Ledger.Prepare(claim, pod)
