@@ -97,7 +97,7 @@ func Run(ctx context.Context, options Options, configurations []api.Configuratio
 		// As if this were the only node.
 		for _, key := range inv.SharedKeys() {
 			instance, _ := inv.NewSharedInstance(key, "")
-			inv.SetShared(key, instance, true)
+			inv.SetShared(key, instance, inventory.Standing{Open: true})
 		}
 		offers.Expire()
 		// Changes that nobody takes would pile up.
