@@ -63,7 +63,7 @@ spec:
             - name: metrics
               containerPort: 9743
           # /healthz never depends on the API server, so an outage restarts nothing.
-          # Probes are seldom, since each wakes an idle agent. The kubelet also asks a new one at once.
+          # Probes are rare, since each wakes an idle agent. The kubelet also probes a new agent at once.
           livenessProbe:
             httpGet: {host: 127.0.0.1, port: metrics, path: /healthz}
             periodSeconds: 30
