@@ -14,8 +14,8 @@ POLICY = deploy/broker-policy.yaml
 GOLANGCI_LINT ?= golangci-lint
 
 # gRPC's tracing links a template engine, whose reflection keeps every unused method in the program.
-# net/http's copy of HTTP/2 is not needed, since client-go and gRPC bring their own.
-TAGS = grpcnotrace,nethttpomithttp2
+# net/http's copy of HTTP/2 is not needed, since client-go and gRPC bring their own. From Go 1.27 on, client-go's needs the last tag.
+TAGS = grpcnotrace,nethttpomithttp2,http2legacy
 # Most of the agent's memory is its own program, of which inlining is 8%. It stays where it makes the speed.
 INLINED = runtime internal/... sync/... math/bits crypto/internal/...
 SMALL = -gcflags=all=-l $(patsubst %,-gcflags=%=,$(INLINED))

@@ -15,7 +15,7 @@ const module = "github.com/petiole/petiole/"
 // This module's packages are named without the module.
 func imports(t *testing.T, pattern string) map[string][]string {
 	t.Helper()
-	list := exec.CommandContext(t.Context(), "go", "list", "-deps", "-tags", "grpcnotrace,nethttpomithttp2",
+	list := exec.CommandContext(t.Context(), "go", "list", "-deps", "-tags", "grpcnotrace,nethttpomithttp2,http2legacy",
 		"-f", `{{.ImportPath}} {{join .Imports " "}}`, module+pattern)
 	list.Env, list.Stderr = append(os.Environ(), "GOOS=linux", "CGO_ENABLED=0"), os.Stderr
 	output, err := list.Output()

@@ -23,7 +23,19 @@ func (inv *Inventory) NewSharedInstance(key api.Key, owner string) (instance *ap
 	instance = inv.describe(d)
 	instance.Spec.Shared, instance.Spec.DeviceUsage, instance.Status.Holders = true, nil, nil
 	instance.Labels[api.IdentityLabel] = key.Name
+	if len(d.holds) > 0 {
+		instance.Labels[api.SeenByLabel(inv.options.Node)] = holdersToCome
+	}
 	return instance, true
+}
+
+// holdersToCome is the value of a node's label in an Instance that it has created, until it has entered its holders.
+const holdersToCome = "entering"
+
+// HasEntered reports whether a shared Instance has all of a node's holders.
+func HasEntered(instance *api.Instance, node string) bool {
+	value := instance.Labels[api.SeenByLabel(node)]
+	return value != "" && value != holdersToCome
 }
 
 // WithoutThisNode returns current without this node, or nil if nobody else is left in it.
@@ -90,7 +102,9 @@ func (inv *Inventory) WithThisNode(key api.Key, current *api.Instance, claiming 
 	if claiming || d.sharing.claimMayLand() {
 		next.Labels[label] = api.Digest(current.ResourceVersion, next.Labels[label], fenceBytes)
 	}
-	next.Labels[label] = cmp.Or(next.Labels[label], "true")
+	if !HasEntered(next, node) {
+		next.Labels[label] = "true"
+	}
 	return next, nil
 }
 

@@ -15,12 +15,13 @@ const maxRegistering = 8
 type resource struct {
 	name    string
 	devices []Device
-	held    bool
-	wanted  bool
-	live    bool
-	place   *list.Element
-	session *session
-	retry   async.Backoff
+	// held follows hasHolder, but lasts until the first list.
+	held, hasHolder bool
+	wanted          bool
+	live            bool
+	place           *list.Element
+	session         *session
+	retry           async.Backoff
 }
 
 // queue orders the resources that wait to register: the held ones first, then by arrival.
@@ -75,6 +76,7 @@ func (s *Server) Set(name string, devices []Device, held bool) {
 			r.session.changed.Raise()
 		}
 	}
+	r.hasHolder = held
 	// A pod that has just ended may have a replacement on its way.
 	held = held || r.held && !r.live
 	moved := r.held != held

@@ -125,6 +125,7 @@ func TestHeldResourcesRegisterFirst(t *testing.T) {
 	}
 	must(t, r.kubelet.Restart())
 	r.wait("all resources", func() bool { return len(r.kubelet.Resources()) == others+held })
+	r.Set(numbered(others), healthy("a"), true)
 	r.kubelet.Stop()
 	check(func() { must(t, r.kubelet.Restart()) })
 }

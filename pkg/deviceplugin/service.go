@@ -150,6 +150,7 @@ func (s *Server) noteSent(session *session) {
 	if r := session.resource; r.session == session && session.ctx.Err() == nil {
 		delete(s.failures, r.name)
 		s.mark(r, r.wanted, true)
+		r.held = r.hasHolder
 	}
 }
 

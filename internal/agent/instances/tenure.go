@@ -72,7 +72,7 @@ func (w *sharedWriter) standing(key api.Key) (instance *api.Instance, standing i
 // note takes in the other nodes' holders.
 func (t *tenure) note(instance *api.Instance, thisNode string) {
 	maps.DeleteFunc(t.awaited, func(node string, _ int) bool {
-		return instance.Labels[api.SeenByLabel(node)] != "" || !time.Now().Before(t.awaitUntil)
+		return inventory.HasEntered(instance, node) || !time.Now().Before(t.awaitUntil)
 	})
 	t.others = map[string]int{}
 	maps.Copy(t.others, t.awaited)
@@ -129,7 +129,7 @@ func (w *sharedWriter) advance(key api.Key, chosen *api.Instance, listedAt time.
 	w.tenures[key] = t
 	if !t.open && alone {
 		w.queue.AddAfter(key, time.Until(t.opensAt))
-	} else if len(t.awaited) > 0 {
+	} else if len(t.awaited) > 0 && time.Now().Before(t.awaitUntil) {
 		w.queue.AddAfter(key, time.Until(t.awaitUntil))
 	}
 }

@@ -10,7 +10,7 @@ import (
 
 func TestSlotsAreAwaitedUntilTheirNodeJoinsOrTheLimitPasses(t *testing.T) {
 	instance := &api.Instance{}
-	instance.Labels = map[string]string{api.SeenByLabel("back"): "true"}
+	instance.Labels = map[string]string{api.SeenByLabel("back"): "true", api.SeenByLabel("away"): "entering"}
 	instance.Status.Holders = []api.Holder{{Node: "back"}, {Node: "this"}}
 	history := tenure{awaited: map[string]int{"back": 2, "away": 2}, awaitUntil: time.Now().Add(time.Hour)}
 	history.note(instance, "this")

@@ -15,7 +15,6 @@ import (
 	"github.com/petiole/petiole/internal/backend/dra/ledger"
 	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/internal/base/loop"
-	"github.com/petiole/petiole/internal/base/set"
 	"github.com/petiole/petiole/internal/base/work"
 	"github.com/petiole/petiole/pkg/kube"
 )
@@ -40,7 +39,8 @@ type reviewer struct {
 	// due has each ResourceClaim that has no living pod.
 	due map[types.UID]appointment
 	// recalled has those that an Instance told of. The kubelet may have unprepared them already, so none waits for it.
-	recalled set.Of[types.UID]
+	// Each has the pod that it was found to be for; the kubelet prepares it anew for another.
+	recalled map[types.UID]types.UID
 }
 
 // appointment is when to look up a ResourceClaim, and why the last try failed.
@@ -79,11 +79,13 @@ func (r *reviewer) review(ctx context.Context) (next time.Time) {
 		return s.ledger.Claims()
 	})
 	due := map[types.UID]appointment{}
-	var recalled set.Of[types.UID]
+	recalled := map[types.UID]types.UID{}
 	var failure error
 	for _, claim := range claims {
-		if claim.Holds && claim.PodUID == "" || r.recalled.Has(claim.UID) {
-			recalled.Add(claim.UID)
+		recalledFor, wasRecalled := r.recalled[claim.UID]
+		isRecalled := claim.Holds && claim.PodUID == "" || wasRecalled && (recalledFor == "" || recalledFor == claim.PodUID)
+		if isRecalled {
+			recalled[claim.UID] = claim.PodUID
 		}
 		if pod := pods[string(claim.PodUID)]; pod != nil && !pod.Finished() {
 			continue
@@ -91,7 +93,7 @@ func (r *reviewer) review(ctx context.Context) (next time.Time) {
 		planned, known := r.due[claim.UID]
 		if !known || planned.pod != claim.PodUID {
 			planned = appointment{}
-			if !recalled.Has(claim.UID) {
+			if !isRecalled {
 				planned.at = time.Now().Add(r.wait)
 			}
 		}
