@@ -42,6 +42,8 @@ func fullQuota(t *testing.T) {
 	full := cluster.Parallel(t)
 	other := full.InNewNamespace()
 	kubectl(full, "create", "quota", "none", "--hard=count/instances.akri.sh=0")
+	// The API server goes by a quota's status, which a controller fills in.
+	kubectl(full, "wait", "quota/none", "--for=jsonpath={.status.hard}")
 	full.Configure(full.Namespace, 1, lab.Echo("only"))
 	waitReady(full, metav1.ConditionFalse, api.ReasonInstanceNotWritten, "quota")
 	other.Configure(other.Namespace, 1, lab.Echo("only"))
