@@ -59,6 +59,16 @@ func (r *rig) waitMembers(usage int, nodes ...string) api.Instance {
 	})
 }
 
+// holdOnFirst runs the pod web on a, and returns the Instance once b counts its slot too.
+func holdOnFirst(a, b *rig, capacity int) api.Instance {
+	a.Helper()
+	a.waitHealthy(pooled, capacity)
+	b.waitHealthy(pooled, capacity)
+	a.runPod("web", pooled)
+	b.waitHealthy(pooled, capacity-1)
+	return a.waitMembers(1, "node-a", "node-b")
+}
+
 func TestNodesShareOneInstanceAndItsCapacity(t *testing.T) {
 	a, b := twoNodes(t, 1)
 	b.bus.plug(cameraAt("foo0 at another address"))
@@ -144,11 +154,7 @@ func TestRecreatedInstanceGrantsNothingUntilHoldersAreBack(t *testing.T) {
 	a, b := twoNodes(t, 1)
 	holder := a.start()
 	b.start()
-	a.waitHealthy(pooled, 1)
-	b.waitHealthy(pooled, 1)
-	a.runPod("web", pooled)
-	b.waitHealthy(pooled, 0)
-	old := a.waitMembers(1, "node-a", "node-b")
+	old := holdOnFirst(a, b, 1)
 
 	holder.stop()
 	b.kubelet.ForgetHistory()
@@ -166,11 +172,7 @@ func TestARecreatedInstanceKeepsTheSlotsOfANodeThatIsAway(t *testing.T) {
 	a, b := twoNodes(t, 2)
 	holder := a.start()
 	b.start()
-	a.waitHealthy(pooled, 2)
-	b.waitHealthy(pooled, 2)
-	a.runPod("web", pooled)
-	b.waitHealthy(pooled, 1)
-	old := a.waitMembers(1, "node-a", "node-b")
+	old := holdOnFirst(a, b, 2)
 
 	holder.stop()
 	b.api.Delete(apitest.Instances, old.Key())
@@ -340,11 +342,7 @@ func TestARestartDoesNotShortenTheWaitForOtherNodesHolders(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			a, b := twoNodes(t, 1)
 			holder, other := a.start(), b.start()
-			a.waitHealthy(pooled, 1)
-			b.waitHealthy(pooled, 1)
-			a.runPod("web", pooled)
-			b.waitHealthy(pooled, 0)
-			old := a.waitMembers(1, "node-a", "node-b")
+			old := holdOnFirst(a, b, 1)
 			holder.stop()
 			if whileDown {
 				other.stop()

@@ -109,7 +109,7 @@ func (inv *Inventory) SetOnline(online bool) {
 
 // InStep is false for a shared device while this node cannot claim a slot of it.
 func (inv *Inventory) InStep(d *Device) bool {
-	return d.sharing == nil || inv.online && d.sharing.open && !d.sharing.claimMayLand()
+	return d.sharing == nil || d.sharing.open && inv.CanHandOn(d)
 }
 
 // CanHandOn reports whether a slot that this node has of d may go to another pod. That adds no holder, so it need
