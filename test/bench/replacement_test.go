@@ -32,15 +32,15 @@ func replaceAfterKills(t *testing.T, s *lab.Scenario, size string) {
 	const configurations, rounds = 300, 3
 	s.StartController()
 	guardMemory(t, findKubelet(s))
-	// Otherwise the first devices take names that the last Configurations must wait minutes for.
-	s.StopAgent()
 	var resource string
 	for i := range configurations {
 		name := fmt.Sprintf("%s-%03d", s.Namespace, i)
 		s.Configure(name, 1, echoes("device", 7))
 		resource = api.PooledResource(name)
 	}
-	s.StartAgent()
+	created := time.Now()
+	s.WaitAllocatable(resource, 7)
+	results.add(petiole, figure{"The last of 300 Configurations, from its creation to its offer, with " + size, time.Since(created).Seconds(), "s", none})
 	deploy(s, lab.Requests{resource: 7})
 	holder := awaitHolder(s, "")
 

@@ -18,6 +18,9 @@ const (
 	DefaultMaxResources = 400
 	// nameBytes is the length for which a name counts once. A Node has each name four times or more.
 	nameBytes = 100
+	// entryBytes is what each mention of a name takes on the Node beside the name.
+	entryBytes = 10
+	fullSize   = nameBytes + entryBytes
 	// IDsPerResource sets the budget of IDs. The kubelet saves all of a node's at each change of any list.
 	IDsPerResource = 50
 	// KubeletMemory is how long the kubelet keeps a resource that has gone, and puts it back on its Node.
@@ -37,8 +40,8 @@ const (
 type budget struct {
 	// names are those that are live, or dead and not yet off the Node. A dead one has the time at which it went.
 	names map[string]time.Time
-	// spent is the weight of names, and live that of the live ones.
-	spent, live int
+	// spent is the weight of names, live that of the live ones, and size the room that all take on the Node.
+	spent, live, size int
 	// ids counts the IDs that devices have in lists.
 	ids int
 
@@ -54,6 +57,9 @@ type budget struct {
 
 func weight(name string) int { return (len(name) + nameBytes - 1) / nameBytes }
 
+// sizeOf is at least half of fullSize, which bounds the number of short names too.
+func sizeOf(name string) int { return max(len(name)+entryBytes, fullSize/2) }
+
 // limit leaves room for each higher need, since a name that is given up counts for minutes more.
 func (o *Offers) limit(n need) int {
 	eighths := [...]int{pooledNeed: 8, brokerNeed: 7, plainNeed: 6}
@@ -62,10 +68,17 @@ func (o *Offers) limit(n need) int {
 
 func (o *Offers) maxIDs() int { return o.options.MaxResources * IDsPerResource }
 
-func (b *budget) charge(name string) {
+// enter counts a name as one that is on the Node.
+func (b *budget) enter(name string) {
 	if _, charged := b.names[name]; !charged {
+		b.names[name] = time.Time{}
 		b.spent += weight(name)
+		b.size += sizeOf(name)
 	}
+}
+
+func (b *budget) charge(name string) {
+	b.enter(name)
 	b.names[name] = time.Time{}
 	b.live += weight(name)
 }
@@ -82,15 +95,13 @@ func (o *Offers) SetNamesOnNode(unused []string) (anyDead bool) {
 	b, onNode := &o.budget, set.Of[string]{}
 	for _, name := range unused {
 		onNode.Add(name)
-		if _, charged := b.names[name]; !charged {
-			b.names[name] = time.Time{}
-			b.spent += weight(name)
-		}
+		b.enter(name)
 	}
 	for name, died := range b.names {
 		if !onNode.Has(name) && o.resources[name] == nil && o.inventory.Now().Sub(died) > KubeletMemory {
 			delete(b.names, name)
 			b.spent -= weight(name)
+			b.size -= sizeOf(name)
 			b.changed = true
 		}
 	}
@@ -104,16 +115,21 @@ func (b *budget) outranked(n need) bool {
 // affords reports whether a name that is not in use may be taken.
 func (o *Offers) affords(name string, n need) bool {
 	b := &o.budget
-	live, spent := b.live, b.spent
+	live := b.live
 	if o.resources[name] == nil {
 		live += weight(name)
 	}
-	if _, charged := b.names[name]; charged {
-		spent = 0 // Taking it back adds nothing to the Node.
-	} else {
-		spent += weight(name)
+	if b.outranked(n) || live > o.limit(n) {
+		return false
 	}
-	return !b.outranked(n) && max(live, spent) <= o.limit(n)
+	if _, charged := b.names[name]; charged {
+		return true // Taking it back adds nothing to the Node.
+	}
+	// A Configuration offers nothing without its pooled name, so dead names keep it waiting only if the Node is as large as it may get.
+	if n == pooledNeed {
+		return b.size+sizeOf(name) <= o.options.MaxResources*fullSize
+	}
+	return b.spent+weight(name) <= o.limit(n)
 }
 
 // fundPooled decides whether c may serve the pooled name that it has won.

@@ -110,13 +110,29 @@ func TestAPooledNamePastTheBudgetWaitsForRoom(t *testing.T) {
 	b.WantList("akri.sh/c4")
 }
 
+func TestPooledNamesDoNotWaitForTheNamesThatMadeRoomForThem(t *testing.T) {
+	const configurations = 30
+	b := inventorytest.NewBench(t, budgetOf(40))
+	for i := range configurations {
+		entry := inventorytest.NewEntry("default", fmt.Sprint("c", i), 1)
+		b.Serve(entry, devicesCalled("foo", 7)...)
+		b.Flush()
+		b.Pass(offer.Linger)
+		b.Flush()
+		if list := b.Lists[api.PooledResource(entry.Key.Name)]; len(list) != 7 {
+			t.Fatalf("%s offers %v", entry.Key, list)
+		}
+	}
+}
+
 func TestNoHistoryOfConfigurationsPassesTheBudget(t *testing.T) {
 	const limit = 24
-	for seed := range uint64(50) {
+	for seed := range uint64(12) {
 		random, b := rand.New(rand.NewPCG(seed, 0)), inventorytest.NewBench(t, budgetOf(limit)) //nolint:gosec // Seeded on purpose.
 		onNode := set.Of[string]{}
-		for step := range 60 {
-			entry := inventorytest.NewEntry("default", fmt.Sprint("c", random.IntN(30)), []int{1, 3, 100}[random.IntN(3)])
+		for step := range 80 {
+			name := fmt.Sprint(strings.Repeat("c", 1+4*int(seed)), random.IntN(60))
+			entry := inventorytest.NewEntry("default", name, []int{1, 3, 100}[random.IntN(3)])
 			switch random.IntN(8) {
 			case 0:
 				b.Delete(entry.Key)
@@ -136,8 +152,9 @@ func TestNoHistoryOfConfigurationsPassesTheBudget(t *testing.T) {
 					healthy += map[bool]int{true: 1}[device.Healthy]
 				}
 			}
-			if len(onNode) > limit || healthy > limit*offer.IDsPerResource {
-				t.Fatalf("seed %d, step %d: %d names and %d healthy IDs", seed, step, len(onNode), healthy)
+			bytes := len(strings.Join(slices.Collect(maps.Keys(onNode)), ""))
+			if len(b.Lists) > limit || len(onNode) > 2*limit || bytes > 100*limit || healthy > limit*offer.IDsPerResource {
+				t.Fatalf("seed %d, step %d: %d resources, %d names of %d bytes, and %d healthy IDs", seed, step, len(b.Lists), len(onNode), bytes, healthy)
 			}
 		}
 	}

@@ -93,6 +93,9 @@ type Changes struct {
 
 // Changes returns what has changed since the last call. It may change the inventory, so take that one's afterwards.
 func (o *Offers) Changes() Changes {
+	for name := range o.pending.resources {
+		o.dropIfEmpty(name) // Its room is shared out now, since no further step may come.
+	}
 	o.shareBudget()
 	changed := o.pending
 	o.pending = pending{}

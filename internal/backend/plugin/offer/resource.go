@@ -238,13 +238,17 @@ func (o *Offers) Uses(name string) bool {
 		})
 }
 
-func (o *Offers) publish(name string) Resource {
-	r := o.resources[name]
-	if r == nil || !r.pinned && len(r.entries) == 0 {
-		if r != nil {
-			o.budget.markDead(name, o.inventory.Now())
-		}
+func (o *Offers) dropIfEmpty(name string) {
+	if r := o.resources[name]; r != nil && !r.pinned && len(r.entries) == 0 {
+		o.budget.markDead(name, o.inventory.Now())
 		delete(o.resources, name)
+	}
+}
+
+func (o *Offers) publish(name string) Resource {
+	o.dropIfEmpty(name)
+	r := o.resources[name]
+	if r == nil {
 		return Resource{Name: name, Gone: true}
 	}
 	devices := make([]deviceplugin.Device, 0, len(r.entries))
