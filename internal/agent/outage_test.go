@@ -1,15 +1,20 @@
 package agent
 
 import (
+	"context"
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/internal/testkit/apitest"
 	"github.com/petiole/petiole/internal/testkit/kubelettest"
 	"github.com/petiole/petiole/pkg/api"
+	"github.com/petiole/petiole/pkg/discovery"
 )
 
 func TestLocalDevicesWorkWithoutTheAPIServer(t *testing.T) {
@@ -65,6 +70,47 @@ func TestCorruptStateIsSetAsideAndClaimsAreRebuilt(t *testing.T) {
 	}
 	r.endPod("web")
 	r.waitHealthy(own, 1)
+}
+
+// lateBus makes its first scan only once open is closed.
+type lateBus struct {
+	*bus
+	open chan struct{}
+}
+
+func (b lateBus) Discover(ctx context.Context, request discovery.Request, report func(discovery.Result)) error {
+	async.Sleep(ctx, time.Hour, b.open)
+	return b.bus.Discover(ctx, request, report)
+}
+
+func TestWithoutItsStateTheAgentLooksForAHeldDeviceBeforeItRefuses(t *testing.T) {
+	// allocate offers the held ID again, to an agent whose scan is late.
+	allocate := func(t *testing.T, meanwhile func(scan func())) error {
+		r := newRig(t)
+		p := r.serveEcho()
+		held := r.runPod("web", pooled).IDs
+		r.waitInstance("to have the claim", func(i *api.Instance) bool { return len(i.Spec.DeviceUsage) == 1 })
+		p.stop()
+		r.must(os.Remove(r.stateFile()))
+		r.must(r.kubelet.WaitGone(t.Context(), pooled))
+
+		late := lateBus{r.bus, make(chan struct{})}
+		r.start(func(o *Options) { o.Handlers = discovery.Handlers{"bus": late} })
+		r.waitHealthy(pooled, 1)
+		meanwhile(func() { close(late.open) })
+		_, err := r.kubelet.Allocate(pooled, held...)
+		return err
+	}
+	t.Run("the scan comes", func(t *testing.T) {
+		if err := allocate(t, func(scan func()) { time.AfterFunc(100*time.Millisecond, scan) }); err != nil {
+			t.Error(err)
+		}
+	})
+	t.Run("it does not", func(t *testing.T) {
+		if err := allocate(t, func(func()) {}); !strings.Contains(fmt.Sprint(err), "is gone from node") {
+			t.Errorf("the answer is %v", err)
+		}
+	})
 }
 
 func TestBrokenDiskIsReportedAndServingGoesOn(t *testing.T) {

@@ -76,10 +76,10 @@ func causes() []cause {
 		{name: "the node had rebooted", messages: []string{noneFree, noPlugin}, effects: rebooted},
 		{name: "the kubelet had restarted", messages: []string{noneFree, noPlugin}, effects: kubeletRestarted},
 		{name: "the agent had been killed", messages: []string{noneFree, noPlugin}, effects: agentDead, ours: true},
-		{name: "the agent had lost its state file, and did not know the device yet", messages: []string{gone, notOffered}, effects: stateLost, ours: true},
 		{name: "the device had just gone", messages: []string{noneFree, gone}, effects: deviceAway, ours: true},
 		{name: "the Configuration had just gone, or left the back end", messages: []string{noneFree, gone, notOffered, notInStep}, effects: withdrawn, ours: true},
 		{name: "a shared device's node was without the API server", messages: []string{noneFree, notInStep}, effects: offline, ours: true, shared: true},
+		{name: "the agent had lost its state file, and could not read the Configuration", messages: []string{gone, notOffered}, effects: stateLost, ours: true},
 	}
 }
 

@@ -5,13 +5,18 @@ import (
 	"time"
 
 	"github.com/petiole/petiole/internal/backend"
+	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/internal/base/loop"
 	"github.com/petiole/petiole/pkg/api"
 	"github.com/petiole/petiole/pkg/deviceplugin"
 )
 
-// crossCheckDeadline is short because the kubelet admits no other pod meanwhile.
-const crossCheckDeadline = time.Second
+const (
+	// crossCheckDeadline and firstScanWait are short because the kubelet admits no other pod meanwhile.
+	crossCheckDeadline = time.Second
+	firstScanWait      = 2 * time.Second
+	firstScanPoll      = 20 * time.Millisecond
+)
 
 // allocator answers the kubelet. Only a shared device takes a call to the API server.
 type allocator struct {
@@ -35,16 +40,16 @@ func (a *allocator) Allocate(ctx context.Context, resource string, ids []string)
 	return grant, nil
 }
 
+// decision is the main loop's part of an Allocate.
+type decision struct {
+	premature bool
+	grant     deviceplugin.Grant
+	refusal   error
+	claims    []api.Key
+}
+
 func (a *allocator) grant(ctx context.Context, resource string, ids []string) (deviceplugin.Grant, error) {
-	type outcome struct {
-		grant   deviceplugin.Grant
-		refusal error
-		claims  []api.Key
-	}
-	result, err := loop.Ask(ctx, a.state, func(s *loopState) outcome {
-		grant, refusal := s.offers.Allocate(resource, ids)
-		return outcome{grant, refusal, s.offers.Claims(resource, ids)}
-	})
+	result, err := a.decide(ctx, resource, ids)
 	if err == nil {
 		err = result.refusal
 	}
@@ -52,6 +57,24 @@ func (a *allocator) grant(ctx context.Context, resource string, ids []string) (d
 		err = a.claim(ctx, resource, ids, result.claims)
 	}
 	return result.grant, err
+}
+
+// decide waits for a device's first scan, since a refusal would end the pod for good.
+func (a *allocator) decide(ctx context.Context, resource string, ids []string) (decision, error) {
+	giveUp := time.Now().Add(firstScanWait)
+	for {
+		result, err := loop.Ask(ctx, a.state, func(s *loopState) decision {
+			if s.offers.IsPremature(resource, ids) && time.Now().Before(giveUp) {
+				return decision{premature: true}
+			}
+			grant, refusal := s.offers.Allocate(resource, ids)
+			return decision{grant: grant, refusal: refusal, claims: s.offers.Claims(resource, ids)}
+		})
+		if !result.premature {
+			return result, err
+		}
+		async.Sleep(ctx, firstScanPoll, nil)
+	}
 }
 
 // claim completes a grant of shared devices with a conditional write to each one's Instance.

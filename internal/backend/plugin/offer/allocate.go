@@ -57,6 +57,14 @@ func (o *Offers) Allocate(resource string, ids []string) (deviceplugin.Grant, er
 	return *a.grant, nil
 }
 
+// IsPremature reports whether Allocate would refuse ids only because the agent has just started without its state.
+func (o *Offers) IsPremature(resource string, ids []string) bool {
+	return slices.ContainsFunc(ids, func(id string) bool {
+		d := o.deviceOf(ticket{resource, id})
+		return d != nil && o.inventory.MayYetFind(d)
+	})
+}
+
 func (o *Offers) grantSlots(d *inventory.Device, asked []ticket, token string) {
 	_, shared := d.SharedKey()
 	var keys []inventory.HoldKey
