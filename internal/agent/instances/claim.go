@@ -1,6 +1,7 @@
 package instances
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -17,19 +18,23 @@ import (
 // conflictTries is far above what nodes that compete for one device need within a claim's few seconds.
 const conflictTries = 50
 
+var errReplaced = errors.New("its Instance is being replaced")
+
 // Claim enters this node's tentative holds in a shared device's Instance, by a conditional write, if they fit.
 func (w *Writer) Claim(ctx context.Context, key api.Key) error { return w.shared.claim(ctx, key) }
 
 func (w *sharedWriter) claim(ctx context.Context, key api.Key) error {
 	current, standing := w.standing(key)
-	adds, err := loop.Ask(ctx, w.inventory, func(inv *inventory.Inventory) bool { return inv.ClaimsNewSlot(key) })
-	if err != nil {
-		return err
+	if current == nil {
+		return errReplaced
 	}
-	if current == nil || adds && !standing.Open {
-		return errors.New("its Instance is being replaced")
+	if !standing.Open {
+		adds, err := loop.Ask(ctx, w.inventory, func(inv *inventory.Inventory) bool { return inv.ClaimsNewSlot(key) })
+		if err != nil || adds {
+			return cmp.Or(err, errReplaced)
+		}
 	}
-	_, err = w.edit(ctx, current, func(current *api.Instance) (bool, error) { return w.enter(ctx, key, current, true) })
+	_, err := w.edit(ctx, current, func(current *api.Instance) (bool, error) { return w.enter(ctx, key, current, true) })
 	return err
 }
 
