@@ -22,8 +22,10 @@ const (
 	// maxTextBytes is how much text may have any amount of punctuation: a full ConfigMap's, with its indentation.
 	maxTextBytes = 3 << 19
 	longLine     = 1_000
-	maxDepth     = 100
-	maxKeys      = 5_000
+	// probe stands in for a line of text. It is valid as a string and in a block, but not within either kind of quotes.
+	probe    = `"'@"`
+	maxDepth = 100
+	maxKeys  = 5_000
 	// sniffBytes is how far kubectl looks for the { of JSON.
 	sniffBytes = 4096
 )
@@ -43,7 +45,8 @@ func (p piece) tooLarge() bool {
 	if len(p.text) <= maxValues {
 		return false
 	}
-	marks, spared, blockIndent := 0, 0, -1
+	marks, sparedMarks, sparedBytes, blockIndent := 0, 0, 0, -1
+	var outline strings.Builder
 	for line := range strings.Lines(p.text) {
 		rest := strings.TrimSpace(line)
 		indent := len(line) - len(strings.TrimLeft(line, " "))
@@ -51,27 +54,48 @@ func (p piece) tooLarge() bool {
 		if !inBlock {
 			blockIndent = blockIndentAfter(line)
 		}
-		if spared+len(line) <= maxTextBytes && (inBlock || len(line) > longLine && isOneString(rest)) {
-			spared += len(line)
+		standIn := ""
+		if inBlock && rest != "" {
+			standIn = probe
+		} else if len(line) > longLine {
+			standIn = withProbeAsString(rest)
+		}
+		if standIn != "" && sparedBytes+len(line) <= maxTextBytes {
+			sparedMarks, sparedBytes = sparedMarks+marksIn(line), sparedBytes+len(line)
+			outline.WriteString(line[:indent] + standIn + "\n")
 			continue
 		}
 		marks += marksIn(line)
 		if marks > maxValues {
 			return true
 		}
+		outline.WriteString(line)
 	}
-	return false
+	// A line that looks like text may be within an earlier line's quotes, and close them. JSON's strings have one line.
+	return marks+sparedMarks > maxValues && !p.json && !parses(outline.String())
 }
 
-// isOneString is true of a line that has nothing after its key's string.
-func isOneString(line string) bool {
+func parses(text string) bool {
+	for _, fault := range yamlnode.Documents(text) {
+		if fault != nil {
+			return false
+		}
+	}
+	return true
+}
+
+// withProbeAsString returns "" unless the line has nothing after its key's string.
+func withProbeAsString(line string) string {
 	match := quotedValue.FindStringSubmatch(line)
 	if match == nil {
-		return false
+		return ""
 	}
 	start, quote := match[0], match[1]
-	_, after, _ := strings.Cut(escapes[quote].Replace(line[len(start):]), quote)
-	return after == "" || after == ","
+	_, after, closed := strings.Cut(escapes[quote].Replace(line[len(start):]), quote)
+	if !closed || after != "" && after != "," {
+		return ""
+	}
+	return strings.TrimSuffix(start, quote) + probe + after
 }
 
 // blockIndentAfter is -1 for a line that starts no block.

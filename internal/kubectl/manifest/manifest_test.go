@@ -76,6 +76,10 @@ func TestRead(t *testing.T) {
 		"after a block":        {"x:\n- a: |\n  b: [" + strings.Repeat("1,", 500_000) + "]", []string{"f:1: error: the document is too large: it has more"}},
 		"after a comment":      {"x: [ # a: |\n  " + strings.Repeat("1,", 500_000) + "]", []string{"f:1: error: the document is too large: it has more"}},
 		"after a string":       {"x: [\na: 'b'," + strings.Repeat("1,", 500_000) + "'c']", []string{"f:1: error: the document is too large: it has more"}},
+		"a block in quotes":    {"x: [\"\na: |\n  \"," + strings.Repeat("1,", 500_000) + "\"\n\"]", []string{"f:1: error: the document is too large: it has more"}},
+		"in single quotes":     {"x: ['\na: |\n  '," + strings.Repeat("1,", 500_000) + "'\n']", []string{"f:1: error: the document is too large: it has more"}},
+		"a string in quotes":   {"x: [\"\na: \"," + strings.Repeat("1,", 500_000) + "\"\n\"]", []string{"f:1: error: the document is too large: it has more"}},
+		"quoted commas":        {"kind: A\ndata: '" + strings.Repeat("1,", 500_000) + "'", []string{"f:1 A"}},
 		"many items":           {"kind: List\nitems:\n" + strings.Repeat("- a\n", 300_000), []string{"f:1: error: the list has 300000 items; the limit is 100000"}},
 	} {
 		t.Run(name, func(t *testing.T) { expect(t, summary(manifest.Read("f", strings.NewReader(c.source))), c.want...) })
