@@ -66,8 +66,7 @@ func (k *keeper) run(ctx context.Context) {
 	for awake := k.woken.Wait(ctx); awake; {
 		err := async.Guarded(func() error { return k.update(ctx) })()
 		if errors.Is(err, cgroup.ErrNoContainer) {
-			_ = k.results.Remove(k.id) // It goes with the container's link at the latest.
-			k.ended.Store(true)
+			k.end()
 			return
 		}
 		k.report(err)
@@ -77,6 +76,18 @@ func (k *keeper) run(ctx context.Context) {
 			awake = k.woken.Wait(ctx)
 		}
 	}
+}
+
+// end leaves a result only for a container that was once found, since a sandboxed one may still run.
+// The result goes with the container's link.
+func (k *keeper) end() {
+	if k.result.Started > 0 {
+		k.result.Ended = true
+		k.report(nil)
+	} else {
+		_ = k.results.Remove(k.id)
+	}
+	k.ended.Store(true)
 }
 
 func (k *keeper) report(fault error) {

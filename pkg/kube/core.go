@@ -59,8 +59,10 @@ type PodStatus struct {
 
 // ContainerStatus tells whether a container runs.
 type ContainerStatus struct {
-	Name  string         `json:"name"`
-	State ContainerState `json:"state"`
+	Name string `json:"name"`
+	// ContainerID is the runtime's, after its name and "://".
+	ContainerID string         `json:"containerID,omitempty"`
+	State       ContainerState `json:"state"`
 }
 
 // ContainerState has Running set while the container runs.
@@ -92,16 +94,16 @@ type ContainerResources struct {
 func (p Pod) Finished() bool { return p.Status.Phase == "Succeeded" || p.Status.Phase == "Failed" }
 
 // Runs reports whether a container of the pod is running.
-func (p Pod) Runs(container string) bool { return p.Running(container) != nil }
+func (p Pod) Runs(container string) bool { return p.StatusOf(container).State.Running != nil }
 
-// Running returns nil unless that container of the pod is running.
-func (p Pod) Running(container string) *RunningState {
+// StatusOf is empty for a container that the kubelet has not reported on.
+func (p Pod) StatusOf(container string) ContainerStatus {
 	for _, status := range slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses) {
 		if status.Name == container {
-			return status.State.Running
+			return status
 		}
 	}
-	return nil
+	return ContainerStatus{}
 }
 
 // Request is how many of an extended resource the pod needs at its peak. Later containers reuse what

@@ -86,6 +86,16 @@ func TestARunningPodGetsItsDeviceBackUnderAnotherNumber(t *testing.T) {
 	s.WaitEvent(corev1.EventTypeNormal, "holder", "can open it again")
 	waitCounted(s, "followed")
 	s.Undisturbed(pod)
+
+	_, id, _ := strings.Cut(pod.Status.ContainerStatuses[0].ContainerID, "://")
+	s.Restart("holder")()
+	s.Eventually("the agent to be told that the first container has ended", func() error {
+		result, err := s.Command("exec", s.Node, "cat", "/run/petiole/.replug/results/"+id+".json")
+		if !strings.Contains(result, `"ended":true`) {
+			return fmt.Errorf("its result is %q (%w)", result, err)
+		}
+		return nil
+	})
 }
 
 func TestNeitherPodReachesTheOthersDeviceAfterASwap(t *testing.T) {

@@ -202,6 +202,18 @@ func TestAPodThatFollowedIsNotOutdatedBetweenItsContainers(t *testing.T) {
 	r.wantHolder(api.Replug{Count: 1}, false)
 }
 
+func TestAContainerThatHasExitedIsNotJudgedByItsPodsLateStatus(t *testing.T) {
+	for id, want := range map[string]api.Replug{"id": {Count: 1}, "an-earlier-one": {Count: 1, Result: api.ReplugFailed, Message: notReached}} {
+		r := newRig(t)
+		results := order.Results(r.linkDir)
+		r.must(order.MarkStarted(results))
+		r.must(results.Write(id, order.Result{PodUID: podUID, Container: "main", Started: 1, Ended: true}))
+		r.move(0, 1)
+		r.step(time.Minute)
+		r.wantHolder(want, true)
+	}
+}
+
 func TestRulesThatCannotBeChangedDoNotFailAReturnUnderTheSameNumber(t *testing.T) {
 	r := newRig(t)
 	r.move(0, 0)

@@ -5,8 +5,10 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
+	"github.com/petiole/petiole/internal/base/set"
 	"github.com/petiole/petiole/internal/base/text"
 	"github.com/petiole/petiole/internal/contract/order"
 	"github.com/petiole/petiole/internal/inventory"
@@ -40,6 +42,8 @@ type judgement struct {
 	pods map[string]*kube.Pod
 	// results has the latest of each container.
 	results map[containerKey]*order.Result
+	// ended has the IDs of the containers that petiole-replug saw exit.
+	ended   set.Of[string]
 	awaited bool
 	uptime  order.Uptime
 }
@@ -47,7 +51,8 @@ type judgement struct {
 // Judge tells the inventory how each holder has fared whose device was unplugged. pods are by the kubelet's UIDs.
 func (o *Orders) Judge(pods map[string]*kube.Pod) {
 	dir := order.Results(o.options.LinkDir)
-	j := judgement{Orders: o, pods: pods, results: latestResults(dir), awaited: order.HasStarted(dir), uptime: o.options.Uptime()}
+	j := judgement{Orders: o, pods: pods, awaited: order.HasStarted(dir), uptime: o.options.Uptime()}
+	j.results, j.ended = readResults(dir)
 	outcomes := map[*inventory.Hold]Outcome{}
 	for name, g := range o.grants {
 		if g.written == nil || g.written.Changed == 0 {
@@ -68,16 +73,20 @@ func (o *Orders) Judge(pods map[string]*kube.Pod) {
 	o.conclude(outcomes)
 }
 
-func latestResults(dir order.Dir[order.Result]) map[containerKey]*order.Result {
-	latest := map[containerKey]*order.Result{}
+func readResults(dir order.Dir[order.Result]) (latest map[containerKey]*order.Result, ended set.Of[string]) {
+	latest = map[containerKey]*order.Result{}
 	ids, _ := dir.Names() // A result that cannot be read counts as missing, and that is reported.
 	for _, id := range ids {
 		result, err := dir.Read(id)
-		if key := (containerKey{result.PodUID, result.Container}); err == nil && (latest[key] == nil || latest[key].Started < result.Started) {
+		switch key := (containerKey{result.PodUID, result.Container}); {
+		case err != nil:
+		case result.Ended:
+			ended.Add(id)
+		case latest[key] == nil || latest[key].Started < result.Started:
 			latest[key] = &result
 		}
 	}
-	return latest
+	return latest, ended
 }
 
 func worse(a, b api.Replug) api.Replug {
@@ -140,7 +149,11 @@ func (j judgement) startOf(podUID, container string) (started order.Uptime, runs
 	if pod == nil || !pod.Runs(container) {
 		return 0, false
 	}
-	return j.uptime - order.Uptime(j.options.Now().Sub(pod.Running(container).StartedAt.Time)), true
+	status := pod.StatusOf(container)
+	if _, id, _ := strings.Cut(status.ContainerID, "://"); j.ended.Has(id) {
+		return 0, false
+	}
+	return j.uptime - order.Uptime(j.options.Now().Sub(status.State.Running.StartedAt.Time)), true
 }
 
 // isAnothers reports whether the host has a former file's number, for a device that is not this container's.

@@ -106,7 +106,8 @@ func (r *rig) step(span time.Duration) {
 	r.Now = r.Now.Add(span)
 	r.must(r.orders.Set(r.name(), r.Delivery(r.name())))
 	running := kube.ContainerState{Running: &kube.RunningState{StartedAt: metav1.NewTime(r.started)}}
-	r.orders.Judge(map[string]*kube.Pod{podUID: {Status: kube.PodStatus{ContainerStatuses: []kube.ContainerStatus{{Name: "main", State: running}}}}})
+	status := kube.ContainerStatus{Name: "main", ContainerID: "containerd://id", State: running}
+	r.orders.Judge(map[string]*kube.Pod{podUID: {Status: kube.PodStatus{ContainerStatuses: []kube.ContainerStatus{status}}}})
 }
 
 func (r *rig) order() order.Order {

@@ -102,6 +102,8 @@ type Result struct {
 	PodUID    string `json:"podUID"`
 	Container string `json:"container"`
 	Started   Uptime `json:"started"`
+	// Ended is set once the container has exited, which its pod's status may show much later.
+	Ended bool `json:"ended,omitempty"`
 	// Versions has Changed of each Order that the rest is about, by the Order's name.
 	Versions map[string]Uptime `json:"versions"`
 	// RulesSet is true if its cgroup allows the present numbers, and no former one. FilesSet is true if its device files have them.
