@@ -74,7 +74,7 @@ func (p piece) isBrokenJSON() bool {
 		if !braced || !strings.HasPrefix(strings.TrimSpace(inside), `"`) {
 			return false
 		}
-		if first.tooLarge() {
+		if large, _ := first.tooLarge(); large {
 			return true
 		}
 		for _, fault := range first.roots() {

@@ -127,7 +127,8 @@ func (r *reader) read(file piece) {
 
 // readPiece parses a piece whole if that is cheap, and a large List item by item.
 func (r *reader) readPiece(p piece, listedKind string) {
-	if !p.tooLarge() {
+	large, fault := p.tooLarge()
+	if !large {
 		r.parse(p, listedKind)
 		return
 	}
@@ -137,8 +138,14 @@ func (r *reader) readPiece(p piece, listedKind string) {
 		r.refuse(p.line, "this is no Kubernetes object, but a bare list that is too long to read: the limit is %d values", maxValues)
 	case list.count > maxObjects:
 		r.refuse(p.line, "the list has %d items; the limit is %d", list.count, maxObjects)
-	case list.count == 0 || !strings.HasSuffix(list.kind, "List") || p.item:
-		r.refuse(p.line, "the document is too large: it has more than %d values, going by its punctuation", maxValues)
+	case list.count > 0 && strings.HasSuffix(list.kind, "List") && !p.item:
+	case fault != nil:
+		r.count(p)
+		line, message := p.explain(fault)
+		r.fail(line, fmt.Sprintf("%s; or else the document has more than %d values", message, maxValues))
+		return
+	default:
+		r.refuse(p.line, "the document is too large: it has more than %d values, going by its punctuation and length", maxValues)
 	}
 	for _, item := range list.items {
 		if r.stopped {
