@@ -78,13 +78,11 @@ func (k *keeper) run(ctx context.Context) {
 	}
 }
 
-// end leaves a result only for a container that was once found, since a sandboxed one may still run.
+// end leaves a result only if the container was seen to exit: one that has no cgroup may still run.
 // The result goes with the container's link.
 func (k *keeper) end() {
-	if k.result.Started > 0 {
-		k.result.Ended = true
-		k.report(nil)
-	} else {
+	k.result.Ended = k.result.Ended || k.process != nil && k.process.Ended()
+	if !k.result.Ended || k.results.Write(k.id, k.result) != nil {
 		_ = k.results.Remove(k.id)
 	}
 	k.ended.Store(true)

@@ -214,6 +214,17 @@ func TestAContainerThatHasExitedIsNotJudgedByItsPodsLateStatus(t *testing.T) {
 	}
 }
 
+func TestAContainerThatHasExitedDoesNotHideItsSuccessor(t *testing.T) {
+	r := newRig(t)
+	results := order.Results(r.linkDir)
+	r.must(order.MarkStarted(results))
+	r.must(results.Write("id", order.Result{PodUID: podUID, Container: "main", Started: 1, Ended: true}))
+	r.must(results.Write("next", order.Result{PodUID: podUID, Container: "main", Started: 2}))
+	r.move(0, 1)
+	r.step(time.Minute)
+	r.wantHolder(api.Replug{Count: 1, Result: api.ReplugFailed, Message: notReached}, true)
+}
+
 func TestRulesThatCannotBeChangedDoNotFailAReturnUnderTheSameNumber(t *testing.T) {
 	r := newRig(t)
 	r.move(0, 0)

@@ -103,7 +103,7 @@ func (j judgement) ofContainer(name string, written *order.Order, d *inventory.D
 	result := j.results[containerKey{written.PodUID, container}]
 	current := result != nil && result.Versions[name] == written.Changed
 	started, runs := j.startOf(written.PodUID, container)
-	if result != nil && (current && result.Started > 0 || j.pods == nil) {
+	if result != nil && (result.Started > 0 && (current || j.statusIsStale(written.PodUID, container)) || j.pods == nil) {
 		started, runs = result.Started, true // The pod's status may be behind, and has whole seconds.
 	}
 	isOurs := func(file order.File) bool { return file.Device == d.Key().String() }
@@ -146,14 +146,20 @@ func (j judgement) ofContainer(name string, written *order.Order, d *inventory.D
 
 func (j judgement) startOf(podUID, container string) (started order.Uptime, runs bool) {
 	pod := j.pods[podUID]
-	if pod == nil || !pod.Runs(container) {
+	if pod == nil || !pod.Runs(container) || j.statusIsStale(podUID, container) {
 		return 0, false
 	}
-	status := pod.StatusOf(container)
-	if _, id, _ := strings.Cut(status.ContainerID, "://"); j.ended.Has(id) {
-		return 0, false
+	return j.uptime - order.Uptime(j.options.Now().Sub(pod.StatusOf(container).State.Running.StartedAt.Time)), true
+}
+
+// statusIsStale reports whether a pod's status names a container that has exited.
+func (j judgement) statusIsStale(podUID, container string) bool {
+	pod := j.pods[podUID]
+	if pod == nil {
+		return false
 	}
-	return j.uptime - order.Uptime(j.options.Now().Sub(status.State.Running.StartedAt.Time)), true
+	_, id, _ := strings.Cut(pod.StatusOf(container).ContainerID, "://")
+	return j.ended.Has(id)
 }
 
 // isAnothers reports whether the host has a former file's number, for a device that is not this container's.
