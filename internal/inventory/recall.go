@@ -61,7 +61,7 @@ func (inv *Inventory) recorded(instance *api.Instance, identity api.Identity) *D
 // MayYetFind reports whether d is known only from its holders, and has not been looked for yet.
 func (inv *Inventory) MayYetFind(d *Device) bool {
 	c := d.Config
-	return !d.Present && !c.scan.done && (c.Serving() || !inv.synced)
+	return !d.Present && !c.scan.done && c.scan.failure == "" && (c.Serving() || !inv.synced)
 }
 
 func (c *Config) hasIdentity(identity api.Identity) bool {
