@@ -136,7 +136,7 @@ func (o *Orders) leftByAnEdit(g *grant, present []order.File) (left []order.File
 	return left
 }
 
-// noteEarlierLoss is for a device that was unplugged before any order was kept, as with an agent that wrote no orders.
+// noteEarlierLoss is for a device that was unplugged before any order was kept, such as before an upgrade.
 func noteEarlierLoss(first *order.Order, delivery *inventory.Delivery, now order.Uptime) {
 	for _, placed := range delivery.Files {
 		lost := slices.ContainsFunc(delivery.Holds, func(h *inventory.Hold) bool {
