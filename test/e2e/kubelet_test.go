@@ -40,7 +40,8 @@ func TestAKubeletRestartDisturbsNoPod(t *testing.T) {
 	for round := range lab.Rounds(5) {
 		s.Run("stop", s.Node, "kubelet")
 		s.Run("start", s.Node, "kubelet")
-		// A new pod runs only once the kubelet has admitted the old ones again.
+		// A new pod runs only once the kubelet has admitted the old ones again. Until then it also keeps the last round's ID.
+		s.RunPod(fmt.Sprint("first-", round), nil)
 		name := fmt.Sprint("new-", round)
 		s.RunPod(name, request(spare))
 		s.Must(open(s, name, spare.Path()))
