@@ -92,6 +92,16 @@ func (j *journal) mayWait(node string, k *kind, at time.Time) bool {
 	})
 }
 
+// hasLeftPlugin reports whether a kind that began with the device plugin had been switched to DRA at some time.
+func (j *journal) hasLeftPlugin(k *kind, at time.Time) (left bool) {
+	for _, e := range j.entries {
+		if e.name == switched && e.concerns(k) && e.began.Before(at) {
+			left = !left
+		}
+	}
+	return left
+}
+
 // since reports whether a fault with one of the effects began on a kind within some time before at.
 func (j *journal) since(effects effect, k *kind, at time.Time, within time.Duration) bool {
 	return slices.ContainsFunc(j.entries, func(e *entry) bool {

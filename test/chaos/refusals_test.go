@@ -111,6 +111,10 @@ func (v *verdict) explain(r refusal, k *kind) string {
 			return c.name
 		}
 	}
+	// A held ID stays Healthy, so the scheduler counts on it when its holder ends.
+	if r.says(`no longer offers`) && v.journal.hasLeftPlugin(k, r.at) {
+		return "it asked for the device plugin's resource, after the Configuration had moved to DRA"
+	}
 	if k.restricted && r.says(notInForce) && v.journal.since(withdrawn, k, r.at, takeover) && v.journal.since(controllerAway, k, r.at, takeover) {
 		return "a re-created Configuration's allowedNamespaces was waiting for a new controller"
 	}
