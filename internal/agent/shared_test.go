@@ -359,6 +359,25 @@ func TestARestartDoesNotShortenTheWaitForOtherNodesHolders(t *testing.T) {
 	}
 }
 
+func TestARestartWhileAHeldDeviceIsAwayDoesNotShortenTheWait(t *testing.T) {
+	a, b := twoNodes(t, 2)
+	away, holder := a.start(), b.start()
+	b.waitHealthy(pooled, 2)
+	b.runPod("web", pooled)
+	old := b.waitMembers(1, "node-a", "node-b")
+	away.stop()
+	devices := b.bus.devices
+	b.bus.plug()
+	b.waitEvent("DeviceAbsent", "is gone from node")
+	holder.stop()
+	b.api.Delete(apitest.Instances, old.Key())
+	b.start()
+	b.eventually("a new Instance with the holder", func() bool { return len(apitest.List[api.Instance](b.api, apitest.Instances)) == 1 })
+	b.bus.plug(devices...)
+	b.waitMembers(1, "node-b")
+	b.wantNoGrantPastTheShortWait()
+}
+
 func TestAHeldSlotIsHandedOnWhileTheDeviceWaits(t *testing.T) {
 	a, _ := twoNodes(t, 2)
 	first := a.start()
@@ -388,7 +407,7 @@ func (r *rig) wantNoGrantPastTheShortWait() {
 	r.Helper()
 	deadline := time.Now().Add(shortWait + time.Second)
 	r.eventually("the wait for an uncontested Instance to pass", func() bool { return time.Now().After(deadline) })
-	if ids := r.kubelet.Healthy(pooled); len(ids) > 0 {
+	if ids := r.kubelet.Available(pooled); len(ids) > 0 {
 		r.Errorf("%v is offered before the holder is back", ids)
 	}
 }

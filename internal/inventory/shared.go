@@ -85,10 +85,11 @@ func (inv *Inventory) share(d *Device, found discovery.Device) {
 // SharedKeys names every shared device that is present or remembered.
 func (inv *Inventory) SharedKeys() []api.Key { return sortedKeys(inv.shared) }
 
-// WasJoined reports whether a present shared device has been in an Instance, as far as this node remembers.
+// WasJoined reports whether this node remembers being in a shared device's Instance. It leaves one only when
+// the device is away and has no holder here.
 func (inv *Inventory) WasJoined(key api.Key) bool {
 	d := inv.shared[key]
-	return d != nil && d.Present && d.sharing.named
+	return d != nil && (d.Present || len(d.holds) > 0) && d.sharing.named
 }
 
 // HasDeparted reports whether a shared device is away from a Configuration that goes on.
