@@ -131,7 +131,9 @@ func (v *verdict) explain(r refusal, k *kind) string {
 }
 
 func (v *verdict) wasRunning(r refusal) bool {
-	return slices.ContainsFunc(v.records, func(c record) bool { return c.namespace+"/"+c.pod == r.pod && c.to.After(r.at) })
+	return slices.ContainsFunc(v.records, func(c record) bool {
+		return c.namespace+"/"+c.pod == r.pod && c.from.Before(r.at) && c.to.After(r.at)
+	})
 }
 
 // raceWindow is how far apart the scheduler may have bound two pods that compete for one slot.
