@@ -1,8 +1,13 @@
 package agent
 
 import (
+	"net/http"
+	"slices"
 	"testing"
 
+	"github.com/petiole/petiole/internal/base/async"
+	"github.com/petiole/petiole/internal/contract/order"
+	"github.com/petiole/petiole/internal/testkit/apitest"
 	"github.com/petiole/petiole/pkg/api"
 )
 
@@ -55,4 +60,41 @@ func TestAStaticPodThatCameAndWentUnseenLosesItsSlot(t *testing.T) {
 	r.api.Up()
 	r.start()
 	r.waitHealthy(own, 1)
+}
+
+// waitOrdered waits until petiole-replug can tell whose container a grant is for.
+func (r *rig) waitOrdered(uid string) {
+	r.Helper()
+	orders := order.Orders(r.linkDir)
+	r.eventually("an order for pod "+uid, func() bool {
+		names, _ := orders.Names()
+		return slices.ContainsFunc(names, func(name string) bool {
+			written, _ := orders.Read(name)
+			return written.PodUID == uid && len(written.Containers) > 0
+		})
+	})
+}
+
+func TestAnOrderNamesItsPodWithoutTheAPIServer(t *testing.T) {
+	r := newRig(t)
+	r.configure("echo", 3, "")
+	r.start()
+	r.waitHealthy(pooled, 3)
+	// admit leaves the API server without the pod, as a watch that is behind does.
+	admit := func(pod string) {
+		r.kubelet.SetUID(inDefault(pod), "uid-of-"+pod)
+		_, err := r.kubelet.Admit(inDefault(pod), pooled, 1)
+		r.must(err)
+		r.waitOrdered("uid-of-" + pod)
+	}
+	hanging := async.NewSignal()
+	r.runPod("first", pooled)
+	r.waitNamed("first")
+	r.api.Intercept(apitest.Match{Verb: "list", Resource: apitest.Pods}, func(_ http.ResponseWriter, request *http.Request, _ http.Handler) {
+		hanging.Raise()
+		<-request.Context().Done()
+	})
+	admit("second")
+	<-hanging
+	admit("third")
 }

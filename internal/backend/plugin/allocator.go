@@ -34,7 +34,7 @@ func (a *allocator) Allocate(ctx context.Context, resource string, ids []string)
 		return deviceplugin.Grant{}, err
 	}
 	a.host.SaveNow(ctx)
-	a.holders.wake()
+	a.holders.noteGrant()
 	a.host.OnAllocate(time.Since(began), nil)
 	a.host.Log.Info("granted", "resource", resource, "ids", ids)
 	return grant, nil

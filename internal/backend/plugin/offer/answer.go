@@ -148,8 +148,9 @@ func (o *Offers) recallAnswer(record deviceplugin.Record) {
 	default:
 		return
 	}
+	o.pending.specs.Add(a.name)
 	for _, sibling := range o.siblingsOf(a) {
-		o.pending.specs.Add(a.name, sibling.name)
+		o.pending.specs.Add(sibling.name)
 	}
 }
 

@@ -86,7 +86,8 @@ func (o *Offers) SetHolders(view Holders) Unsettled {
 			unsettled.NeedsProof = true
 		}
 	}
-	for _, record := range live {
+	// The order of a new pod must not wait until the API server shows that pod.
+	for _, record := range view.Records {
 		o.recallAnswer(record)
 	}
 	for _, h := range o.holds {
