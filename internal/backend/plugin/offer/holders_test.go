@@ -100,6 +100,17 @@ func TestAStaticPodsSlot(t *testing.T) {
 	step("once the kubelet has said that it has ended", time.Second, view.Records, map[string]offer.Pod{}, false)
 }
 
+func TestTheOrderChangesOnceItsPodIsKnown(t *testing.T) {
+	b, _ := inventorytest.NewEcho(t, 1)
+	view := b.HoldersFor(api.Key{Name: "web"}, b.MustAllocate(pooled, id0), pooled, id0)
+	b.Flush()
+	b.SetHolders(view)
+	changed := b.Offers.Changes().Specs
+	if len(changed) != 1 || b.Offers.Delivery(changed[0]).PodUID != view.Records[0].PodUID {
+		t.Errorf("these have changed: %v", changed)
+	}
+}
+
 func TestOfTwoAnswersForOneIDTheLaterDecidesTheSpec(t *testing.T) {
 	b, _ := inventorytest.NewEcho(t, 1)
 	b.SetRuntime("containerd://2.2.10")
