@@ -23,6 +23,7 @@ type allocator struct {
 	host    backend.Host
 	state   loop.Owned[*loopState]
 	holders *holderWatch
+	granted async.Signal
 }
 
 func (a *allocator) Allocate(ctx context.Context, resource string, ids []string) (deviceplugin.Grant, error) {
@@ -34,7 +35,8 @@ func (a *allocator) Allocate(ctx context.Context, resource string, ids []string)
 		return deviceplugin.Grant{}, err
 	}
 	a.host.SaveNow(ctx)
-	a.holders.noteGrant()
+	a.holders.wake()
+	a.granted.Raise()
 	a.host.OnAllocate(time.Since(began), nil)
 	a.host.Log.Info("granted", "resource", resource, "ids", ids)
 	return grant, nil

@@ -28,8 +28,6 @@ const (
 	firstRecheck, lastRecheck = 100 * time.Millisecond, 2 * time.Minute
 	// staticListGap is the least time between lists for the sake of static pods without mirrors.
 	staticListGap = 20 * time.Second
-	// proofPatience is how long a list of pods may keep a new grant's record from being read.
-	proofPatience = 200 * time.Millisecond
 	// socketRecheck follows a kubelet that could not be reached.
 	socketRecheck = time.Second
 )
@@ -44,7 +42,6 @@ type holderWatch struct {
 	kubelet *deviceplugin.PodResources
 	pods    *backend.Pods
 	woken   async.Signal
-	granted async.Signal
 	// known is closed after the first look that knew the node's pods.
 	known     chan struct{}
 	markKnown sync.Once
@@ -61,16 +58,11 @@ func newHolderWatch(host backend.Host, state loop.Owned[*loopState], options Opt
 	return &holderWatch{
 		state: state, health: host.Health, client: host.Client, kubelet: kubelet,
 		records: &recordReader{pluginDir: options.PluginDir, kubelet: kubelet, health: host.Health},
-		pods:    host.Pods, woken: async.NewSignal(), granted: async.NewSignal(), known: make(chan struct{}),
+		pods:    host.Pods, woken: async.NewSignal(), known: make(chan struct{}),
 	}, err
 }
 
 func (w *holderWatch) wake() { w.woken.Raise() }
-
-func (w *holderWatch) noteGrant() {
-	w.granted.Raise()
-	w.wake()
-}
 
 func (w *holderWatch) run(ctx context.Context) {
 	defer w.kubelet.Close()
@@ -128,10 +120,7 @@ func (w *holderWatch) look(ctx context.Context) error {
 	if !w.unsettled.NeedsProof && !view.AllMirrored {
 		return nil
 	}
-	pods, overtaken, err := w.listUnlessOvertaken(ctx)
-	if overtaken {
-		return nil
-	}
+	pods, err := w.pods.ListUnfinished(ctx)
 	if err != nil {
 		return fmt.Errorf("no slot can be freed without this node's pods: %w", err)
 	}
@@ -142,23 +131,6 @@ func (w *holderWatch) look(ctx context.Context) error {
 	view.Proof = true
 	w.apply(ctx, view)
 	return nil
-}
-
-// listUnlessOvertaken gives up a slow list for a new grant, whose container petiole-replug cannot guard until the next look.
-func (w *holderWatch) listUnlessOvertaken(ctx context.Context) (pods []kube.Pod, overtaken bool, err error) {
-	ctx, cancel := context.WithCancel(ctx)
-	var watching sync.WaitGroup
-	watching.Go(func() {
-		overtaken = async.Sleep(ctx, proofPatience, nil) && w.granted.Wait(ctx)
-		cancel()
-	})
-	pods, err = w.pods.ListUnfinished(ctx)
-	cancel()
-	watching.Wait()
-	if overtaken {
-		w.wake()
-	}
-	return pods, overtaken, err
 }
 
 func podOf(pod *kube.Pod) offer.Pod {

@@ -10,6 +10,7 @@ import (
 	"github.com/petiole/petiole/internal/agent/health"
 	"github.com/petiole/petiole/internal/backend"
 	"github.com/petiole/petiole/internal/backend/plugin/offer"
+	"github.com/petiole/petiole/internal/base/async"
 	"github.com/petiole/petiole/internal/base/loop"
 	"github.com/petiole/petiole/internal/inventory"
 	"github.com/petiole/petiole/pkg/deviceplugin"
@@ -43,7 +44,8 @@ func New(host backend.Host, inv *inventory.Inventory, options Options) (backend.
 		return nil, nil, err
 	}
 	s := &server{health: host.Health, holders: holders}
-	s.tasks = health.Tasks{"holder watch": holders.run, "expiry": expireOnTime(owned, state.expiry.C)}
+	grants := namer{state: owned, pluginDir: options.PluginDir, granted: async.NewSignal()}
+	s.tasks = health.Tasks{"holder watch": holders.run, "new grants": grants.run, "expiry": expireOnTime(owned, state.expiry.C)}
 	host.Specs.Add(state.offers)
 	host.Pods.OnChange(holders.wake)
 	if host.Client != nil {
@@ -52,7 +54,7 @@ func New(host backend.Host, inv *inventory.Inventory, options Options) (backend.
 	}
 	serving := deviceplugin.Options{
 		Dir:       options.PluginDir,
-		Allocator: &allocator{host: host, state: owned, holders: holders},
+		Allocator: &allocator{host: host, state: owned, holders: holders, granted: grants.granted},
 		Log:       host.Log,
 		NoInotify: options.NoInotify,
 		OnPanic:   func(_ string, err error) { host.Health.Panicked("device plugin", nil, err) },

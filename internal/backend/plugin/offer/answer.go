@@ -142,13 +142,41 @@ func (o *Offers) recallAnswer(record deviceplugin.Record) {
 	}
 	switch {
 	case old != nil && old.podUID == "" && (old.token == a.token || record.Grant == nil):
-		old.podUID, old.container, old.containers = a.podUID, a.container, a.containers
+		o.nameAnswer(old, record)
 	case old == nil || old.podUID != a.podUID || old.token < a.token:
 		o.keepAnswer(a)
-	default:
-		return
+		o.touchSiblings(a)
 	}
+}
+
+// HasUnnamedAnswer reports whether it is still unknown which container some grant went to.
+func (o *Offers) HasUnnamedAnswer() bool {
+	for _, a := range o.answers {
+		if a.token != "" && a.podUID == "" {
+			return true
+		}
+	}
+	return false
+}
+
+// NameAnswers learns which containers the latest grants went to. It leaves their holds to SetHolders.
+func (o *Offers) NameAnswers(records []deviceplugin.Record) {
+	for _, a := range o.answers {
+		for _, record := range records {
+			if a.token != "" && a.podUID == "" && a.token == tokenOf(record) {
+				o.nameAnswer(a, record)
+			}
+		}
+	}
+}
+
+func (o *Offers) nameAnswer(a *answer, record deviceplugin.Record) {
+	a.podUID, a.container, a.containers = record.PodUID, record.Container, []string{record.Container}
 	o.pending.specs.Add(a.name)
+	o.touchSiblings(a)
+}
+
+func (o *Offers) touchSiblings(a *answer) {
 	for _, sibling := range o.siblingsOf(a) {
 		o.pending.specs.Add(sibling.name)
 	}

@@ -86,8 +86,7 @@ func (o *Offers) SetHolders(view Holders) Unsettled {
 			unsettled.NeedsProof = true
 		}
 	}
-	// The order of a new pod must not wait until the API server shows that pod.
-	for _, record := range view.Records {
+	for _, record := range live {
 		o.recallAnswer(record)
 	}
 	for _, h := range o.holds {
