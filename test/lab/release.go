@@ -11,9 +11,11 @@ import (
 const Released = "f5a1f8a"
 
 // buildRelease gives the image a tag of its own, so that only an upgrade of the manifests replaces it.
+// Its agent also gets the right that the lab's OwnerReferencesPermissionEnforcement asks for, or it may never write its status.
 const buildRelease = `git archive "$0" | tar -xC "$1"
 	make -C "$1" image VERSION=0.0.0-g"$0" IMAGE=petiole.local/petiole:"$0"
-	sed -i "s/newTag: dev/newTag: $0/" "$1"/deploy/kustomization.yaml`
+	sed -i "s/newTag: dev/newTag: $0/" "$1"/deploy/kustomization.yaml
+	sed -i "/resources: \[agentstatuses\]/{n;s/create, update\]/create, update, delete]/}" "$1"/deploy/rbac.yaml`
 
 // InstallReleased builds the last release, and rolls it out on a Bare lab.
 func (s *Scenario) InstallReleased() {
