@@ -115,7 +115,7 @@ func (v *verdict) explain(r refusal, k *kind) string {
 	if r.says(`no longer offers`) && v.journal.hasLeftPlugin(k, r.at) {
 		return "it asked for the device plugin's resource, after the Configuration had moved to DRA"
 	}
-	if k.restricted && r.says(notInForce) && v.journal.since(withdrawn, k, r.at, takeover) && v.journal.since(controllerAway, k, r.at, takeover) {
+	if k.restricted && r.says(notInForce) && v.journal.since(withdrawn, k, r.at, takeover) && v.journal.since(controllerAway|rebooted, k, r.at, takeover) {
 		return "a re-created Configuration's allowedNamespaces was waiting for a new controller"
 	}
 	if k.shared() && r.says(noneFree, notInStep) && v.journal.mayWait(r.node, k, r.at) {
