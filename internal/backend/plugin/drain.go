@@ -12,7 +12,8 @@ import (
 
 const (
 	// schedulerLag is how long after a change of the counts the scheduler may still bind a pod by the old ones.
-	schedulerLag = 300 * time.Millisecond
+	// On a busy API server it takes longer, so lagCalls times as long as that change took is added.
+	schedulerLag, lagCalls = 300 * time.Millisecond, 4
 	// drainLimit is well within the pod's grace period.
 	drainLimit = 4 * time.Second
 	drainPoll  = 50 * time.Millisecond
@@ -41,12 +42,14 @@ func (s *server) Serve(ctx context.Context) error {
 
 // drain reports whether the counts were withdrawn.
 func (s *server) drain(ctx context.Context) bool {
+	began := time.Now()
 	if !s.counts.withdraw(ctx) {
 		return false
 	}
+	lag := schedulerLag + lagCalls*time.Since(began)
 	ctx, cancel := context.WithTimeout(ctx, drainLimit)
 	defer cancel()
-	for wait := schedulerLag; async.Sleep(ctx, wait, nil); wait = drainPoll {
+	for wait := lag; async.Sleep(ctx, wait, nil); wait = drainPoll {
 		if !anyArriving(s.holders.pods, s.counts.offers) {
 			break
 		}
