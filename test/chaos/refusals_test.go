@@ -136,14 +136,14 @@ func (v *verdict) wasRunning(r refusal) bool {
 	})
 }
 
-// raceWindow is how far apart the scheduler may have bound two pods that compete for one slot.
+// raceWindow is how long before a pod's binding, or after its refusal, a rival for its slot may have been bound.
 const raceWindow = 3 * time.Second
 
 // race explains a refusal by a pod that took a slot at the same time, in a way that the scheduler counts apart.
 func (v *verdict) race(r refusal, k *kind) string {
 	loser := v.w.seen.bindings[r.pod]
 	for _, rival := range v.w.seen.bindings {
-		if rival.kind != k.name || rival.at.Sub(loser.at).Abs() > raceWindow {
+		if rival.kind != k.name || rival.at.Before(loser.at.Add(-raceWindow)) || rival.at.After(r.at.Add(raceWindow)) {
 			continue
 		}
 		switch {
