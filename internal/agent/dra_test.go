@@ -211,6 +211,9 @@ func TestPrepareIsRepeatableAndSurvivesARestart(t *testing.T) {
 		r.serve()
 	}
 	r.starts(web, null, nullNumbers+anyUser)
+	// An agent that read its Instance only later would take the hold back, until it could read the ResourceClaim.
+	r.editEcho(func(spec *api.ConfigurationSpec) { spec.Capacity = new(2) })
+	r.waitInstance("to have the capacity", func(i *api.Instance) bool { return i.Spec.Capacity == 2 })
 	for range 2 {
 		r.must(r.driver.Unprepare(t.Context(), claim))
 	}

@@ -5,6 +5,7 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -79,7 +80,15 @@ func TestTheLegacyConfigurationGetsAClearError(t *testing.T) {
 
 func TestExamples(t *testing.T) {
 	s := cluster.Serial(t)
-	s.Run("kubectl", "apply", "-f", "examples", "--recursive", "--validate=strict", "--dry-run=server")
+	apply := []string{"kubectl", "apply", "--recursive", "--validate=strict", "--dry-run=server"}
+	examples, err := os.ReadDir(filepath.Join(s.Root, "examples"))
+	s.Must(err)
+	for _, example := range examples {
+		if example.Name() != "dra" || s.HasDRA() {
+			apply = append(apply, "-f", filepath.Join("examples", example.Name()))
+		}
+	}
+	s.Run(apply...)
 
 	// The README's example must also run, on either runtime and whatever the mode of the host's node.
 	s.Run("kubectl", "label", "namespace", s.Namespace, "pod-security.kubernetes.io/enforce=baseline")
