@@ -64,7 +64,8 @@ func (s *Scenario) TurnOffCDI() {
 func (s *Scenario) Restart(pod string) (waitRestarted func()) {
 	s.t.Helper()
 	before := Restarts(s.WaitRunning(pod))
-	_, _ = s.Exec(pod, "kill 1") // The command may die with its container.
+	s.Await(pod, "echo up", "up") // The kubelet may not have found a restarted runtime yet.
+	_, _ = s.Exec(pod, "kill 1")  // The command may die with its container.
 	return func() {
 		s.t.Helper()
 		s.WaitPod(pod, "to restart", func(p *corev1.Pod) bool { return Restarts(p) > before && Running(p) })
