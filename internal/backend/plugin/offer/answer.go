@@ -149,10 +149,13 @@ func (o *Offers) recallAnswer(record deviceplugin.Record) {
 	}
 }
 
-// HasUnnamedAnswer reports whether it is still unknown which container some grant went to.
+// isUnnamed reports whether it is still unknown which container a grant went to.
+func (a *answer) isUnnamed() bool { return a.token != "" && a.podUID == "" }
+
+// HasUnnamedAnswer reports whether NameAnswers has anything to learn.
 func (o *Offers) HasUnnamedAnswer() bool {
 	for _, a := range o.answers {
-		if a.token != "" && a.podUID == "" {
+		if a.isUnnamed() {
 			return true
 		}
 	}
@@ -162,10 +165,11 @@ func (o *Offers) HasUnnamedAnswer() bool {
 // NameAnswers learns which containers the latest grants went to. It leaves their holds to SetHolders.
 func (o *Offers) NameAnswers(records []deviceplugin.Record) {
 	for _, a := range o.answers {
-		for _, record := range records {
-			if a.token != "" && a.podUID == "" && a.token == tokenOf(record) {
-				o.nameAnswer(a, record)
-			}
+		if !a.isUnnamed() {
+			continue
+		}
+		if at := slices.IndexFunc(records, func(r deviceplugin.Record) bool { return tokenOf(r) == a.token }); at >= 0 {
+			o.nameAnswer(a, records[at])
 		}
 	}
 }
