@@ -362,9 +362,7 @@ func TestARestartDoesNotShortenTheWaitForOtherNodesHolders(t *testing.T) {
 func TestARestartWhileAHeldDeviceIsAwayDoesNotShortenTheWait(t *testing.T) {
 	a, b := twoNodes(t, 2)
 	away, holder := a.start(), b.start()
-	b.waitHealthy(pooled, 2)
-	b.runPod("web", pooled)
-	old := b.waitMembers(1, "node-a", "node-b")
+	old := holdOnFirst(b, a, 2)
 	away.stop()
 	devices := b.bus.devices
 	b.bus.plug()

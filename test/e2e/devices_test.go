@@ -80,7 +80,7 @@ func TestARestartedContainerWaitsForItsDevice(t *testing.T) {
 
 	loop.Unplug()
 	waitPresence(s, instances[0].Name, api.Absent)
-	_, _ = s.Exec("holder", "kill 1") // The command may die with its container.
+	s.Restart("holder")
 	s.WaitPod("holder", "to miss its link", func(pod *corev1.Pod) bool {
 		waiting := pod.Status.ContainerStatuses[0].State.Waiting
 		return waiting != nil && strings.Contains(waiting.Message, "/run/petiole/")

@@ -28,8 +28,7 @@ func TestAKubeletRestartDisturbsNoPod(t *testing.T) {
 		spec.InitContainers = []corev1.Container{lab.Container("flash", "true < "+initial.Path(), request(initial))}
 	})
 	// A container that has restarted once is the one that the kubelet may mistake for a stopped one.
-	s.WaitRunning("away")
-	_, _ = s.Exec("away", "kill 1") // The command may die with its container.
+	s.Restart("away")
 	pods := []*corev1.Pod{
 		s.WaitPod("away", "to restart", func(pod *corev1.Pod) bool { return lab.Running(pod) && lab.Restarts(pod) == 1 }),
 		s.WaitRunning("plain"), s.WaitRunning("init"),
