@@ -32,7 +32,7 @@ type pauseKey struct {
 func pauseKeyOf(r request) pauseKey {
 	key := pauseKey{operation: operation{r.verb, r.gvr}, subresource: r.subresource}
 	if r.verb == verbWatch {
-		key.verb = verbList // A watch is retried by listing.
+		key.verb = verbList // A watch that breaks is retried by listing.
 	}
 	if r.subresource == "eviction" {
 		key.object = r.key // There a 429 is about one pod's disruption budget.

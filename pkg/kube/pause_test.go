@@ -65,13 +65,13 @@ func TestRetryAfterSparesOtherKindsAndUrgentCalls(t *testing.T) {
 }
 
 func TestWatchesHonourRetryAfterAndRecoverInTime(t *testing.T) {
-	for _, verb := range []string{"list", "watch"} {
+	for verb, lists := range map[string]int{"list": 7, "watch": 1} {
 		simulate(t, apitest.Options{}, func(f *fixture) {
 			times, undo := f.sendAway(apitest.Match{Verb: verb}, http.StatusTooManyRequests, "60")
 			events := f.watch()
 			f.pass(31 * time.Second)
 			equal(f, verb+" tries, 5 s apart", len(times.all()), 7)
-			equal(f, "lists", f.server.Count(apitest.Match{Verb: "list"}), 7)
+			equal(f, "lists", f.server.Count(apitest.Match{Verb: "list"}), lists)
 			undo()
 			f.changeEverything(0)
 			f.within(10*time.Second, "in step", f.inStep(events))

@@ -59,13 +59,16 @@ type Probe struct {
 	storage restoreCheck
 
 	// The present run of failures. If resumed, its start and cause come from an earlier process.
-	start                     time.Time
-	cause                     string
-	resumed                   bool
-	failures                  int
-	firstFailure, lastFailure time.Time
-	// hardFailures are all but throttling. Storage may have been restored during them.
-	hardFailures int
+	start        time.Time
+	cause        string
+	resumed      bool
+	failures     int
+	firstFailure time.Time
+	// overloaded is set from a 429 on, while all that follow are more of them, or timeouts in the server's queue.
+	overloaded bool
+	// hardFailures are all but an overload. Storage may have been restored during them.
+	hardFailures    int
+	lastHardFailure time.Time
 }
 
 // NewProbe returns a probe that has not started.
@@ -116,19 +119,21 @@ func (p *Probe) Run(ctx context.Context) {
 
 func (p *Probe) failed(began time.Time, err error) {
 	kind, cause := classify(err), text.Cut(err.Error(), api.MaxMessageBytes)
-	p.lastFailure = time.Now()
+	now := time.Now()
 	p.failures++
 	if p.failures == 1 {
-		p.firstFailure = p.lastFailure
+		p.firstFailure = now
 	}
-	if kind != failureThrottled {
+	p.overloaded = kind == failureThrottled || p.overloaded && errors.Is(err, context.DeadlineExceeded)
+	if !p.overloaded {
 		p.hardFailures++
+		p.lastHardFailure = now
 	}
 	if p.start.IsZero() {
 		p.start = began
 	}
 	p.cause = cmp.Or(p.cause, cause)
-	if p.failures < 2 || p.lastFailure.Sub(p.firstFailure) < p.options.Grace || kind == p.shown {
+	if p.failures < 2 || now.Sub(p.firstFailure) < p.options.Grace || kind == p.shown {
 		return
 	}
 	p.shown = kind
@@ -140,7 +145,7 @@ func (p *Probe) succeeded() {
 	// Watches can stay open while storage is replaced, and its version may have caught up since.
 	// A blip or an overload is no sign of that, and a fleet's lists would only make it worse.
 	if p.hardFailures >= 2 {
-		p.client.watches.restartOlderThan(p.lastFailure)
+		p.client.watches.restartOlderThan(p.lastHardFailure)
 	}
 	now := Availability{Status: metav1.ConditionTrue, Since: time.Now()}
 	if p.status == metav1.ConditionFalse || p.resumed {
@@ -149,7 +154,8 @@ func (p *Probe) succeeded() {
 		now.Ended = &api.Outage{Start: metav1.NewTime(p.start), Duration: metav1.Duration{Duration: lasted}, Cause: p.cause}
 		p.client.log.Info("the API is available again", "outage", lasted)
 	}
-	p.start, p.cause, p.resumed, p.failures, p.hardFailures, p.shown = time.Time{}, "", false, 0, 0, noFailure
+	p.start, p.cause, p.resumed, p.shown = time.Time{}, "", false, noFailure
+	p.failures, p.hardFailures, p.overloaded = 0, 0, false
 	if p.status != metav1.ConditionTrue {
 		p.change(now)
 	}

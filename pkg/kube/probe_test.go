@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"context"
 	"net/http"
 	"strings"
 	"testing"
@@ -110,6 +111,30 @@ func TestAFailedRequestBringsTheProbeForward(t *testing.T) {
 		if probes := f.server.Count(apitest.Match{Verb: "list"}); probes < 10 || probes > 13 {
 			f.Errorf("%d probes in a minute, want one every 5 s", probes)
 		}
+	})
+}
+
+// A fleet that listed again, and past the server's cache, would keep the overload going.
+func TestAWatchThatSyncedDuringAnOverloadDoesNotListAgain(t *testing.T) {
+	simulate(t, apitest.Options{}, func(f *fixture) {
+		probes := apitest.Match{Resource: apitest.Configurations}
+		f.server.Down()
+		changes := f.probe(ProbeOptions{})
+		events := &journal[Event[api.Instance]]{}
+		f.start(func(ctx context.Context) { f.client.Instances().Cached().Watch(ctx, Selector{}, events.add) })
+		f.pass(30 * time.Second)
+
+		end := f.server.Fail(probes, http.StatusTooManyRequests)
+		f.server.Up()
+		f.pass(20 * time.Second)
+		equal(f, "the watch while probes are turned away", story(events), "Restarted")
+		end()
+		end = f.server.Intercept(probes, func(_ http.ResponseWriter, r *http.Request, _ http.Handler) { <-r.Context().Done() })
+		f.pass(40 * time.Second)
+		end()
+		f.within(20*time.Second, "available", func() bool { return changes.last().Status == metav1.ConditionTrue })
+		f.pass(time.Minute)
+		equal(f, "the watch afterwards", story(events), "Restarted")
 	})
 }
 

@@ -28,7 +28,8 @@ const (
 
 // session is one list, then watches that each resume from the last version, for as long as they end
 // cleanly. Any failure ends the session, because storage may have been restored in the meantime, and a
-// resumed watch would then skip changes silently.
+// resumed watch would then skip changes silently. Only a first watch that an overloaded server turns
+// away is tried again, since another list would add to the load.
 type session[T any] struct {
 	*watcher[T]
 	ctx    context.Context
@@ -78,6 +79,7 @@ func (s *session[T]) list() error {
 }
 
 func (s *session[T]) watch() error {
+	retry := async.Backoff{Min: time.Second, Max: retryMax}
 	for {
 		began, events := time.Now(), 0
 		err := s.resource.stream(s.ctx, s.selector, s.version, s.opened, func(event Event[T]) {
@@ -87,6 +89,11 @@ func (s *session[T]) watch() error {
 			}
 			s.advance(event.Item.Meta.ResourceVersion)
 		})
+		if s.watchingSince.IsZero() && classify(err) == failureThrottled {
+			s.state.report(explain(s.resource.gvr, err))
+			async.Sleep(s.ctx, retry.Next(), nil)
+			continue
+		}
 		lasted := time.Since(began)
 		if err != nil || events == 0 && lasted < emptyWatch || !async.Sleep(s.ctx, reopenGap-lasted, nil) {
 			return err
