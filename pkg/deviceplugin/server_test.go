@@ -62,6 +62,25 @@ func TestOnlyChangedListsAreSent(t *testing.T) {
 	wantError(t, r.Run(t.Context()), "already run")
 }
 
+// The kubelet reads nothing while it saves, and the second list is too long for gRPC to send ahead.
+func TestOnListedWaitsUntilTheListHasLeft(t *testing.T) {
+	const save = 400 * time.Millisecond
+	long := make([]string, 1000)
+	for i := range long {
+		long[i] = fmt.Sprintf("%0200d", i)
+	}
+	var listed record[time.Time]
+	options := deviceplugin.Options{OnListed: func(string, []deviceplugin.Device) { listed.add(time.Now()) }}
+	began := time.Now()
+	r := newRig(t, startKubelet(t, kubelettest.Options{Checkpoint: save}), options).run()
+	r.offer(stick, "a")
+	r.offer(stick, long...)
+	r.wait("both lists to be reported", func() bool { return len(listed.all()) == 2 })
+	if after := listed.all()[1].Sub(began); after < save {
+		t.Errorf("the second list was reported after %s, while the kubelet was still saving the first", after)
+	}
+}
+
 func TestRemove(t *testing.T) {
 	r := newRig(t, startKubelet(t, kubelettest.Options{}), deviceplugin.Options{}).run()
 	r.offer(stick, "a")

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 	plugin "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"github.com/petiole/petiole/internal/base/async"
@@ -20,6 +21,8 @@ const (
 	maxListBytes = 4 << 20
 	// readBufferBytes is kept by each connection, and holds a usual request. Write buffers are shared.
 	readBufferBytes = 256
+	// messageHeaderBytes is the least that HTTP/2 and gRPC put before a message.
+	messageHeaderBytes = 9 + 5
 )
 
 var errRemoved = errors.New("the resource was removed")
@@ -92,16 +95,8 @@ func (v service) ListAndWatch(_ *plugin.Empty, stream plugin.DevicePlugin_ListAn
 			return nil
 		}
 		if !s.isStopping() && (first || !slices.Equal(devices, sent)) {
-			if err := stream.Send(listOf(devices)); err != nil {
-				// Other failures mean that the kubelet has gone.
-				if code := status.Code(err); code == codes.ResourceExhausted || code == codes.Internal {
-					session.end(fmt.Errorf("cannot send its %d devices: %s", len(devices), status.Convert(err).Message()))
-				}
+			if err := s.sendList(stream, devices); err != nil {
 				return err
-			}
-			s.noteSent(session)
-			if s.options.OnListed != nil {
-				s.options.OnListed(session.resource.name, devices)
 			}
 		}
 		sent = devices
@@ -120,6 +115,26 @@ func (v service) ListAndWatch(_ *plugin.Empty, stream plugin.DevicePlugin_ListAn
 			return nil
 		}
 	}
+}
+
+func (s *Server) sendList(stream plugin.DevicePlugin_ListAndWatchServer, devices []Device) error {
+	conn, list := connOf(stream.Context()), listOf(devices)
+	session := conn.socket.session
+	end := conn.written.Load() + int64(messageHeaderBytes+proto.Size(list))
+	if err := stream.Send(list); err != nil {
+		// Other failures mean that the kubelet has gone.
+		if code := status.Code(err); code == codes.ResourceExhausted || code == codes.Internal {
+			session.end(fmt.Errorf("cannot send its %d devices: %s", len(devices), status.Convert(err).Message()))
+		}
+		return err
+	}
+	s.noteSent(session)
+	// Send only queues the list, and gRPC's writer then lets all other goroutines go first. On a busy
+	// node, a pod that OnListed attracts could reach the kubelet before this process runs again.
+	if s.options.OnListed != nil && conn.awaitWritten(stream.Context(), end) {
+		s.options.OnListed(session.resource.name, devices)
+	}
+	return nil
 }
 
 // noteOpen reports whether this is the session's first stream.

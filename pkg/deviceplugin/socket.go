@@ -12,10 +12,13 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"google.golang.org/grpc/peer"
+
+	"github.com/petiole/petiole/internal/base/async"
 )
 
 const (
@@ -49,6 +52,26 @@ type pluginConn struct {
 	watchedConn
 	socket *socket
 	closed chan struct{}
+	// written counts the bytes that the kernel has taken, and grown tells of more.
+	written atomic.Int64
+	grown   async.Signal
+}
+
+func (c *pluginConn) Write(data []byte) (int, error) {
+	n, err := c.Conn.Write(data)
+	c.written.Add(int64(n))
+	c.grown.Raise()
+	return n, err
+}
+
+// awaitWritten returns false if ctx ends before the connection has carried so many bytes.
+func (c *pluginConn) awaitWritten(ctx context.Context, total int64) bool {
+	for c.written.Load() < total {
+		if !c.grown.Wait(ctx) {
+			return false
+		}
+	}
+	return true
 }
 
 // route is a connection's local address. Requests name no resource, so this is how they find theirs.
@@ -103,7 +126,7 @@ func (s *socket) Accept() (net.Conn, error) {
 		_ = raw.Close()
 		return nil, net.ErrClosed
 	}
-	conn := &pluginConn{socket: s, closed: make(chan struct{})}
+	conn := &pluginConn{socket: s, closed: make(chan struct{}), grown: async.NewSignal()}
 	conn.watchedConn = watchedConn{Conn: raw, onClose: func() { s.forget(conn) }}
 	s.conns = append(s.conns, conn)
 	return conn, nil

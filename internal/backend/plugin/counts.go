@@ -61,7 +61,7 @@ func newCountWriter(host backend.Host) *countWriter {
 	return w
 }
 
-// listed is called once the kubelet has been sent a list. Any sooner, and it would reject the pod
+// listed is called once the kubelet can read a list. Any sooner, and it would reject the pod
 // that the patch attracts.
 func (w *countWriter) listed(resource string, devices []deviceplugin.Device) {
 	now := count{total: len(devices)}
