@@ -9,6 +9,7 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -93,6 +94,23 @@ func TestAStoppingAgentTellsTheSchedulerAndAdmitsThePodOnItsWay(t *testing.T) {
 	<-p.exited
 	if count := r.allocatable(pooled); count != "0" {
 		t.Errorf("the count is back at %s", count)
+	}
+}
+
+func TestAStoppingAgentWaitsLongerForTheSchedulerIfTheAPIServerIsSlow(t *testing.T) {
+	const latency = 300 * time.Millisecond
+	r := newRig(t)
+	p := r.serveEcho()
+	r.eventually("the count", func() bool { return r.allocatable(pooled) == "1" })
+	r.api.Intercept(apitest.Match{Verb: "patch", Resource: apitest.Nodes}, func(w http.ResponseWriter, request *http.Request, next http.Handler) {
+		async.Sleep(request.Context(), latency, nil)
+		next.ServeHTTP(w, request)
+	})
+	began := time.Now()
+	p.stop()
+	// A binding takes several calls, each as slow as the patch.
+	if served := time.Since(began); served < 5*latency {
+		t.Errorf("the agent served for only %s", served)
 	}
 }
 

@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 
 	"github.com/petiole/petiole/internal/agent"
@@ -216,15 +217,23 @@ func (f *fleet) start(t *testing.T, nodes int) {
 	f.traffic.report(fmt.Sprint(nodes, " nodes, starting"), float64(nodes), "a node")
 }
 
+// awaitWatches has more patience than other waits, since 200 agents saturate a small machine.
 func (f *fleet) awaitWatches() {
-	f.Eventually("all watches", func() error {
-		for _, client := range f.clients {
-			for _, err := range client.WatchErrors() {
-				return err
-			}
-		}
-		return nil
+	var behind error
+	err := wait.PollUntilContextTimeout(f.Context(), 50*time.Millisecond, 5*time.Minute, true, func(context.Context) (bool, error) {
+		behind = f.anyWatchError()
+		return behind == nil, nil
 	})
+	f.Must(errors.Join(err, behind))
+}
+
+func (f *fleet) anyWatchError() error {
+	for _, client := range f.clients {
+		for _, err := range client.WatchErrors() {
+			return err
+		}
+	}
+	return nil
 }
 
 // awaitQuiet fails on a storm: it returns only when the agents have sent nothing but probes for a while.
