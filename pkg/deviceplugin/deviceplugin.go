@@ -56,7 +56,7 @@ type Options struct {
 	OnPanic func(resource string, err error)
 	// OnStatus gets the first Status and then one after each change, one at a time. Err may repeat.
 	OnStatus func(Status)
-	// OnListed gets each list once the kubelet can read all of it, on any goroutine. It must not change the slice.
+	// OnListed gets each list once it has been written to the socket, on any goroutine. It must not change the slice.
 	OnListed func(resource string, devices []Device)
 	// OnKubeletRestart is called when a kubelet answers on a new socket, before anything registers with it.
 	// It is not called for a kubelet that answered as Run began.

@@ -40,3 +40,13 @@ func (s *Server) DelayLists() {
 	s.pace.lock <- struct{}{}
 	time.AfterFunc(2*lateList, func() { <-s.pace.lock })
 }
+
+// BytesSent counts what the kubelet's connection for a resource has carried.
+func (s *Server) BytesSent(resource string) int64 {
+	s.mu.Lock()
+	socket := s.resources[resource].session.socket
+	s.mu.Unlock()
+	socket.mu.Lock()
+	defer socket.mu.Unlock()
+	return socket.conns[0].written.Load()
+}

@@ -62,19 +62,23 @@ func TestOnlyChangedListsAreSent(t *testing.T) {
 	wantError(t, r.Run(t.Context()), "already run")
 }
 
-// The kubelet reads nothing while it saves, and the second list is too long for gRPC to send ahead.
+// longList is too long for gRPC to send ahead, to a kubelet that reads nothing while it saves.
+func longList() []string {
+	ids := make([]string, 1000)
+	for i := range ids {
+		ids[i] = fmt.Sprintf("%0200d", i)
+	}
+	return ids
+}
+
 func TestOnListedWaitsUntilTheListHasLeft(t *testing.T) {
 	const save = 400 * time.Millisecond
-	long := make([]string, 1000)
-	for i := range long {
-		long[i] = fmt.Sprintf("%0200d", i)
-	}
 	var listed record[time.Time]
 	options := deviceplugin.Options{OnListed: func(string, []deviceplugin.Device) { listed.add(time.Now()) }}
 	began := time.Now()
 	r := newRig(t, startKubelet(t, kubelettest.Options{Checkpoint: save}), options).run()
 	r.offer(stick, "a")
-	r.offer(stick, long...)
+	r.offer(stick, longList()...)
 	r.wait("both lists to be reported", func() bool { return len(listed.all()) == 2 })
 	if after := listed.all()[1].Sub(began); after < save {
 		t.Errorf("the second list was reported after %s, while the kubelet was still saving the first", after)
@@ -274,4 +278,15 @@ func TestALateListNeverDropsAHealthyID(t *testing.T) {
 	r.Set(numbered(0), healthy("a"), false)
 	r.waitDevices(numbered(0), append(healthy("a"), deviceplugin.Device{ID: "b"}))
 	r.waitDevices(numbered(0), healthy("a"))
+}
+
+func TestAListBehindAStalledOneNeverDropsAHealthyID(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, startKubelet(t, kubelettest.Options{Checkpoint: 3 * time.Second}), deviceplugin.Options{}).run()
+	ids := longList()
+	r.offer(stick, "a")
+	r.Set(stick, healthy(ids...), false)
+	r.wait("the long list to be under way", func() bool { return r.BytesSent(stick) > 10_000 })
+	r.Set(stick, healthy(ids[:999]...), false)
+	r.waitDevices(stick, append(healthy(ids[:999]...), deviceplugin.Device{ID: ids[999]}))
 }

@@ -74,6 +74,7 @@ func (v service) ListAndWatch(_ *plugin.Empty, stream plugin.DevicePlugin_ListAn
 	conn.socket.stopAccepting()
 
 	var sent []Device
+	var sendTook time.Duration
 	for first := true; ; first = false {
 		devices, wanted, held := s.listFor(session)
 		// After its restart, the kubelet fails a pod whose resource is late.
@@ -83,7 +84,7 @@ func (v service) ListAndWatch(_ *plugin.Empty, stream plugin.DevicePlugin_ListAn
 			late = s.pace.waitBehindChanges(session.ctx)
 			devices, wanted, _ = s.listFor(session)
 		case !first && !slices.Equal(devices, sent):
-			late = s.pace.wait(session.ctx)
+			late = sendTook + s.pace.wait(session.ctx)
 			devices, wanted, _ = s.listFor(session)
 		}
 		// The caller lists an ID as Unhealthy for a while before it drops it. A long wait must not cut that short.
@@ -95,9 +96,11 @@ func (v service) ListAndWatch(_ *plugin.Empty, stream plugin.DevicePlugin_ListAn
 			return nil
 		}
 		if !s.isStopping() && (first || !slices.Equal(devices, sent)) {
+			began := time.Now()
 			if err := s.sendList(stream, devices); err != nil {
 				return err
 			}
+			sendTook = time.Since(began)
 		}
 		sent = devices
 		if linger {

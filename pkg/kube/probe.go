@@ -59,14 +59,14 @@ type Probe struct {
 	storage restoreCheck
 
 	// The present run of failures. If resumed, its start and cause come from an earlier process.
-	start        time.Time
-	cause        string
-	resumed      bool
-	failures     int
-	firstFailure time.Time
-	// overloaded is set from a 429 on, while all that follow are more of them, or timeouts in the server's queue.
-	overloaded bool
-	// hardFailures are all but an overload. Storage may have been restored during them.
+	start         time.Time
+	cause         string
+	resumed       bool
+	failures      int
+	firstFailure  time.Time
+	lastThrottled time.Time
+	// hardFailures are all but an overload: 429s, and timeouts soon after one.
+	// Storage may have been restored during them.
 	hardFailures    int
 	lastHardFailure time.Time
 }
@@ -124,8 +124,9 @@ func (p *Probe) failed(began time.Time, err error) {
 	if p.failures == 1 {
 		p.firstFailure = now
 	}
-	p.overloaded = kind == failureThrottled || p.overloaded && errors.Is(err, context.DeadlineExceeded)
-	if !p.overloaded {
+	if kind == failureThrottled {
+		p.lastThrottled = now
+	} else if !errors.Is(err, context.DeadlineExceeded) || now.Sub(p.lastThrottled) > overloadDoubt {
 		p.hardFailures++
 		p.lastHardFailure = now
 	}
@@ -154,8 +155,7 @@ func (p *Probe) succeeded() {
 		now.Ended = &api.Outage{Start: metav1.NewTime(p.start), Duration: metav1.Duration{Duration: lasted}, Cause: p.cause}
 		p.client.log.Info("the API is available again", "outage", lasted)
 	}
-	p.start, p.cause, p.resumed, p.shown = time.Time{}, "", false, noFailure
-	p.failures, p.hardFailures, p.overloaded = 0, 0, false
+	p.start, p.cause, p.resumed, p.failures, p.hardFailures, p.shown = time.Time{}, "", false, 0, 0, noFailure
 	if p.status != metav1.ConditionTrue {
 		p.change(now)
 	}

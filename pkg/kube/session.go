@@ -29,7 +29,7 @@ const (
 // session is one list, then watches that each resume from the last version, for as long as they end
 // cleanly. Any failure ends the session, because storage may have been restored in the meantime, and a
 // resumed watch would then skip changes silently. Only a first watch that an overloaded server turns
-// away is tried again, since another list would add to the load.
+// away is tried again for a while, since another list would add to the load.
 type session[T any] struct {
 	*watcher[T]
 	ctx    context.Context
@@ -79,7 +79,7 @@ func (s *session[T]) list() error {
 }
 
 func (s *session[T]) watch() error {
-	retry := async.Backoff{Min: time.Second, Max: retryMax}
+	listed, retry := time.Now(), async.Backoff{Min: time.Second, Max: retryMax}
 	for {
 		began, events := time.Now(), 0
 		err := s.resource.stream(s.ctx, s.selector, s.version, s.opened, func(event Event[T]) {
@@ -89,7 +89,7 @@ func (s *session[T]) watch() error {
 			}
 			s.advance(event.Item.Meta.ResourceVersion)
 		})
-		if s.watchingSince.IsZero() && classify(err) == failureThrottled {
+		if s.watchingSince.IsZero() && classify(err) == failureThrottled && time.Since(listed) < overloadDoubt {
 			s.state.report(explain(s.resource.gvr, err))
 			async.Sleep(s.ctx, retry.Next(), nil)
 			continue

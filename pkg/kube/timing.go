@@ -13,6 +13,10 @@ const (
 	retryMin = 200 * time.Millisecond
 	retryMax = 5 * time.Second
 
+	// overloadDoubt is how long a 429 is taken to explain the failures after it. A server whose
+	// storage is being restored sends them too.
+	overloadDoubt = time.Minute
+
 	// A connection is pinged after pingAfter of silence, by HTTP/2 and by TCP, and given up
 	// pingTimeout later. Waiting longer would leave recovery to TCP's doubling retransmissions.
 	pingAfter   = 10 * time.Second
