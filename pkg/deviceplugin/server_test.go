@@ -282,7 +282,8 @@ func TestALateListNeverDropsAHealthyID(t *testing.T) {
 
 func TestAListBehindAStalledOneNeverDropsAHealthyID(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, startKubelet(t, kubelettest.Options{Checkpoint: 3 * time.Second}), deviceplugin.Options{}).run()
+	options := deviceplugin.Options{OnListed: func(string, []deviceplugin.Device) {}}
+	r := newRig(t, startKubelet(t, kubelettest.Options{Checkpoint: 3 * time.Second}), options).run()
 	ids := longList()
 	r.offer(stick, "a")
 	r.Set(stick, healthy(ids...), false)

@@ -176,39 +176,25 @@ func TestStorageIsRestored(t *testing.T) {
 }
 
 // The version has caught up by the end, and the last change is a new one, so only the failures can tell.
-func TestAnOverloadDoesNotHideARestoreForLong(t *testing.T) {
-	for name, fail := range map[string]func(f *fixture) (end func()){
-		"timeouts after one 429": func(f *fixture) func() {
-			f.untilNextProbe()
-			end := f.server.Fail(apitest.Match{Verb: "list"}, http.StatusTooManyRequests)
-			f.untilNextProbe()
-			end()
-			return f.server.Intercept(apitest.Match{Verb: "list"}, func(_ http.ResponseWriter, r *http.Request, _ http.Handler) { <-r.Context().Done() })
-		},
-		"429s to the first watch": func(f *fixture) func() {
-			end := f.server.Fail(apitest.Match{Verb: "watch"}, http.StatusTooManyRequests)
-			f.client.watches.restartOlderThan(time.Now())
-			return end
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			simulate(t, apitest.Options{}, func(f *fixture) {
-				f.put("kept", 1)
-				restore := f.server.Backup()
-				f.put("lost", 1)
-				events := f.watch()
-				f.probe(ProbeOptions{})
-				end := fail(f)
-				f.pass(overloadDoubt / 2)
-				restore()
-				f.put("later", 1)
-				f.put("last", 1)
-				f.pass(2 * overloadDoubt)
-				end()
-				f.within(time.Minute, "in step with the backup", f.inStep(events))
-			})
-		})
-	}
+func TestOne429DoesNotHideARestoreForLong(t *testing.T) {
+	simulate(t, apitest.Options{}, func(f *fixture) {
+		lists := apitest.Match{Verb: "list"}
+		f.put("kept", 1)
+		restore := f.server.Backup()
+		f.put("lost", 1)
+		events := f.watch()
+		f.probe(ProbeOptions{})
+		end := f.server.Fail(lists, http.StatusTooManyRequests)
+		f.untilNextProbe()
+		end()
+		end = f.server.Intercept(lists, func(_ http.ResponseWriter, r *http.Request, _ http.Handler) { <-r.Context().Done() })
+		f.pass(2 * time.Minute)
+		restore()
+		f.put("later", 1)
+		f.put("last", 1)
+		end()
+		f.within(time.Minute, "in step with the backup", f.inStep(events))
+	})
 }
 
 func TestChangesAreNotMistakenForARestore(t *testing.T) {

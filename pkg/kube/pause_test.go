@@ -79,6 +79,15 @@ func TestWatchesHonourRetryAfterAndRecoverInTime(t *testing.T) {
 	}
 }
 
+func TestAWatchThatIsTurnedAwayListsOnceAMinute(t *testing.T) {
+	simulate(t, apitest.Options{}, func(f *fixture) {
+		f.server.Fail(apitest.Match{Verb: "watch"}, http.StatusTooManyRequests)
+		f.watch()
+		f.pass(150 * time.Second)
+		equal(f, "lists", f.server.Count(apitest.Match{Verb: "list"}), 3)
+	})
+}
+
 func TestAWatchHonoursTheDelayInAnErrorEvent(t *testing.T) {
 	simulate(t, apitest.Options{}, func(f *fixture) {
 		events := f.watch()
