@@ -149,7 +149,7 @@ func (inv *Inventory) moveTo(old *Device, digest string) *Device {
 	present := old.Present
 	inv.forget(old)
 	d := inv.remember(old.Config, digest)
-	d.Found, d.twin, d.left, d.Verified = old.Found, old.twin, old.left, true
+	d.Found, d.twin, d.left, d.Verified = old.Found, old.twin, old.left, old.Verified
 	inv.share(d, d.Found)
 	if d.sharing != nil {
 		d.sharing.failedClaim, d.sharing.fencedClaim = old.sharing.failedClaim, old.sharing.fencedClaim

@@ -108,14 +108,15 @@ func (b *Bench) Restart() []configmap.Entry {
 // Changes are those of the inventory and its back ends.
 type Changes struct {
 	inventory.Changes
-	Resources []offer.Resource
-	DRA       ledger.Changes
+	Resources   []offer.Resource
+	FindHolders bool
+	DRA         ledger.Changes
 }
 
 // Flush acts on the changes.
 func (b *Bench) Flush() Changes {
 	offered, prepared := b.Offers.Changes(), b.Ledger.Changes()
-	changes := Changes{b.Inventory.Changes(), offered.Resources, prepared}
+	changes := Changes{b.Inventory.Changes(), offered.Resources, offered.FindHolders, prepared}
 	for _, links := range changes.Links {
 		if links.Provisional {
 			maps.Copy(links.Targets, b.links[links.Instance])

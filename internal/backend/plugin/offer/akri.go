@@ -58,7 +58,7 @@ func (o *Offers) TakeOver(instance *api.Instance) {
 			if ours && !taken {
 				h.Slot = index
 			}
-			h.Pod = o.strays[t]
+			h.Pod = o.strays[t].pod
 			delete(o.strays, t)
 		}
 	}

@@ -16,6 +16,9 @@ const hiddenDir = "/dev/.petiole"
 func (o *Offers) grant(devices []*inventory.Device, a *answer) deviceplugin.Grant {
 	c := o.inventory.Arrange(devices, nil, nil)
 	grant := deviceplugin.Grant{Env: c.Env, Annotations: map[string]string{tokenAnnotation: a.token}}
+	for _, d := range devices {
+		grant.Annotations[identityAnnotation+d.Digest] = identityMark(d)
+	}
 	for _, mount := range c.Mounts {
 		grant.Mounts = append(grant.Mounts, deviceplugin.Mount(mount))
 	}

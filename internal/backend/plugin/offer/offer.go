@@ -48,7 +48,7 @@ type Offers struct {
 	answers map[string]*answer
 	grants  Mark
 	// strays are the IDs that pods hold and that no known device has.
-	strays  map[ticket]api.Key
+	strays  map[ticket]stray
 	foreign []inventory.ForeignUse
 	// restored is set if the state file told which slots are taken.
 	restored bool

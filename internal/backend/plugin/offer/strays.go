@@ -8,6 +8,13 @@ import (
 	"github.com/petiole/petiole/pkg/deviceplugin"
 )
 
+// stray is the holder of an ID that no known device has.
+type stray struct {
+	pod api.Key
+	// grant is nil if the kubelet's checkpoint cannot be read.
+	grant *deviceplugin.Grant
+}
+
 // adoptUnknown takes the slots of records that no hold explains. The checkpoint keeps ended pods, so a
 // record counts only if its pod is seen to live, or if there is nothing else to go by.
 func (o *Offers) adoptUnknown(records []deviceplugin.Record, view Holders) {
@@ -27,39 +34,43 @@ func (o *Offers) adoptUnknown(records []deviceplugin.Record, view Holders) {
 				o.inventory.Refresh(d)
 			case api.InDomains(t.resource, o.options.AllowedDomains):
 				if o.strays == nil {
-					o.strays = map[ticket]api.Key{}
+					o.strays = map[ticket]stray{}
 				}
-				o.strays[t] = view.Pods[record.PodUID].Key
+				o.strays[t] = stray{pod: view.Pods[record.PodUID].Key, grant: record.Grant}
 			}
 		}
 	}
 	o.setForeign(records, view.Pods)
+	o.restoreNames()
 	o.reconsiderStrays(before, o.strays)
 	o.reconsiderStrays(o.strays, before)
 }
 
 // adoptStrays gives d the holders that the kubelet told of before d was found.
 func (o *Offers) adoptStrays(d *inventory.Device, resources []string) {
-	for t, pod := range o.strays {
+	for t, s := range o.strays {
 		if !slices.Contains(resources, t.resource) {
 			continue
 		}
-		if _, ours := slotIndex(d, t.id); ours || o.holds[t] == nil && (o.isBehindForeign(d, t) || o.guessesAlias(d, t, pod)) {
+		if _, ours := slotIndex(d, t.id); ours || o.holds[t] == nil && (o.isBehindForeign(d, t) || o.guessesAlias(d, t, s.pod)) {
 			delete(o.strays, t)
 			if o.holdOn(d, t) == nil {
-				o.take(d, t).Pod = pod
+				o.take(d, t).Pod = s.pod
 			}
 		}
 	}
 }
 
-// reconsiderStrays refreshes the Configurations that have an alias in some and not in others.
-func (o *Offers) reconsiderStrays(some, others map[ticket]api.Key) {
-	for t := range some {
-		if _, both := others[t]; !both {
-			if r := o.resources[t.resource]; r != nil && isAlias(r.owner, t) {
-				o.inventory.RefreshAll(r.owner)
-			}
+// reconsiderStrays refreshes the devices that may be behind a stray which is in some and not in others.
+func (o *Offers) reconsiderStrays(some, others map[ticket]stray) {
+	for t, s := range some {
+		if _, both := others[t]; both {
+			continue
+		}
+		if r := o.resources[t.resource]; r != nil && isAlias(r.owner, t) {
+			o.inventory.RefreshAll(r.owner)
+		} else if d, _ := o.renamedDevice(t, s); d != nil {
+			o.inventory.Refresh(d)
 		}
 	}
 }
