@@ -146,10 +146,11 @@ func (inv *Inventory) Rename(instance api.Key) bool {
 
 // moveTo replaces an unheld device's record with one under another digest.
 func (inv *Inventory) moveTo(old *Device, digest string) *Device {
-	present := old.Present
+	present, verified := old.Present, old.Verified
 	inv.forget(old)
 	d := inv.remember(old.Config, digest)
-	d.Found, d.twin, d.left, d.Verified = old.Found, old.twin, old.left, old.Verified
+	d.Found, d.twin, d.left, d.Verified = old.Found, old.twin, old.left, verified
+	d.Listings, d.ListedBy = old.Listings, old.ListedBy
 	inv.share(d, d.Found)
 	if d.sharing != nil {
 		d.sharing.failedClaim, d.sharing.fencedClaim = old.sharing.failedClaim, old.sharing.fencedClaim

@@ -150,6 +150,7 @@ func (v *verdict) judgeExits() {
 		case code == killed && v.journal.killed[id]:
 		case code == unknown && v.journal.inForce(rebooted, e.node, nil, at):
 		case code == unknown && e.deleted && v.journal.inForce(runtimeKilled, e.node, nil, at): // The exit code was lost.
+		case e.state.Reason == "StartError" && v.journal.inForce(runtimeKilled|kubeletRestarted, e.node, nil, at): // It never ran.
 		case code == 0 && (e.deleted || v.journal.inForce(restored, e.node, nil, at)):
 		default:
 			v.find(crash, fmt.Sprintf("%s on %s exited with %d at %s: %s %s", e.pod, e.node, code, clock(at), e.state.Reason, e.state.Message))

@@ -15,6 +15,8 @@ type refusal struct {
 	// pod has the namespace too.
 	pod, node, message string
 	at                 time.Time
+	// atStart is set for one of the pods that a kubelet found when it first heard from the API server.
+	atStart bool
 }
 
 var denial = regexp.MustCompile(`(?m)^I(\d{4} \S+) .*"Pod admission denied" podUID="(\S+)" pod="(\S+)" reason="\S+" message=(.*)$`)
@@ -24,7 +26,17 @@ func (v *verdict) refusals() (refusals []refusal) {
 	// A broker's name is used again, so logged has both the names and the UIDs.
 	logged := map[string]bool{}
 	for _, node := range v.w.s.Nodes {
-		for _, match := range denial.FindAllStringSubmatch(v.w.s.Log(node, "kubelet"), -1) {
+		batches := 0
+		for line := range strings.Lines(v.w.s.Log(node, "kubelet")) {
+			if strings.Contains(line, `"Started kubelet"`) {
+				batches = 0
+			} else if strings.Contains(line, `"SyncLoop ADD" source="api"`) {
+				batches++
+			}
+			match := denial.FindStringSubmatch(line)
+			if match == nil {
+				continue
+			}
 			at, err := time.ParseInLocation("2006 0102 15:04:05", fmt.Sprint(time.Now().Year(), " ", match[1]), time.Local)
 			v.w.s.Must(err)
 			if at.After(time.Now()) {
@@ -33,7 +45,7 @@ func (v *verdict) refusals() (refusals []refusal) {
 			uid, pod, message := match[2], match[3], match[4]
 			// A kubelet that restarts may reject the same pod again.
 			if at.After(v.w.seen.since) && !logged[uid] {
-				refusals = append(refusals, refusal{pod: pod, node: node, message: message, at: at})
+				refusals = append(refusals, refusal{pod: pod, node: node, message: message, at: at, atStart: batches == 1})
 			}
 			logged[uid], logged[pod] = true, true
 		}
@@ -110,6 +122,10 @@ func (v *verdict) explain(r refusal, k *kind) string {
 		if r.says(c.messages...) && (!c.ours || !k.other) && (!c.shared || k.shared()) && v.journal.inForce(c.effects, r.node, k, r.at) {
 			return c.name
 		}
+	}
+	// Its back-off can put that after the round has converged.
+	if r.atStart && r.says(noneFree, noPlugin) {
+		return "the kubelet had restarted"
 	}
 	// A held ID stays Healthy, so the scheduler counts on it when its holder ends.
 	if r.says(`no longer offers`) && v.journal.hasLeftPlugin(k, r.at) {

@@ -101,6 +101,8 @@ func (o *Offers) checkGrant(d *inventory.Device, asked []ticket) error {
 		return fmt.Errorf("node %s no longer offers %s as %s", node, d.Name, asked[0].resource)
 	case o.HoldersUnknown(c):
 		return fmt.Errorf("%s cannot be granted until node %s has read Akri's claims from the API server", d.Name, node)
+	case newcomers > 0 && o.isMisnamed(d):
+		return fmt.Errorf("%s cannot be granted: a pod on node %s has it by an earlier name, or has another device by this one", d.Name, node)
 	case c.MayGoToOtherNamespaces(o.names[c.Key].resource):
 		return fmt.Errorf("%s cannot be granted until the controller has put spec.allowedNamespaces of %s in force", d.Name, c.Key)
 	case !o.inventory.InStep(d) && (newcomers > 0 || !o.inventory.CanHandOn(d)):

@@ -1,6 +1,8 @@
 package offer_test
 
 import (
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/petiole/petiole/internal/inventory"
@@ -27,6 +29,7 @@ func TestAStickThatMovedKeepsItsHolderWithoutTheStateFileOrAnInstance(t *testing
 			b.Apply(entry, nil, nil)
 			b.Flush()
 			b.Scan(entry.Key, moved, other)
+			b.MustRefuse("earlier name", pooled, inventorytest.InstanceOf("zigbee", moved)+"-0")
 			if !b.Flush().FindHolders {
 				t.Fatal("nobody will look at the holders again")
 			}
@@ -43,6 +46,46 @@ func TestAStickThatMovedKeepsItsHolderWithoutTheStateFileOrAnInstance(t *testing
 	}
 }
 
+func TestAStickInAHeldOnesOldPlaceDoesNotGetItsHolder(t *testing.T) {
+	const pooled = "akri.sh/zigbee"
+	entry, first := inventorytest.NewEntry("default", "zigbee", 1), inventorytest.Stick("A", "1-1", "ttyUSB0")
+	moved, stranger := inventorytest.Stick("A", "1-2", "ttyUSB1"), inventorytest.Stick("B", "1-1", "ttyUSB0")
+	key := api.Key{Namespace: "default", Name: inventorytest.InstanceOf("zigbee", first)}
+	for name, test := range map[string]struct{ holdersFirst, awayAtFirst bool }{
+		"holders first": {holdersFirst: true}, "scan first": {}, "the held one comes later": {awayAtFirst: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := inventorytest.NewBench(t)
+			b.Serve(entry, first)
+			grant := b.MustAllocate(pooled, key.Name+"-0")
+			b.Blank()
+			holders := b.HoldersFor(api.Key{Name: "hub"}, grant, pooled, key.Name+"-0")
+			if test.holdersFirst {
+				b.SetHolders(holders)
+			}
+			b.Apply(entry, nil, nil)
+			if test.awayAtFirst {
+				b.Scan(entry.Key, stranger)
+				b.SetHolders(holders)
+				if reached := b.Reach(grant); reached != "" {
+					t.Errorf("the saved answer leads to %q", reached)
+				}
+			}
+			b.Scan(entry.Key, moved, stranger)
+			b.SetHolders(holders)
+
+			if d := b.Device(key); d == nil || d.Found.Identity.Serial != "A" || d.Holders() != 1 {
+				t.Fatalf("the held name is that of %+v", d)
+			}
+			b.Flush()
+			free := slices.DeleteFunc(slices.Clone(b.Lists[pooled]), func(d deviceplugin.Device) bool { return !d.Healthy || d.ID == key.Name+"-0" })
+			if len(free) != 1 || b.Reach(b.MustAllocate(pooled, free[0].ID)) == b.Reach(grant) {
+				t.Errorf("the other stick is not on offer by itself: %v", b.Lists[pooled])
+			}
+		})
+	}
+}
+
 func cameraAt(uuid, address string) discovery.Device {
 	return discovery.Device{
 		ID: address + "-" + uuid, Identity: api.Identity{Serial: uuid, Port: uuid}, Shared: true,
@@ -53,6 +96,7 @@ func cameraAt(uuid, address string) discovery.Device {
 // join serves a camera, in instance or else in a new one, which it returns.
 func join(b *inventorytest.Bench, camera discovery.Device, instance *api.Instance) *api.Instance {
 	b.SetOnline(true)
+	b.Synced()
 	b.Serve(inventorytest.NewEntry("default", "camera", 2), camera)
 	key := b.SharedKeys()[0]
 	if instance == nil {
@@ -77,6 +121,9 @@ func TestACameraWhoseInstanceWasRenamedKeepsItsHolderWithoutTheStateFile(t *test
 	}{
 		"from the Instance": {holders: 1, recover: func(b *inventorytest.Bench, p past) {
 			b.Recall(p.entered)
+			if d := b.Device(api.Key{Namespace: "default", Name: strings.TrimSuffix(p.id, "-0")}); d == nil || d.Verified {
+				b.T.Fatalf("before any scan the device is %+v", d)
+			}
 			join(b, moved, p.entered)
 		}},
 		"from the answer": {holders: 1, recover: func(b *inventorytest.Bench, p past) {

@@ -105,7 +105,7 @@ func (o *Offers) offered(d *inventory.Device) bool {
 // grantable is false while something other than its capacity keeps an offered device from new pods.
 func (o *Offers) grantable(d *inventory.Device) bool {
 	c := d.Config
-	return o.inventory.InStep(d) && !o.HoldersUnknown(c) && !o.isHeldUnderFormerName(d) &&
+	return o.inventory.InStep(d) && !o.HoldersUnknown(c) && !o.isMisnamed(d) &&
 		!c.MayGoToOtherNamespaces(o.names[c.Key].resource)
 }
 
@@ -114,7 +114,7 @@ func (o *Offers) DeviceChanged(d *inventory.Device) (resource string) {
 	o.fundOwn(d)
 	offeredIn := o.offeredIn(d)
 	o.adoptStrays(d, offeredIn)
-	o.pending.findHolders = o.pending.findHolders || o.isHeldUnderFormerName(d)
+	o.pending.findHolders = o.pending.findHolders || o.isMisnamed(d)
 	o.relist(d, o.wantedIDs(d, offeredIn))
 	o.touchSpecs(d)
 	return o.ownResource(d)

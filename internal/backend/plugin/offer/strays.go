@@ -29,7 +29,7 @@ func (o *Offers) adoptUnknown(records []deviceplugin.Record, view Holders) {
 			t := ticket{record.Resource, id}
 			switch d := o.deviceOf(t); {
 			case o.holds[t] != nil:
-			case d != nil:
+			case d != nil && !isNamesake(d, record.Grant):
 				o.take(d, t)
 				o.inventory.Refresh(d)
 			case api.InDomains(t.resource, o.options.AllowedDomains):
@@ -49,7 +49,7 @@ func (o *Offers) adoptUnknown(records []deviceplugin.Record, view Holders) {
 // adoptStrays gives d the holders that the kubelet told of before d was found.
 func (o *Offers) adoptStrays(d *inventory.Device, resources []string) {
 	for t, s := range o.strays {
-		if !slices.Contains(resources, t.resource) {
+		if !slices.Contains(resources, t.resource) || o.misnames(t, s, d) {
 			continue
 		}
 		if _, ours := slotIndex(d, t.id); ours || o.holds[t] == nil && (o.isBehindForeign(d, t) || o.guessesAlias(d, t, s.pod)) {
@@ -69,7 +69,8 @@ func (o *Offers) reconsiderStrays(some, others map[ticket]stray) {
 		}
 		if r := o.resources[t.resource]; r != nil && isAlias(r.owner, t) {
 			o.inventory.RefreshAll(r.owner)
-		} else if d, _ := o.renamedDevice(t, s); d != nil {
+		}
+		for _, d := range o.misnamedBy(t, s) {
 			o.inventory.Refresh(d)
 		}
 	}
